@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(trainctl VERSION 0.1.0 LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Only the kernels gain from -O3, and they ask for it themselves.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+option(TRAINCTL_WITH_CPU "Build the CPU back end if oneDNN and Highway are found" ON)
+option(TRAINCTL_WITH_CUDA "Build the CUDA back end if the toolkit and cuDNN are found" ON)
+option(TRAINCTL_WITH_MPI "Build the distributed stores if MPI is found" ON)
+option(TRAINCTL_BUILD_TESTS "Build the tests" ON)
+option(TRAINCTL_WERROR "Treat warnings as errors" OFF)
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Library.cmake)
+
+add_subdirectory(lib)
+add_subdirectory(models)
+add_subdirectory(data)
+add_subdirectory(apps/trainctl)
+install(DIRECTORY experiments DESTINATION ${CMAKE_INSTALL_DATADIR}/trainctl USE_SOURCE_PERMISSIONS)
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+if(TRAINCTL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

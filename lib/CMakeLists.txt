@@ -1,0 +1,3 @@
+foreach(folder core graph backend plan optim compress dist train experiment)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,5 @@
+trainctl_library(backend SOURCES device.cpp host_device.cpp operands.cpp USES core)
+
+add_subdirectory(ref)
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,14 @@
+if(NOT HAVE_CPU)
+  trainctl_library(cpu SOURCES cpu_absent.cpp USES backend)
+  return()
+endif()
+
+trainctl_library(cpu
+  SOURCES chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_winograd.cpp cpu_device.cpp layers.cpp state.cpp
+          simd/matrix.cpp simd/rows.cpp simd/state.cpp
+  USES backend
+  PRIVATE dnnl hwy OpenMP::OpenMP_CXX)
+target_compile_options(trainctl_cpu PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -ffp-contract=fast)
+# The kernels keep vectors in arrays and use operators on them, which SVE's sizeless vectors do not allow.
+target_compile_definitions(trainctl_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

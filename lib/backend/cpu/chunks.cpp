@@ -1,0 +1,132 @@
+#include "lib/backend/cpu/chunks.h"
+
+#include <algorithm>
+#include <array>
+
+#include "lib/math/scalar.h"
+
+namespace trainctl::cpu {
+namespace {
+
+/// Channels whose totals are kept on the stack at once.
+constexpr int kPanel = 64;
+using Totals = std::array<double, kPanel>;
+
+}  // namespace
+
+Chunks::Chunks(const Shape& shape, int groups, int threads, int64_t pixels_wanted) {
+  const int64_t wanted = std::min<int64_t>(pixels_wanted / (int64_t{shape.h} * shape.w), shape.n / threads);
+  // A count that the threads share unevenly idles some of them for a whole chunk.
+  const auto is_balanced = [&](int chunks) { return chunks % threads == 0 || chunks >= 8 * threads; };
+  for (int size = 2; size <= wanted; ++size) {
+    if (shape.n / groups % size == 0 && is_balanced(shape.n / size)) examples = size;
+  }
+  count = shape.n / examples;
+}
+
+NormFactors::NormFactors(const op::Norm& norm, const Memory& memory, const Chunks& chunks,
+                         ScratchPlan& scratch)
+    : norm_(memory.tensors(norm)), chunks_(chunks), scales_(scratch.take(norm.groups(), norm.mean.shape.c)) {}
+
+void NormFactors::refresh() const {
+  for (int group = 0; group < norm_.mean.shape.n; ++group) {
+    float* scale = scales_[group];
+    const float* variance = norm_.variance.row(group);
+    for (int c = 0; c < norm_.mean.shape.c; ++c)
+      scale[c] = norm_.gamma[c] * math::inverse_deviation(variance[c]);
+  }
+}
+
+ChannelNorm NormFactors::for_chunk(int64_t chunk) const {
+  const int64_t group = chunks_.group(chunk, norm_.mean.shape.n);
+  return {norm_.mean.row(group), scales_[group], norm_.beta};
+}
+
+MomentsGatherer::MomentsGatherer(const op::Moments& op, const Memory& memory, const Chunks& chunks,
+                                 ScratchPlan& scratch)
+    : context_(scratch.context()),
+      x_(memory.tensor(op.x)),
+      mean_(memory.tensor(op.mean)),
+      variance_(memory.tensor(op.variance)),
+      chunks_(chunks),
+      partials_(scratch.take(chunks.count, int64_t{3} * op.x.shape.c)) {}
+
+void MomentsGatherer::add(int64_t chunk) const {
+  context_.rows.shifted_sums(chunks_.of(x_, chunk), partials_[chunk]);
+}
+
+void MomentsGatherer::finish() const {
+  const int channels = x_.shape.c;
+  const int chunks_in_group = chunks_.count / mean_.shape.n;
+  const auto rows = static_cast<double>(chunks_.of(x_, 0).shape.pixels());
+  const double count = rows * chunks_in_group;
+  for (int64_t group = 0; group < mean_.shape.n; ++group) {
+    for (int first = 0; first < channels; first += kPanel) {
+      const int width = std::min(kPanel, channels - first);
+      Totals sums{};
+      Totals squares{};
+      for (int64_t chunk = group * chunks_in_group; chunk < (group + 1) * chunks_in_group; ++chunk) {
+        const float* shifts = partials_[chunk] + first;
+        const float* shifted_sums = shifts + channels;
+        const float* shifted_squares = shifted_sums + channels;
+        for (int c = 0; c < width; ++c) {
+          const double shift = shifts[c];
+          sums[c] += shifted_sums[c] + rows * shift;
+          squares[c] += shifted_squares[c] + shift * (2.0 * shifted_sums[c] + rows * shift);
+        }
+      }
+      for (int c = 0; c < width; ++c) {
+        const double mean = sums[c] / count;
+        mean_.row(group)[first + c] = static_cast<float>(mean);
+        variance_.row(group)[first + c] =
+            math::rectified(static_cast<float>(squares[c] / count - mean * mean));
+      }
+    }
+  }
+}
+
+NormSumsGatherer::NormSumsGatherer(const op::NormSums& op, const Memory& memory, const Chunks& chunks,
+                                   ScratchPlan& scratch)
+    : context_(scratch.context()),
+      dy_(memory.tensor(op.dy)),
+      x_(memory.tensor(op.x)),
+      mean_dy_(memory.tensor(op.mean_dy)),
+      slope_(memory.tensor(op.slope)),
+      dgamma_(memory.at(op.dgamma)),
+      dbeta_(memory.at(op.dbeta)),
+      relu_(op.relu),
+      chunks_(chunks),
+      factors_(op.norm, memory, chunks, scratch),
+      partials_(scratch.take(chunks.count, int64_t{2} * op.x.shape.c)) {}
+
+void NormSumsGatherer::add(int64_t chunk) const {
+  context_.rows.norm_sums(chunks_.of(dy_, chunk), chunks_.of(x_, chunk), factors_.for_chunk(chunk), relu_,
+                          partials_[chunk]);
+}
+
+void NormSumsGatherer::finish() const {
+  const int channels = x_.shape.c;
+  const int groups = mean_dy_.shape.n;
+  const int chunks_in_group = chunks_.count / groups;
+  for (int first = 0; first < channels; first += kPanel) {
+    const int width = std::min(kPanel, channels - first);
+    for (int64_t group = 0; group < groups; ++group) {
+      Totals sums{};
+      Totals products{};
+      for (int64_t chunk = group * chunks_in_group; chunk < (group + 1) * chunks_in_group; ++chunk) {
+        const float* partial = partials_[chunk] + first;
+        for (int c = 0; c < width; ++c) {
+          sums[c] += partial[c];
+          products[c] += partial[channels + c];
+        }
+      }
+      for (int c = first; c < first + width; ++c) {
+        math::finish_norm_sums(sums[c - first], products[c - first], x_.shape.pixels() / groups,
+                               factors_.tensors().variance.row(group)[c], group == 0, mean_dy_.row(group)[c],
+                               slope_.row(group)[c], dgamma_[c], dbeta_[c]);
+      }
+    }
+  }
+}
+
+}  // namespace trainctl::cpu

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <omp.h>
+
+#include <exception>
+
+#include "lib/backend/cpu/simd/kernels.h"
+#include "lib/backend/device.h"
+
+namespace trainctl::cpu {
+
+/// What the kernels of one CPU device share: its threads, its SIMD code and one scratch buffer.
+class Context {
+ public:
+  Context(Device& device, int threads) : device_(device), threads_(threads) {}
+
+  const RowKernels rows = row_kernels();
+  const StateKernels state = state_kernels();
+  const MatrixKernels matrix = matrix_kernels();
+
+  int threads() const { return threads_; }
+  float* scratch() const { return reinterpret_cast<float*>(scratch_.get()); }
+  void reserve_scratch(size_t floats);
+
+  /// Calls work(index, thread). Thread t always gets the t-th run of indices, so sums kept by thread repeat
+  /// bit for bit, and a core finds in its cache the examples that it worked on in the op before.
+  template <class Work>
+  void parallel_for(int64_t count, const Work& work) const {
+    std::exception_ptr error;
+#pragma omp parallel for num_threads(threads_) schedule(static) if (threads_ > 1 && count > 1)
+    for (int thread = 0; thread < threads_; ++thread) {
+      try {
+        const int64_t end = first_index(count, thread + 1);
+        for (int64_t index = first_index(count, thread); index < end; ++index) work(index, thread);
+      } catch (...) {
+#pragma omp critical
+        error = std::current_exception();
+      }
+    }
+    if (error) std::rethrow_exception(error);
+  }
+
+  /// With fewer indices than threads, the first threads get one each.
+  int64_t first_index(int64_t count, int thread) const {
+    return count / threads_ * thread + std::min<int64_t>(thread, count % threads_);
+  }
+
+ private:
+  Device& device_;
+  int threads_;
+  std::shared_ptr<std::byte> scratch_;
+  size_t scratch_floats_ = 0;
+};
+
+/// Equal pieces of the scratch buffer: one for each thread, or for each chunk.
+class Pieces {
+ public:
+  Pieces() = default;
+  Pieces(const Context& context, size_t first, size_t each)
+      : context_(&context), first_(first), each_(each) {}
+
+  explicit operator bool() const { return context_ != nullptr; }
+  float* operator[](int64_t index) const { return context_->scratch() + first_ + index * each_; }
+
+ private:
+  const Context* context_ = nullptr;
+  size_t first_ = 0;
+  size_t each_ = 0;
+};
+
+/// Lays out one op's use of the scratch buffer. Nothing in it survives from one launch to the next.
+class ScratchPlan {
+ public:
+  explicit ScratchPlan(Context& context) : context_(context) {}
+
+  Context& context() const { return context_; }
+  Pieces take(int64_t pieces, int64_t floats_each);
+  Pieces per_thread(int64_t floats_each) { return take(context_.threads(), floats_each); }
+
+ private:
+  Context& context_;
+  size_t used_ = 0;
+};
+
+}  // namespace trainctl::cpu

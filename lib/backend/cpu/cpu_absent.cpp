@@ -1,0 +1,12 @@
+#include "lib/backend/cpu/cpu_device.h"
+#include "lib/core/error.h"
+
+namespace trainctl {
+
+std::unique_ptr<Device> make_cpu_device(int /*threads*/) {
+  refuse(
+      "this trainctl was built without oneDNN, so it cannot compute on the CPU. Pass --gpus, or install "
+      "libdnnl-dev and libhwy-dev and build again");
+}
+
+}  // namespace trainctl

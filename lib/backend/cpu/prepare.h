@@ -1,0 +1,32 @@
+#pragma once
+
+#include "lib/backend/cpu/context.h"
+
+namespace trainctl::cpu {
+
+// In conv.cpp.
+Kernel prepare(const op::ConvForward& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::ConvBackwardData& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::ConvBackwardWeights& op, const Memory& memory, ScratchPlan& scratch);
+
+// In layers.cpp.
+Kernel prepare(const op::Augment& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Pointwise& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::PointwiseBackward& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Moments& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Normalize& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::NormSums& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::NormBackward& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::TrackStatistics& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::FoldNorm& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::PoolForward& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::PoolBackward& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Dropout& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Loss& op, const Memory& memory, ScratchPlan& scratch);
+
+// In state.cpp.
+Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Encode& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Decode& op, const Memory& memory, ScratchPlan& scratch);
+
+}  // namespace trainctl::cpu

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "lib/backend/tensor.h"
+#include "lib/math/scalar.h"
+
+// Single-threaded SIMD kernels. Each table holds the code for the best instruction set of this processor.
+namespace trainctl::cpu {
+
+struct ChannelNorm {
+  const float* mean;
+  const float* scale;
+  const float* beta;
+};
+
+/// Passes over activations. `sums` are runs of one float a channel, and are overwritten.
+struct RowKernels {
+  const char* instruction_set;
+  void (*pointwise)(Tensor x, const float* bias, Tensor addend, bool relu, Tensor y);
+  /// Sums: dy after masking.
+  void (*pointwise_backward)(Tensor dy, Tensor y, float* sums);
+  /// Sums: a shift, x - shift, and its square. The shift keeps a large mean from swamping the variance.
+  void (*shifted_sums)(Tensor x, float* sums);
+  void (*normalize)(Tensor x, ChannelNorm norm, Tensor addend, bool relu, Tensor y);
+  /// Sums: dy, and dy (x - mean).
+  void (*norm_sums)(Tensor dy, Tensor x, ChannelNorm norm, bool relu, float* sums);
+  void (*norm_backward)(Tensor dy, Tensor x, ChannelNorm norm, bool relu, const float* mean_dy,
+                        const float* slope, bool accumulate, Tensor dx);
+  void (*pool_forward)(Tensor x, Window window, PoolKind kind, TensorOf<uint8_t> argmax, Tensor y);
+  void (*pool_backward)(Tensor dy, Window window, PoolKind kind, TensorOf<uint8_t> argmax, bool accumulate,
+                        Tensor dx);
+};
+RowKernels row_kernels();
+
+/// Passes over a run of the flat buffers.
+struct StateKernels {
+  /// Returns whether every gradient was finite.
+  bool (*update)(UpdateRule rule, float rate, bool decays, int count, const float* gradient, float* weight,
+                 float* first, float* second);
+  /// Returns the sum of statistic_term. Without `codes` it changes nothing.
+  float (*encode)(Quantizer quantizer, math::Level level, int count, const float* gradient, float* velocity,
+                  float* residual, uint32_t* codes);
+  /// Reads `planes` if there are any, else `counts`.
+  void (*decode)(Quantizer quantizer, float level, int count, const uint32_t* planes, const float* counts,
+                 float* gradient);
+};
+StateKernels state_kernels();
+
+/// c (m x n) = a (m x k) b (k x n), or += . Element (i, j) of a is at i * a_row + j * a_column.
+struct MatrixProduct {
+  int m, n, k;
+  const float* a;
+  int64_t a_row, a_column;
+  const float* b;
+  int64_t b_row;
+  float* c;
+  int64_t c_row;
+  bool accumulate;
+};
+
+/// Winograd's F(4x4, 3x3) turns a 3x3 convolution into 36 matrix products over tiles of 4x4 outputs.
+constexpr int kTileSide = 4;
+constexpr int kWinogradPlanes = 36;
+
+/// 36 matrices with a row for each tile (or filter row) and a column for each channel.
+struct Planes {
+  float* data;
+  int64_t plane_stride;
+  int channels;
+
+  float* plane(int index) const { return data + index * plane_stride; }
+};
+
+/// Tiles are numbered through a tensor's examples, row by row. `spare` has room for one pixel.
+struct TileRange {
+  int first, count;
+  float* spare;
+};
+
+struct MatrixKernels {
+  void (*multiply)(const MatrixProduct& product);
+  void (*transform_input)(Tensor x, TileRange tiles, Planes to);
+  void (*transform_output)(Planes from, TileRange tiles, Tensor y);
+  /// The adjoint of transform_output.
+  void (*transform_output_gradient)(Tensor dy, TileRange tiles, Planes to);
+  /// Fills one row of each plane from nine runs of channels, `tap_stride` apart.
+  void (*transform_filter)(const float* taps, int64_t tap_stride, Planes to);
+  /// The adjoint of transform_filter.
+  void (*transform_filter_gradient)(Planes from, float* taps, int64_t tap_stride);
+};
+MatrixKernels matrix_kernels();
+
+}  // namespace trainctl::cpu

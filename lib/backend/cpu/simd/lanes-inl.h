@@ -1,0 +1,54 @@
+// Highway includes this once for each instruction set.
+#if defined(TRAINCTL_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TRAINCTL_LANES_INL_H
+#undef TRAINCTL_LANES_INL_H
+#else
+#define TRAINCTL_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+
+#include "lib/backend/cpu/simd/kernels.h"
+
+#define TRAINCTL_UNROLLED _Pragma("GCC unroll 8")
+
+HWY_BEFORE_NAMESPACE();
+namespace trainctl::cpu::HWY_NAMESPACE {
+
+using namespace hwy::HWY_NAMESPACE;
+
+using Wide = ScalableTag<float>;
+constexpr int kLanes = static_cast<int>(MaxLanes(Wide()));
+
+template <class V>
+HWY_INLINE V Constant(V /*like*/, float value) {
+  return Set(DFromV<V>(), value);
+}
+
+#include "lib/math/formulas.inc"
+
+/// Covers [0, count) with calls of body(tag, first): whole vectors, then four lanes, then one. Narrower
+/// vectors beat masked ones, whose stores are slow on AMD processors.
+template <class Body>
+HWY_INLINE void for_lanes(int count, const Body& body) {
+  int first = 0;
+  for (; first + kLanes <= count; first += kLanes) body(Wide(), first);
+  if constexpr (kLanes > 4) {
+    for (; first + 4 <= count; first += 4) body(CappedTag<float, 4>(), first);
+  }
+  if constexpr (kLanes > 1) {
+    for (; first < count; ++first) body(CappedTag<float, 1>(), first);
+  }
+}
+
+template <class D>
+HWY_INLINE void add_to(D d, Vec<D> value, float* total) {
+  StoreU(LoadU(d, total) + value, d, total);
+}
+
+}  // namespace trainctl::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

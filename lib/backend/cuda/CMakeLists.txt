@@ -1,0 +1,11 @@
+if(NOT HAVE_CUDA)
+  trainctl_library(cuda SOURCES cuda_absent.cpp USES backend)
+  return()
+endif()
+
+# The static runtime loads the driver on first use, so the executable starts where there is none.
+trainctl_library(cuda
+  SOURCES convolutions.cpp cuda_device.cpp cudnn_plans.cpp launcher.cu runtime.cpp
+  USES backend
+  PRIVATE cudnn CUDA::cudart_static)
+target_compile_options(trainctl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)

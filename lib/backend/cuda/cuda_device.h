@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "lib/backend/device.h"
+
+namespace trainctl {
+
+struct CudaOptions {
+  int index = 0;
+  /// Lets convolutions round their inputs to TF32 on tensor cores, as PyTorch does by default.
+  bool allow_tf32 = true;
+  /// Only engines that repeat bit for bit, chosen without timing them.
+  bool deterministic = false;
+};
+
+/// 0 if there is no driver, or the build has no CUDA.
+int count_gpus();
+
+/// Refuses if there is no such GPU, or the build has no CUDA.
+std::unique_ptr<Device> make_cuda_device(const CudaOptions& options);
+
+}  // namespace trainctl

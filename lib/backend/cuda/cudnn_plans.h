@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cudnn_graph.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "lib/backend/cuda/cuda_device.h"
+
+// Convolutions through cuDNN's graph (backend) API.
+namespace trainctl::cuda {
+
+void check(cudnnStatus_t status, const char* what);
+
+/// Owns a backend descriptor, and keeps alive the ones that it was built from.
+class Descriptor {
+ public:
+  explicit Descriptor(cudnnBackendDescriptorType_t type);
+
+  cudnnBackendDescriptor_t get() const { return state_->raw; }
+  const Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
+                        const void* values) const;
+  const Descriptor& set(cudnnBackendAttributeName_t name, const std::vector<int64_t>& values) const;
+  const Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& part) const;
+  const Descriptor& hold(const Descriptor& part) const;
+  Descriptor finalize() const;
+
+ private:
+  struct State {
+    State() = default;
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    ~State() { cudnnBackendDestroyDescriptor(raw); }
+
+    cudnnBackendDescriptor_t raw = nullptr;
+    std::vector<Descriptor> parts;
+  };
+  std::shared_ptr<State> state_;
+};
+
+enum class Direction { forward, backward_data, backward_weights };
+
+/// Any of the three convolution ops. Whatever the direction, x is on the input side and y on the output side.
+struct Convolution {
+  Direction direction = Direction::forward;
+  View x, w, y;
+  Window window;
+  bool accumulate = false;
+
+  /// Throws if the op is no convolution, or has parts that only a fusing target takes.
+  static Convolution of(const Op& op);
+  /// Equal for convolutions that can share a plan.
+  std::vector<int64_t> signature() const;
+};
+
+struct ExecutionPlan {
+  Descriptor descriptor;
+  size_t workspace_bytes = 0;
+};
+
+/// Builds execution plans, for a real GPU or for one that is only described.
+class Planner {
+ public:
+  Planner(cudnnHandle_t handle, const CudaOptions& options) : handle_(handle), options_(options) {}
+  /// Needs no GPU. `device_json` is cuDNN's serialized form of a device's properties.
+  Planner(const std::string& device_json, const CudaOptions& options);
+
+  /// Up to `most` plans that the options allow, in the order of cuDNN's heuristics. Throws if there is none.
+  std::vector<ExecutionPlan> candidates(const Convolution& conv, size_t most) const;
+
+ private:
+  Descriptor operation_graph(const Convolution& conv) const;
+  std::vector<Descriptor> engine_configs(const Descriptor& graph, cudnnBackendHeurMode_t mode) const;
+  bool is_allowed(const Descriptor& config) const;
+  std::optional<ExecutionPlan> build(const Descriptor& config) const;
+
+  cudnnHandle_t handle_ = nullptr;
+  std::optional<Descriptor> device_;
+  CudaOptions options_;
+};
+
+/// The addresses for one execution of a plan.
+Descriptor variant_pack(void* x, void* w, void* y, void* workspace);
+
+}  // namespace trainctl::cuda

@@ -1,0 +1,68 @@
+#include "lib/backend/cuda/runtime.h"
+
+#include "lib/core/error.h"
+#include "lib/core/text.h"
+
+namespace trainctl::cuda {
+
+void check(cudaError_t status, const char* what) {
+  if (status != cudaSuccess) fail("CUDA failed in {}: {}", what, cudaGetErrorString(status));
+}
+
+Event make_event(bool timed) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
+        "cudaEventCreate");
+  return {event, cudaEventDestroy};
+}
+
+Buffer allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, std::max<size_t>(bytes, 1), cudaHostAllocPortable), "cudaHostAlloc");
+  return {static_cast<std::byte*>(memory), [](std::byte* p) { cudaFreeHost(p); }};
+}
+
+Stream::Stream(int gpu) : gpu_(gpu) {
+  check(cudaSetDevice(gpu), "cudaSetDevice");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  stream_.reset(stream);
+}
+
+cudaStream_t Stream::get() const {
+  check(cudaSetDevice(gpu_), "cudaSetDevice");
+  return stream_.get();
+}
+
+void Stream::synchronize() const { check(cudaStreamSynchronize(get()), "a kernel or copy"); }
+
+Buffer Stream::allocate(size_t bytes) const {
+  cudaStream_t stream = get();
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // Clears it, or the next launch would report it.
+    refuse("GPU {} has no room for another {}. Lower --batch-size", gpu_,
+           human_bytes(static_cast<double>(bytes)));
+  }
+  check(status, "cudaMalloc");
+  Buffer buffer(static_cast<std::byte*>(memory), [](std::byte* p) { cudaFree(p); });
+  check(cudaMemsetAsync(memory, 0, bytes, stream), "cudaMemsetAsync");
+  return buffer;
+}
+
+void Stream::reserve_workspace(size_t bytes) {
+  if (bytes <= workspace_bytes_) return;
+  synchronize();
+  workspace_ = allocate(bytes);
+  workspace_bytes_ = bytes;
+}
+
+std::byte* Stream::keep(ByteSpan bytes) {
+  std::byte* copy = kept_.emplace_back(allocate(bytes.size())).get();
+  check(cudaMemcpyAsync(copy, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, get()), "cudaMemcpyAsync");
+  synchronize();
+  return copy;
+}
+
+}  // namespace trainctl::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <vector>
+
+#include "lib/backend/device.h"
+
+// Owners for the CUDA runtime's handles.
+namespace trainctl::cuda {
+
+/// Throws, naming `what`, unless the call succeeded.
+void check(cudaError_t status, const char* what);
+
+using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
+Event make_event(bool timed = false);
+
+/// Page-locked host memory, which copies can use while the host goes on.
+Buffer allocate_pinned(size_t bytes);
+
+/// One GPU's stream, and the memory that the kernels on it share.
+class Stream {
+ public:
+  explicit Stream(int gpu);
+
+  /// Also makes the GPU the calling thread's current one, which every launch and allocation needs.
+  cudaStream_t get() const;
+  void synchronize() const;
+  Buffer allocate(size_t bytes) const;
+
+  /// Nothing in the workspace survives from one op to the next. Reserving may move it.
+  void reserve_workspace(size_t bytes);
+  std::byte* workspace() const { return workspace_.get(); }
+
+  /// A copy on the device that lasts as long as the stream.
+  std::byte* keep(ByteSpan bytes);
+
+ private:
+  int gpu_;
+  std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)> stream_{nullptr, cudaStreamDestroy};
+  Buffer workspace_{nullptr, nullptr};
+  size_t workspace_bytes_ = 0;
+  std::vector<Buffer> kept_;
+};
+
+/// Empty for a convolution. In launcher.cu.
+Kernel prepare_gpu_kernel(Stream& stream, const Op& op, const Memory& memory);
+
+}  // namespace trainctl::cuda

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lib/backend/ops.h"
+#include "lib/backend/tensor.h"
+#include "lib/core/bytes.h"
+
+namespace trainctl {
+
+/// What the planner may ask of a back end.
+struct Target {
+  /// Convolutions take their optional parts: BatchNorm on the way in, sums and moments on the way out.
+  bool fuses_convolutions = false;
+};
+
+constexpr Target kCpuTarget{.fuses_convolutions = true};
+constexpr Target kCudaTarget{.fuses_convolutions = false};
+
+struct DeviceInfo {
+  std::string backend;
+  std::string name;
+  int threads = 0;
+  /// Launches return before their work is done, so reading anything back stalls the device.
+  bool asynchronous = false;
+  Target target;
+  std::map<std::string, std::string> libraries;
+};
+
+using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+
+/// An op, ready to launch. Launching neither allocates nor reads back.
+using Kernel = std::function<void()>;
+
+/// A download that lets the device go on with what is launched after it.
+class Readback {
+ public:
+  virtual ~Readback() = default;
+  virtual void start() = 0;
+  /// Valid until the source is written again or the next start.
+  virtual ByteSpan wait() = 0;
+};
+
+/// Adds up the time that the device itself spends on what is launched between start and stop.
+class DeviceTimer {
+ public:
+  virtual ~DeviceTimer() = default;
+  virtual void start() = 0;
+  virtual void stop() = 0;
+  /// The total since the last call.
+  virtual double take_seconds() = 0;
+};
+
+class Memory;
+
+/// A back end. Everything asked of one Device happens in the order of the calls, from one thread at a time.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceInfo info() const = 0;
+  /// Zeroed, and aligned to 256 bytes.
+  virtual Buffer allocate(size_t bytes) = 0;
+  /// `from` may be reused as soon as the call returns.
+  virtual void upload(std::byte* to, ByteSpan from) = 0;
+  /// Waits for all that was launched before.
+  virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
+  virtual std::unique_ptr<Readback> make_readback(const std::byte* from, size_t bytes) = 0;
+  virtual std::unique_ptr<DeviceTimer> make_timer() = 0;
+  /// May time alternatives on the op's memory, and so leave anything in a convolution's output.
+  virtual Kernel prepare(const Op& op, const Memory& memory) = 0;
+};
+
+/// The buffers of one replica, on its device.
+class Memory {
+ public:
+  explicit Memory(Device& device) : device_(device) {}
+
+  Device& device() const { return device_; }
+  /// Once for each Space, before any op that uses it is prepared.
+  void allocate(Space space, size_t bytes);
+  size_t size(Space space) const { return sizes_[static_cast<size_t>(space)]; }
+  View whole(Space space) const;
+
+  /// The device's address of a view, or null for an empty one.
+  template <class T = float>
+  T* at(const View& view) const {
+    return reinterpret_cast<T*>(address(view));
+  }
+  template <class T = float>
+  TensorOf<T> tensor(const View& view) const {
+    return {at<T>(view), view.shape, view.stride};
+  }
+  NormTensors tensors(const op::Norm& norm) const {
+    return {tensor(norm.mean), tensor(norm.variance), at(norm.gamma), at(norm.beta)};
+  }
+
+  /// Transfers cover the view's extent exactly.
+  void upload(const View& to, ByteSpan from) const;
+  void download(std::span<std::byte> to, const View& from) const;
+  template <class T>
+  std::vector<T> download(const View& from) const {
+    std::vector<T> values(from ? from.extent() / sizeof(T) : 0);
+    download(writable_bytes_of(values), from);
+    return values;
+  }
+  std::unique_ptr<Readback> make_readback(const View& from) const {
+    return device_.make_readback(address(from), from ? from.extent() : 0);
+  }
+
+ private:
+  std::byte* address(const View& view) const;
+
+  Device& device_;
+  std::array<std::shared_ptr<std::byte>, kSpaces> buffers_;
+  std::array<size_t, kSpaces> sizes_{};
+};
+
+/// A list of ops, prepared for one Memory.
+class Executable {
+ public:
+  Executable() = default;
+  Executable(const std::vector<Op>& ops, const Memory& memory);
+
+  void launch() const {
+    for (const Kernel& kernel : kernels_) kernel();
+  }
+
+ private:
+  std::vector<Kernel> kernels_;
+};
+
+/// A Device whose memory is the host's.
+class HostDevice : public Device {
+ public:
+  Buffer allocate(size_t bytes) override;
+  void upload(std::byte* to, ByteSpan from) override;
+  void download(std::span<std::byte> to, const std::byte* from) override;
+  std::unique_ptr<Readback> make_readback(const std::byte* from, size_t bytes) override;
+  std::unique_ptr<DeviceTimer> make_timer() override;
+};
+
+}  // namespace trainctl

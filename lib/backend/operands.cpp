@@ -1,0 +1,101 @@
+#include "lib/backend/operands.h"
+
+#include <array>
+
+namespace trainctl {
+namespace {
+
+class Collector {
+ public:
+  std::vector<Operand> operands;
+
+  void operator()(op::Augment& o) { read(o.images, o.examples).write(o.y); }
+  void operator()(op::Pointwise& o) { read(o.x, o.bias, o.addend).write(o.y); }
+  void operator()(op::PointwiseBackward& o) {
+    read(o.y).add(o.dy, o.y ? Access::modify : Access::read).write(o.dbias);
+  }
+  void operator()(op::Moments& o) { read(o.x).write(o.mean, o.variance); }
+  void operator()(op::Norm& o) { read(o.mean, o.variance, o.gamma, o.beta); }
+  void operator()(op::Normalize& o) { part(o.norm).read(o.x, o.addend).write(o.y); }
+  void operator()(op::NormSums& o) {
+    part(o.norm).read(o.dy, o.x).write(o.mean_dy, o.slope, o.dgamma, o.dbeta);
+  }
+  void operator()(op::NormBackward& o) {
+    part(o.norm).read(o.dy, o.x, o.mean_dy, o.slope).output(o.dx, o.accumulate);
+  }
+  void operator()(op::TrackStatistics& o) {
+    for (auto& entry : o.entries)
+      read(entry.mean, entry.variance).modify(entry.running_mean, entry.running_variance);
+  }
+  void operator()(op::FoldNorm& o) {
+    part(o.norm).read(o.weights, o.bias).write(o.folded_weights, o.folded_bias);
+  }
+  void operator()(op::ConvForward& o) {
+    part(o.input_norm).read(o.x, o.weights).write(o.y).part(o.finish).part(o.moments);
+  }
+  void operator()(op::ConvBackwardData& o) { read(o.dy, o.weights).output(o.dx, o.accumulate).part(o.sums); }
+  void operator()(op::ConvBackwardWeights& o) { part(o.input_norm).read(o.x, o.dy).write(o.dweights); }
+  void operator()(op::PoolForward& o) { read(o.x).write(o.y, o.argmax); }
+  void operator()(op::PoolBackward& o) { read(o.dy, o.argmax).output(o.dx, o.accumulate); }
+  void operator()(op::Dropout& o) { read(o.x, o.examples).output(o.y, o.accumulate); }
+  void operator()(op::Loss& o) { read(o.logits, o.examples).write(o.dlogits).modify(o.metrics); }
+  void operator()(op::Update& o) {
+    read(o.gradients, o.control).modify(o.weights, o.first_moment, o.second_moment, o.first_bad_step);
+  }
+  void operator()(op::Encode& o) {
+    read(o.gradients, o.levels).modify(o.residuals, o.velocity).write(o.codes, o.floats);
+  }
+  void operator()(op::Decode& o) { read(o.counts, o.floats, o.levels).write(o.gradients); }
+
+ private:
+  Collector& add(View& view, Access access) {
+    if (view) operands.push_back({&view, access});
+    return *this;
+  }
+  template <class... Views>
+  Collector& read(Views&... views) {
+    return (add(views, Access::read), ...);
+  }
+  template <class... Views>
+  Collector& write(Views&... views) {
+    return (add(views, Access::write), ...);
+  }
+  template <class... Views>
+  Collector& modify(Views&... views) {
+    return (add(views, Access::modify), ...);
+  }
+  Collector& output(View& view, bool accumulate) {
+    return add(view, accumulate ? Access::modify : Access::write);
+  }
+  Collector& part(op::Norm& norm) {
+    (*this)(norm);
+    return *this;
+  }
+  template <class Part>
+  Collector& part(std::optional<Part>& fused) {
+    if (fused) (*this)(*fused);
+    return *this;
+  }
+};
+
+}  // namespace
+
+std::vector<Operand> operands_of(Op& op) {
+  Collector collector;
+  std::visit(collector, op);
+  return std::move(collector.operands);
+}
+
+std::string_view name_of(const Op& op) {
+  static constexpr std::array kNames{"Augment",      "Pointwise",        "PointwiseBackward",
+                                     "Moments",      "Normalize",        "NormSums",
+                                     "NormBackward", "TrackStatistics",  "FoldNorm",
+                                     "ConvForward",  "ConvBackwardData", "ConvBackwardWeights",
+                                     "PoolForward",  "PoolBackward",     "Dropout",
+                                     "Loss",         "Update",           "Encode",
+                                     "Decode"};
+  static_assert(kNames.size() == std::variant_size_v<Op>);
+  return kNames[op.index()];
+}
+
+}  // namespace trainctl

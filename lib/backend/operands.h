@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "lib/backend/ops.h"
+
+namespace trainctl {
+
+enum class Access { read, write, modify };
+
+struct Operand {
+  View* view;
+  Access access;
+};
+
+/// The non-empty views of an op, in the order in which it touches them.
+std::vector<Operand> operands_of(Op& op);
+
+std::string_view name_of(const Op& op);
+
+}  // namespace trainctl

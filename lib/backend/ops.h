@@ -1,0 +1,187 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "lib/backend/view.h"
+#include "lib/math/types.h"
+
+// Everything that a device can be asked to do, as plain data. An empty View switches its part of an op off.
+// Gradients are those of the loss summed, not averaged, over the batch.
+namespace trainctl::op {
+
+/// Crops, mirrors and normalizes 8-bit images.
+struct Augment {
+  View images, examples, y;
+  PixelStatistics statistics;
+};
+
+/// y = relu(x + bias + addend). Also serves as a copy and a sum; y may be x or the addend.
+struct Pointwise {
+  View x, bias, addend, y;
+  bool relu = false;
+};
+
+/// Zeroes dy in place where the rectified output y is zero, then sums it into dbias.
+struct PointwiseBackward {
+  View dy, y, dbias;
+};
+
+/// Mean and biased variance of each channel over each group of examples; both are {groups, 1, 1, channels}.
+struct Moments {
+  View x, mean, variance;
+};
+
+/// BatchNorm's operands: batch moments in training, running statistics in inference.
+struct Norm {
+  View mean, variance, gamma, beta;
+
+  int groups() const { return mean.shape.n; }
+};
+
+/// y = relu(norm(x) + addend).
+struct Normalize {
+  View x;
+  Norm norm;
+  View addend, y;
+  bool relu = false;
+};
+
+/// The reductions of BatchNorm's backward pass. With `relu`, dy counts only where norm(x) is positive.
+/// mean_dy and slope are shaped like the moments, and are the operands of norm_input_gradient.
+struct NormSums {
+  View dy, x;
+  Norm norm;
+  bool relu = false;
+  View mean_dy, slope, dgamma, dbeta;
+};
+
+struct NormBackward {
+  View dy, x;
+  Norm norm;
+  bool relu = false;
+  View mean_dy, slope, dx;
+  bool accumulate = false;
+};
+
+/// Moves the running statistics of every BatchNorm, in one launch.
+struct TrackStatistics {
+  struct Entry {
+    View mean, variance, running_mean, running_variance;
+    int64_t count = 0;  ///< Values of a channel in a group.
+  };
+  std::vector<Entry> entries;
+};
+
+/// Filters and a bias that do the work of a convolution followed by an inference BatchNorm.
+struct FoldNorm {
+  View weights, bias;
+  Norm norm;
+  View folded_weights, folded_bias;
+};
+
+// The optional parts of the convolutions appear only for a Target that fuses.
+
+struct ConvForward {
+  View x, weights, y;
+  Window window;
+  std::optional<Norm> input_norm;   ///< The input is relu(norm(x)), which is never stored.
+  std::optional<Pointwise> finish;  ///< In place on y.
+  std::optional<Moments> moments;   ///< Of y.
+};
+
+struct ConvBackwardData {
+  View dy, weights, dx;
+  Window window;
+  bool accumulate = false;
+  std::optional<NormSums> sums;  ///< Of dx.
+};
+
+struct ConvBackwardWeights {
+  View x, dy, dweights;
+  Window window;
+  std::optional<Norm> input_norm;
+};
+
+/// Mean pooling has no padding. `argmax` keeps the winning tap of max pooling, one byte an output.
+struct PoolForward {
+  View x, y, argmax;
+  Window window;
+  PoolKind kind = PoolKind::max;
+};
+
+struct PoolBackward {
+  View dy, argmax, dx;
+  Window window;
+  PoolKind kind = PoolKind::max;
+  bool accumulate = false;
+};
+
+/// The mask is a function of the example and the layer, so the same op runs forward and backward.
+struct Dropout {
+  View x, examples, y;
+  float rate = 0;
+  int layer = 0;
+  bool accumulate = false;
+};
+
+/// Softmax cross-entropy. Adds to the Metrics at `metrics`.
+struct Loss {
+  View logits, examples, dlogits, metrics;
+  float smoothing = 0;
+  int top_k = 1;
+};
+
+/// One tensor within a flat range, in elements from the range's start.
+struct Slice {
+  int64_t offset = 0;
+  int64_t count = 0;
+  bool decays = false;
+};
+
+/// An optimizer step. A non-finite gradient puts the step's number in `first_bad_step`, if that is still 0.
+struct Update {
+  View weights, gradients, first_moment, second_moment, control, first_bad_step;
+  UpdateRule rule;
+  std::vector<Slice> slices;
+};
+
+/// One tensor of a bucket and its place in the messages.
+struct CodedTensor {
+  int64_t offset = 0;
+  int64_t count = 0;
+  bool plain = false;  ///< It travels as floats.
+  /// Its first float if plain, else its first word of codes.
+  int64_t position = 0;
+  /// Unless plain: the index of its statistic, among the floats and among the levels.
+  int64_t statistic = 0;
+};
+
+/// Adds the gradient to the residual and quantizes it. `velocity` is there if momentum comes first.
+struct Encode {
+  View gradients, residuals, velocity, levels, codes, floats;
+  Quantizer quantizer;
+  bool measure_only = false;  ///< Writes the statistics and nothing else.
+  std::vector<CodedTensor> tensors;
+};
+
+/// Turns the summed codes and floats into the summed gradient. For each word of elements, `counts` holds
+/// count_bits() bit planes, lowest first, or with `full` a float for each element.
+struct Decode {
+  View counts, floats, levels, gradients;
+  Quantizer quantizer;
+  bool full = false;
+  std::vector<CodedTensor> tensors;
+};
+
+}  // namespace trainctl::op
+
+namespace trainctl {
+
+using Op = std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize,
+                        op::NormSums, op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward,
+                        op::ConvBackwardData, op::ConvBackwardWeights, op::PoolForward, op::PoolBackward,
+                        op::Dropout, op::Loss, op::Update, op::Encode, op::Decode>;
+
+}  // namespace trainctl

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "lib/backend/device.h"
+
+namespace trainctl::ref {
+
+void run(const op::Augment& op, const Memory& memory);
+void run(const op::Pointwise& op, const Memory& memory);
+void run(const op::PointwiseBackward& op, const Memory& memory);
+void run(const op::Moments& op, const Memory& memory);
+void run(const op::Normalize& op, const Memory& memory);
+void run(const op::NormSums& op, const Memory& memory);
+void run(const op::NormBackward& op, const Memory& memory);
+void run(const op::TrackStatistics& op, const Memory& memory);
+void run(const op::FoldNorm& op, const Memory& memory);
+void run(const op::ConvForward& op, const Memory& memory);
+void run(const op::ConvBackwardData& op, const Memory& memory);
+void run(const op::ConvBackwardWeights& op, const Memory& memory);
+void run(const op::PoolForward& op, const Memory& memory);
+void run(const op::PoolBackward& op, const Memory& memory);
+void run(const op::Dropout& op, const Memory& memory);
+void run(const op::Loss& op, const Memory& memory);
+void run(const op::Update& op, const Memory& memory);
+void run(const op::Encode& op, const Memory& memory);
+void run(const op::Decode& op, const Memory& memory);
+
+}  // namespace trainctl::ref

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "lib/core/shape.h"
+
+namespace trainctl {
+
+/// The flat buffers of a replica.
+enum class Space {
+  none,
+  weights,
+  gradients,
+  statistics,  ///< BatchNorm's running means and variances.
+  optimizer,
+  control,
+  codec,  ///< Residuals, velocities and levels.
+  wire,   ///< What a codec sends and receives.
+  input,
+  metrics,
+  arena,  ///< Activations and their gradients.
+};
+constexpr int kSpaces = static_cast<int>(Space::arena) + 1;
+
+enum class DType { f32, u8 };
+
+constexpr size_t size_of(DType type) { return type == DType::f32 ? 4 : 1; }
+
+/// A channels-last tensor somewhere in a Space. With a stride wider than its channels it is a slice of a
+/// concatenation. Records such as ExampleInfo are viewed as bytes.
+struct View {
+  Space space = Space::none;
+  size_t offset = 0;  ///< In bytes.
+  Shape shape;
+  int stride = 0;  ///< Elements from one pixel to the next.
+  DType type = DType::f32;
+  int block = -1;  ///< In the arena: the allocation that it belongs to.
+
+  static View dense(Space space, size_t offset, const Shape& shape, DType type = DType::f32) {
+    return {space, offset, shape, shape.c, type};
+  }
+  /// `count` floats from element `first` of a buffer.
+  static View floats(Space space, int64_t first, int64_t count) {
+    return dense(space, first * sizeof(float), vector_shape(count));
+  }
+  static View bytes(Space space, size_t offset, size_t count) {
+    return dense(space, offset, vector_shape(static_cast<int64_t>(count)), DType::u8);
+  }
+
+  explicit operator bool() const { return space != Space::none; }
+  bool operator==(const View&) const = default;
+  bool is_dense() const { return stride == shape.c || shape.pixels() == 1; }
+  /// From the first byte to past the last.
+  size_t extent() const { return ((shape.pixels() - 1) * stride + shape.c) * size_of(type); }
+
+  View channels(int first, int count) const {
+    View slice = *this;
+    slice.offset += first * size_of(type);
+    slice.shape.c = count;
+    return slice;
+  }
+};
+
+}  // namespace trainctl

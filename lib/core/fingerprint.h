@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lib/core/bytes.h"
+
+namespace trainctl {
+
+/// XXH3 of the bytes. Passing one result as the next `previous` covers several pieces.
+uint64_t fingerprint(ByteSpan bytes, uint64_t previous = 0);
+
+}  // namespace trainctl

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace trainctl {
+
+/// Rows of cells under a heading row. The first `text_columns` are left-aligned, the rest right-aligned.
+struct Table {
+  std::vector<std::vector<std::string>> rows;
+  size_t text_columns = 1;
+
+  std::string as_text() const;
+  std::string as_markdown() const;
+};
+
+}  // namespace trainctl

@@ -1,0 +1,1 @@
+trainctl_library(graph SOURCES builder.cpp parameters.cpp USES core)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "lib/graph/graph.h"
+
+namespace trainctl {
+
+enum class WeightInit {
+  kaiming_normal_fan_in,
+  kaiming_normal_fan_out,
+  kaiming_uniform,
+  small_normal,  ///< Deviation 0.01.
+};
+
+struct ConvSpec {
+  int channels = 0;
+  int kernel = 1;
+  int stride = 1;
+  int pad = 0;
+  bool bias = false;  ///< It starts at zero.
+  WeightInit init = WeightInit::kaiming_normal_fan_in;
+};
+
+/// Builds a Graph and infers its shapes. Names are PyTorch's module paths.
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(const Shape& image);
+
+  static Value input() { return 0; }
+  const Shape& shape(Value x) const { return graph_.nodes.at(x).shape; }
+
+  Value conv(const std::string& name, Value x, const ConvSpec& spec);
+  /// Starts as PyTorch's does, unless `zero_bias`.
+  Value linear(const std::string& name, Value x, int outputs, bool zero_bias = false);
+  Value batch_norm(const std::string& name, Value x);
+  Value relu(Value x);
+  Value add(Value a, Value b);
+  Value concat(Value a, Value b);
+  Value max_pool(Value x, int kernel, int stride, int pad, bool ceil_mode);
+  Value mean_pool(Value x, int kernel);
+  Value global_mean(Value x);
+  Value dropout(Value x, float rate);
+
+  /// The last node added gives the logits.
+  Graph finish();
+
+ private:
+  Node& append(NodeKind kind, std::vector<Value> inputs, const std::string& name = "");
+  Value last() const { return static_cast<Value>(graph_.nodes.size()) - 1; }
+  Value pool(Value x, PoolKind kind, const Window& window, bool ceil_mode);
+  void slide(Node& node, const Window& window, bool ceil_mode) const;
+
+  Graph graph_;
+};
+
+}  // namespace trainctl

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/core/shape.h"
+#include "lib/graph/parameters.h"
+
+namespace trainctl {
+
+/// A node's output, named by the node's index.
+using Value = int;
+constexpr int kNone = -1;
+
+enum class NodeKind { input, conv, batch_norm, relu, add, concat, pool, dropout };
+
+struct Node {
+  NodeKind kind = NodeKind::input;
+  std::string name;
+  std::vector<Value> inputs;
+  Shape shape;  ///< Of one example's output.
+  Window window;
+  PoolKind pool = PoolKind::max;
+  float dropout_rate = 0;
+  int weight = kNone;  ///< In Graph::parameters, as is `bias`.
+  int bias = kNone;
+  int running_mean = kNone;  ///< In Graph::statistics, as is `running_variance`.
+  int running_variance = kNone;
+};
+
+/// A model. Nodes stand in an order in which they can run: the first is the image and the last the logits.
+struct Graph {
+  std::vector<Node> nodes;
+  ParameterTable parameters;
+  ParameterTable statistics;
+
+  const Shape& input_shape() const { return nodes.front().shape; }
+  int classes() const { return nodes.back().shape.c; }
+};
+
+}  // namespace trainctl

@@ -1,0 +1,90 @@
+// Element formulas, written once over T: a float on the host or a GPU, or a SIMD vector.
+// There is no include guard, because SIMD code includes this file once for each instruction set.
+// The including namespace supplies Constant, IfThenElse, Min, Max and Sqrt.
+
+template <class T>
+TRAINCTL_HD inline T inverse_deviation(T variance) {
+  return Constant(variance, 1.0F) / Sqrt(variance + Constant(variance, kNormEpsilon));
+}
+
+/// `scale` is gamma over the deviation.
+template <class T>
+TRAINCTL_HD inline T normalized(T x, T mean, T scale, T beta) {
+  return (x - mean) * scale + beta;
+}
+
+/// Lets a NaN through, so that divergence shows.
+template <class T>
+TRAINCTL_HD inline T rectified(T x) {
+  const T zero = Constant(x, 0.0F);
+  return IfThenElse(x < zero, zero, x);
+}
+
+template <class T>
+TRAINCTL_HD inline T rectified_gradient(T dy, T y) {
+  const T zero = Constant(y, 0.0F);
+  return IfThenElse(y > zero, dy, zero);
+}
+
+/// `mean_dy` is the group's mean of dy, and `slope` its mean of dy (x - mean) over the variance.
+template <class T>
+TRAINCTL_HD inline T norm_input_gradient(T dy, T x, T mean, T scale, T mean_dy, T slope) {
+  return (dy - mean_dy - (x - mean) * slope) * scale;
+}
+
+/// `v` is Adam's second moment; the other optimizers leave it alone.
+template <class T>
+TRAINCTL_HD inline void update_weight(const UpdateRule& rule, float rate, bool decays, T summed, T& w, T& m,
+                                      T& v) {
+  const T lr = Constant(w, rate);
+  const T momentum = Constant(w, rule.momentum);
+  T g = summed * Constant(w, rule.gradient_scale);
+  if (rule.clip > 0) g = Min(Max(g, Constant(w, -rule.clip)), Constant(w, rule.clip));
+  if (decays) g = g + Constant(w, rule.decay) * w;
+  switch (rule.kind) {
+    case OptimizerKind::sgd:
+      m = momentum * m - lr * g;
+      w = w + m;
+      break;
+    case OptimizerKind::nag:
+      m = momentum * m - lr * g;
+      w = w + (momentum * m - lr * g);
+      break;
+    case OptimizerKind::signum: {
+      const T zero = Constant(w, 0.0F);
+      m = momentum * m - Constant(w, 1 - rule.momentum) * g;
+      w = w + IfThenElse(m > zero, lr, IfThenElse(m < zero, zero - lr, zero));
+      break;
+    }
+    case OptimizerKind::adam:
+      m = Constant(w, kAdamBeta1) * m + Constant(w, 1 - kAdamBeta1) * g;
+      v = Constant(w, kAdamBeta2) * v + Constant(w, 1 - kAdamBeta2) * g * g;
+      w = w - lr * m / (Sqrt(v) + Constant(w, kAdamEpsilon));
+      break;
+  }
+}
+
+/// The signed number of levels that a worker sends for the residual `e`: -1, 0 or 1.
+template <class T>
+TRAINCTL_HD inline T quantized_sign(int bits, T e, T threshold) {
+  const T zero = Constant(e, 0.0F);
+  const T plus = Constant(e, 1.0F);
+  const T minus = Constant(e, -1.0F);
+  if (bits == 1) return IfThenElse(e > threshold, plus, minus);
+  return IfThenElse(e >= threshold, plus, IfThenElse(zero - threshold >= e, minus, zero));
+}
+
+/// An element's share in its tensor's statistic: a square for 1bit, a magnitude for 2bit.
+template <class T>
+TRAINCTL_HD inline T statistic_term(int bits, T e) {
+  if (bits == 1) return e * e;
+  const T zero = Constant(e, 0.0F);
+  return IfThenElse(e < zero, zero - e, e);
+}
+
+/// The sum of all workers' values. Both pulls come through here, which is why they agree bit for bit.
+template <class T>
+TRAINCTL_HD inline T dequantized(const Quantizer& quantizer, T count, T level) {
+  const T signs = quantizer.bits == 1 ? count + count : count;
+  return (signs - Constant(count, static_cast<float>(quantizer.workers))) * level;
+}

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cmath>
+
+#include "lib/core/random.h"
+#include "lib/core/shape.h"
+#include "lib/math/types.h"
+
+// The element formulas over plain floats, and those that only ever run on one value at a time.
+namespace trainctl::math {
+
+TRAINCTL_HD inline float Constant(float /*like*/, float value) { return value; }
+TRAINCTL_HD inline float IfThenElse(bool condition, float yes, float no) { return condition ? yes : no; }
+TRAINCTL_HD inline float Min(float a, float b) { return a < b ? a : b; }
+TRAINCTL_HD inline float Max(float a, float b) { return a > b ? a : b; }
+TRAINCTL_HD inline float Sqrt(float x) { return sqrtf(x); }
+
+#include "lib/math/formulas.inc"
+
+/// Moves one channel's running statistics towards the mean over groups of `count` values each.
+TRAINCTL_HD inline void track_statistics(const float* mean, const float* variance, int groups, int stride,
+                                         int64_t count, float& running_mean, float& running_variance) {
+  double mean_sum = 0;
+  double variance_sum = 0;
+  for (int64_t group = 0; group < groups; ++group) {
+    mean_sum += mean[group * stride];
+    variance_sum += variance[group * stride];
+  }
+  const double unbias = count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 1.0;
+  running_mean += kNormMomentum * (static_cast<float>(mean_sum / groups) - running_mean);
+  running_variance += kNormMomentum * (static_cast<float>(variance_sum * unbias / groups) - running_variance);
+}
+
+/// Turns one group's sums of dy and of dy (x - mean) into BatchNorm's gradients for a channel.
+TRAINCTL_HD inline void finish_norm_sums(double sum, double product, int64_t count, float variance,
+                                         bool first_group, float& mean_dy, float& slope, float& dgamma,
+                                         float& dbeta) {
+  const double inverse = inverse_deviation(variance);
+  mean_dy = static_cast<float>(sum / static_cast<double>(count));
+  slope = static_cast<float>(product * inverse * inverse / static_cast<double>(count));
+  dgamma = (first_group ? 0.0F : dgamma) + static_cast<float>(product * inverse);
+  dbeta = (first_group ? 0.0F : dbeta) + static_cast<float>(sum);
+}
+
+/// One value of the cropped, mirrored and normalized image. The padding is black.
+TRAINCTL_HD inline float augmented(const uint8_t* image, const Shape& shape, const ExampleInfo& info,
+                                   const PixelStatistics& statistics, int y, int x, int channel) {
+  const int source_y = y + info.shift_y;
+  const int source_x = (info.mirror != 0 ? shape.w - 1 - x : x) + info.shift_x;
+  const bool inside = source_y >= 0 && source_y < shape.h && source_x >= 0 && source_x < shape.w;
+  const float value =
+      inside ? static_cast<float>(image[(source_y * shape.w + source_x) * shape.c + channel]) : 0;
+  return (value - statistics.mean[channel]) / statistics.deviation[channel];
+}
+
+/// 0 for a dropped element of an example, else the factor that keeps the mean.
+TRAINCTL_HD inline float dropout_factor(const ExampleInfo& info, int layer, int64_t element, float rate) {
+  const float draw = Random(info.dropout_key + static_cast<uint64_t>(layer)).uniform_at(element);
+  return draw < rate ? 0.0F : 1.0F / (1.0F - rate);
+}
+
+/// Softmax cross-entropy of one example; fills `gradient` unless it is null.
+TRAINCTL_HD inline Metrics softmax_loss(const float* logits, int classes, int label, float smoothing,
+                                        int top_k, float* gradient) {
+  if (label < 0) {
+    for (int c = 0; gradient != nullptr && c < classes; ++c) gradient[c] = 0;
+    return {};
+  }
+  float largest = logits[0];
+  int ahead = 0;  // A tie goes to the first class, as in argmax. A NaN is never right.
+  for (int c = 0; c < classes; ++c) {
+    largest = Max(largest, logits[c]);
+    ahead += (c < label ? logits[c] < logits[label] : logits[c] <= logits[label]) ? 0 : 1;
+  }
+  float exponentials = 0;
+  float shifted_sum = 0;
+  for (int c = 0; c < classes; ++c) {
+    exponentials += expf(logits[c] - largest);
+    shifted_sum += logits[c] - largest;
+  }
+  const float spread = smoothing / static_cast<float>(classes);
+  for (int c = 0; gradient != nullptr && c < classes; ++c) {
+    gradient[c] = expf(logits[c] - largest) / exponentials - spread - (c == label ? 1 - smoothing : 0);
+  }
+  const float loss = logf(exponentials) - (1 - smoothing) * (logits[label] - largest) - spread * shifted_sum;
+  return {loss, ahead == 0 ? 1.0 : 0.0, ahead < top_k ? 1.0 : 0.0, 1.0};
+}
+
+/// Where a tensor's residuals are cut, and what a sign is worth.
+struct Level {
+  float threshold;
+  float value;
+};
+
+/// `shared` is the sum over workers of the tensor's statistic in the step before.
+TRAINCTL_HD inline Level level_of(const Quantizer& quantizer, float shared) {
+  if (!quantizer.automatic) return {quantizer.threshold, quantizer.bits == 1 ? 1.0F : quantizer.threshold};
+  const float mean = shared / static_cast<float>(quantizer.workers);
+  return quantizer.bits == 1 ? Level{0, mean} : Level{mean, 2 * mean};
+}
+
+/// The level to decode with. Codes cannot carry a NaN, so a non-finite statistic brings it back.
+TRAINCTL_HD inline float decoding_level(const Quantizer& quantizer, float shared_before, float shared_now) {
+  return level_of(quantizer, shared_before).value + 0.0F * shared_now;
+}
+
+/// The root mean square (1bit) or mean magnitude (2bit), from the sum of statistic_term.
+TRAINCTL_HD inline float tensor_statistic(int bits, double term_sum, int64_t count) {
+  const auto mean = static_cast<float>(term_sum / static_cast<double>(count));
+  return bits == 1 ? sqrtf(mean) : mean;
+}
+
+/// Where the code of element `index` sits in a little-endian word: first element in a byte's top bits.
+TRAINCTL_HD constexpr int code_shift(int bits, int index) { return (bits * index) ^ (8 - bits); }
+
+TRAINCTL_HD inline uint32_t code_of(int bits, float sign) {
+  if (bits == 1) return sign > 0 ? 1 : 0;
+  return sign > 0 ? 3 : sign < 0 ? 2 : 0;
+}
+
+}  // namespace trainctl::math

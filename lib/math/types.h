@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lib/core/host_device.h"
+
+// Plain records that the host and the kernels of every back end share.
+namespace trainctl {
+
+constexpr float kNormEpsilon = 1e-5F;
+constexpr float kNormMomentum = 0.1F;
+
+constexpr double kAdamBeta1 = 0.9;
+constexpr double kAdamBeta2 = 0.999;
+constexpr float kAdamEpsilon = 1e-8F;
+
+enum class OptimizerKind { sgd, nag, signum, adam };
+
+struct UpdateRule {
+  OptimizerKind kind = OptimizerKind::sgd;
+  float momentum = 0;
+  float decay = 0;
+  float clip = 0;            ///< 0 is off.
+  float gradient_scale = 1;  ///< Turns the sum over the global batch into a mean.
+};
+
+/// What changes from step to step. It lives in device memory so that launches take no changing argument.
+struct StepControl {
+  float rate = 0;    ///< For Adam, with its bias correction.
+  int32_t step = 0;  ///< From 1, over the whole run.
+};
+
+/// Accumulated on the device over an epoch.
+struct Metrics {
+  double loss = 0;
+  double correct = 0;
+  double correct_top_k = 0;
+  double examples = 0;
+
+  TRAINCTL_HD Metrics& operator+=(const Metrics& other) {
+    loss += other.loss;
+    correct += other.correct;
+    correct_top_k += other.correct_top_k;
+    examples += other.examples;
+    return *this;
+  }
+};
+
+/// Travels with each image of a batch.
+struct ExampleInfo {
+  int32_t label = -1;  ///< Negative: padding that fills a last batch and counts for nothing.
+  int32_t shift_y = 0;
+  int32_t shift_x = 0;
+  int32_t mirror = 0;
+  uint64_t dropout_key = 0;
+};
+
+constexpr int kImageChannels = 3;
+
+/// On the 0-255 scale.
+struct PixelStatistics {
+  float mean[kImageChannels] = {0, 0, 0};
+  float deviation[kImageChannels] = {1, 1, 1};
+};
+
+/// Codes and counts are packed in words of this many elements.
+constexpr int kWordElements = 32;
+
+struct Quantizer {
+  int bits = 1;
+  bool automatic = false;  ///< Levels come from the workers' shared statistics, not from `threshold`.
+  float threshold = 0;
+  float momentum = 0;  ///< Above 0, momentum is applied before quantizing.
+  int workers = 1;
+
+  /// The sum of all workers' codes, shifted to start at 0, runs up to this.
+  TRAINCTL_HD int largest_count() const { return bits * workers; }
+  TRAINCTL_HD int count_bits() const {
+    int width = 0;
+    while ((largest_count() >> width) != 0) ++width;
+    return width;
+  }
+};
+
+}  // namespace trainctl

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "lib/backend/ops.h"
+
+namespace trainctl {
+
+/// Gives every block an offset, sharing memory between blocks that are never alive together, and rewrites
+/// the views of `ops` and of `result`, which stays alive to the end. Returns the arena's size.
+size_t place_in_arena(std::vector<Op>& ops, const std::vector<size_t>& block_bytes, View& result);
+
+}  // namespace trainctl

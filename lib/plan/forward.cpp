@@ -1,0 +1,88 @@
+#include "lib/plan/lowering.h"
+
+namespace trainctl {
+namespace {
+
+/// The values that a BatchNorm reads, directly or inside a concatenation.
+std::vector<bool> measured_values(const Graph& graph) {
+  std::vector<bool> measured(graph.nodes.size());
+  for (size_t value = graph.nodes.size(); value-- > 0;) {
+    const Node& node = graph.nodes[value];
+    if (node.kind == NodeKind::batch_norm || (node.kind == NodeKind::concat && measured[value])) {
+      for (const Value input : node.inputs) measured[input] = true;
+    }
+  }
+  return measured;
+}
+
+void emit_conv(Lowering& l, const Layer& layer, const View& addend) {
+  View weights = l.parameter(layer.node->weight, Space::weights);
+  View bias = l.parameter(layer.node->bias, Space::weights);
+  if (layer.folded_norm != nullptr) {
+    const op::FoldNorm fold{weights, bias, l.norm(*layer.folded_norm), l.allocate(weights.shape),
+                            l.allocate(vector_shape(weights.shape.n))};
+    l.ops.emplace_back(fold);
+    weights = fold.folded_weights;
+    bias = fold.folded_bias;
+  }
+  const auto input = l.conv_input(layer.x);
+  const View y = l.activation(layer.y);
+  l.ops.emplace_back(op::ConvForward{input.x, weights, y, layer.node->window, input.norm, {}, {}});
+  if (bias || addend || layer.relu) l.ops.emplace_back(op::Pointwise{y, bias, addend, y, layer.relu});
+}
+
+void emit_layer(Lowering& l, const Layer& layer) {
+  const Node& node = *layer.node;
+  const View addend = layer.addend == kNone ? View{} : l.activation(layer.addend);
+  if (node.kind == NodeKind::conv) return emit_conv(l, layer, addend);
+  if (node.kind == NodeKind::concat || layer.recomputed) return;
+  const View x = l.activation(layer.x);
+  const View y = l.activation(layer.y);
+  if (node.kind == NodeKind::batch_norm) {
+    l.ops.emplace_back(op::Normalize{x, l.norm(node), addend, y, layer.relu});
+  } else if (node.kind == NodeKind::pool) {
+    l.ops.emplace_back(op::PoolForward{x, y, l.argmax(layer), node.window, node.pool});
+  } else if (node.kind == NodeKind::dropout && l.options.training) {
+    l.ops.emplace_back(op::Dropout{x, l.examples, y, node.dropout_rate, layer.y, false});
+  } else {
+    l.ops.emplace_back(op::Pointwise{x, {}, addend, y, layer.relu});
+  }
+}
+
+void emit_tracking(Lowering& l) {
+  op::TrackStatistics track;
+  for (const Node& node : l.graph.nodes) {
+    if (node.kind != NodeKind::batch_norm) continue;
+    const op::Moments batch = l.moments(node.inputs[0]);
+    track.entries.push_back({batch.mean, batch.variance, l.statistic(node.running_mean),
+                             l.statistic(node.running_variance),
+                             batch.x.shape.pixels() / l.options.norm_groups});
+  }
+  if (!track.entries.empty()) l.ops.emplace_back(std::move(track));
+}
+
+}  // namespace
+
+void emit_forward(Lowering& l) {
+  const std::vector<bool> measured = measured_values(l.graph);
+  const auto measure = [&](Value value) {
+    if (l.options.training && measured[value] && l.graph.nodes[value].kind != NodeKind::concat) {
+      l.ops.emplace_back(l.moments(value));
+    }
+  };
+  l.ops.emplace_back(op::Augment{l.images, l.examples, l.activation(0), l.options.pixels});
+  measure(0);
+  for (const Layer& layer : l.layers) {
+    emit_layer(l, layer);
+    measure(layer.y);
+  }
+  const View logits = l.activation(l.logits());
+  if (l.options.training) {
+    emit_tracking(l);
+    l.dlogits = l.allocate(logits.shape);
+  }
+  l.ops.emplace_back(
+      op::Loss{logits, l.examples, l.dlogits, l.metrics, l.options.label_smoothing, l.options.top_k});
+}
+
+}  // namespace trainctl

@@ -1,0 +1,74 @@
+#include "lib/plan/layers.h"
+
+#include <algorithm>
+
+namespace trainctl {
+namespace {
+
+using Readers = std::vector<std::vector<const Node*>>;
+
+Readers readers_of(const Graph& graph) {
+  Readers readers(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    for (const Value input : node.inputs) readers[input].push_back(&node);
+  }
+  return readers;
+}
+
+/// `node` is the only reader of the layer's output.
+bool absorb(Layer& layer, const Node& node, bool training) {
+  const NodeKind kind = layer.node->kind;
+  if (layer.relu || (kind != NodeKind::conv && kind != NodeKind::batch_norm && kind != NodeKind::add))
+    return false;
+  if (node.kind == NodeKind::relu) {
+    layer.relu = true;
+    return true;
+  }
+  if (layer.addend != kNone) return false;
+  if (node.kind == NodeKind::add) {
+    layer.addend = node.inputs[0] == layer.y ? node.inputs[1] : node.inputs[0];
+    return true;
+  }
+  if (node.kind == NodeKind::batch_norm && kind == NodeKind::conv && !training &&
+      layer.folded_norm == nullptr) {
+    layer.folded_norm = &node;
+    return true;
+  }
+  return false;
+}
+
+/// Where convolutions normalize their own input, recomputing is nearly free. Elsewhere it costs a pass, which
+/// is worth it for a concatenation: keeping those would make DenseNet's memory quadratic in its depth.
+bool should_recompute(const Layer& layer, const Graph& graph, const Readers& readers,
+                      const PlanOptions& options) {
+  if (layer.node->kind != NodeKind::batch_norm || !layer.relu || layer.addend != kNone) return false;
+  const auto& users = readers[layer.y];
+  if (users.empty() ||
+      !std::all_of(users.begin(), users.end(), [](const Node* n) { return n->kind == NodeKind::conv; })) {
+    return false;
+  }
+  return options.target.fuses_convolutions ||
+         (options.training && graph.nodes[layer.x].kind == NodeKind::concat);
+}
+
+}  // namespace
+
+std::vector<Layer> fuse_layers(const Graph& graph, const PlanOptions& options) {
+  const Readers readers = readers_of(graph);
+  std::vector<Layer> layers;
+  for (Value value = 1; value < static_cast<Value>(graph.nodes.size()); ++value) {
+    const Node& node = graph.nodes[value];
+    const bool follows_alone = !layers.empty() && readers[layers.back().y] == std::vector{&node};
+    if (!follows_alone || !absorb(layers.back(), node, options.training)) {
+      layers.push_back({.node = &node,
+                        .x = node.inputs[0],
+                        .addend = node.kind == NodeKind::add ? node.inputs[1] : kNone,
+                        .relu = node.kind == NodeKind::relu});
+    }
+    layers.back().y = value;
+  }
+  for (Layer& layer : layers) layer.recomputed = should_recompute(layer, graph, readers, options);
+  return layers;
+}
+
+}  // namespace trainctl

@@ -1,0 +1,95 @@
+#include "lib/plan/lowering.h"
+
+#include <algorithm>
+
+#include "lib/core/error.h"
+
+namespace trainctl {
+
+Lowering::Lowering(const Graph& model, const PlanOptions& plan_options)
+    : graph(model),
+      options(plan_options),
+      layers(fuse_layers(model, plan_options)),
+      places_(model.nodes.size()) {
+  if (options.batch % options.norm_groups != 0) fail("BatchNorm's groups do not divide the batch");
+  examples = View::bytes(Space::input, 0, options.batch * sizeof(ExampleInfo));
+  images = View::dense(Space::input, round_up<size_t>(examples.extent(), 256), batch_shape(0), DType::u8);
+  metrics = View::bytes(Space::metrics, 0, sizeof(Metrics));
+
+  for (Value value = logits(); value >= 0; --value) {
+    if (places_[value].root == kNone) places_[value].root = value;
+    if (graph.nodes[value].kind != NodeKind::concat) continue;
+    Place next = places_[value];
+    for (const Value input : graph.nodes[value].inputs) {
+      if (places_[input].root != kNone) fail("a tensor cannot be part of two concatenations");
+      places_[input] = next;
+      next.first_channel += graph.nodes[input].shape.c;
+    }
+  }
+}
+
+Shape Lowering::batch_shape(Value value) const {
+  Shape shape = graph.nodes[value].shape;
+  shape.n = options.batch;
+  return shape;
+}
+
+View Lowering::allocate(const Shape& shape, DType type) {
+  View view = View::dense(Space::arena, 0, shape, type);
+  view.block = static_cast<int>(block_bytes.size());
+  block_bytes.push_back(view.extent());
+  return view;
+}
+
+View Lowering::slice_of_root(std::map<Value, View>& roots, Value value, Shape root_shape) {
+  const Place& where = places_[value];
+  root_shape.c = graph.nodes[where.root].shape.c;
+  View& root = roots[where.root];
+  if (!root) root = allocate(root_shape);
+  return root.channels(where.first_channel, graph.nodes[value].shape.c);
+}
+
+View Lowering::activation(Value value) { return slice_of_root(activations_, value, batch_shape(value)); }
+
+View Lowering::argmax(const Layer& layer) {
+  if (!options.training || layer.node->pool != PoolKind::max) return {};
+  View& view = argmaxes_[layer.y];
+  if (!view) view = allocate(batch_shape(layer.y), DType::u8);
+  return view;
+}
+
+View Lowering::parameter(int index, Space space) const {
+  if (index == kNone) return {};
+  const Parameter& entry = graph.parameters[index];
+  return View::dense(space, entry.offset * sizeof(float), entry.shape);
+}
+
+View Lowering::statistic(int index) const {
+  return View::floats(Space::statistics, graph.statistics[index].offset, graph.statistics[index].count());
+}
+
+op::Moments Lowering::moments(Value value) {
+  const Shape groups{.n = options.norm_groups};
+  return {activation(value), slice_of_root(means_, value, groups), slice_of_root(variances_, value, groups)};
+}
+
+op::Norm Lowering::norm(const Node& node) {
+  const View gamma = parameter(node.weight, Space::weights);
+  const View beta = parameter(node.bias, Space::weights);
+  if (!options.training) return {statistic(node.running_mean), statistic(node.running_variance), gamma, beta};
+  const op::Moments batch = moments(node.inputs[0]);
+  return {batch.mean, batch.variance, gamma, beta};
+}
+
+Lowering::ConvInput Lowering::conv_input(Value value) {
+  const auto source =
+      std::find_if(layers.begin(), layers.end(), [&](const Layer& l) { return l.y == value; });
+  if (source == layers.end() || !source->recomputed) return {activation(value), std::nullopt};
+  const View x = activation(source->x);
+  if (options.target.fuses_convolutions) return {x, norm(*source->node)};
+  const View temporary = allocate(x.shape);
+  ops.emplace_back(op::Normalize{x, norm(*source->node), {}, temporary, true});
+  return {temporary, std::nullopt};
+}
+
+}  // namespace trainctl

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "lib/plan/layers.h"
+
+namespace trainctl {
+
+/// What the forward and backward passes share while they turn layers into ops. Until the arena is planned,
+/// a tensor's offset counts from the start of its own block.
+class Lowering {
+ public:
+  Lowering(const Graph& model, const PlanOptions& plan_options);
+
+  const Graph& graph;
+  const PlanOptions& options;
+  const std::vector<Layer> layers;
+  View examples, images, metrics;
+  View dlogits;
+  std::vector<Op> ops;
+  std::vector<size_t> block_bytes;
+
+  /// A value lies inside the widest concatenation that it is part of, which is why concatenating is free.
+  struct Place {
+    Value root = kNone;
+    int first_channel = 0;
+  };
+  const Place& place(Value value) const { return places_[value]; }
+  Value logits() const { return static_cast<Value>(graph.nodes.size()) - 1; }
+  Shape batch_shape(Value value) const;
+
+  View allocate(const Shape& shape, DType type = DType::f32);
+  /// The value's slice of its root's tensor in `roots`, which is allocated with `root_shape` at first use.
+  View slice_of_root(std::map<Value, View>& roots, Value value, Shape root_shape);
+  View activation(Value value);
+  /// Where a max-pooling layer keeps its winners for backward; else empty.
+  View argmax(const Layer& layer);
+  View parameter(int index, Space space) const;
+  View statistic(int index) const;
+
+  /// Moments belong to a value, not to a BatchNorm, so that DenseNet measures each feature map once.
+  op::Moments moments(Value value);
+  op::Norm norm(const Node& node);
+
+  struct ConvInput {
+    View x;
+    std::optional<op::Norm> norm;
+  };
+  /// May emit the op that recomputes the value.
+  ConvInput conv_input(Value value);
+
+ private:
+  std::vector<Place> places_;
+  std::map<Value, View> activations_, means_, variances_, argmaxes_;
+};
+
+void emit_forward(Lowering& lowering);
+void emit_backward(Lowering& lowering);
+
+}  // namespace trainctl

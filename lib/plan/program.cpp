@@ -1,0 +1,128 @@
+#include "lib/plan/program.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "lib/backend/operands.h"
+#include "lib/plan/arena.h"
+#include "lib/plan/lowering.h"
+#include "lib/plan/verify.h"
+
+namespace trainctl {
+namespace {
+
+// Enough buckets for communication to start early, but none so small that latency is all it costs.
+constexpr int64_t kBucketsWanted = 8;
+constexpr int64_t kSmallestBucket = 32 << 10;
+constexpr int64_t kLargestBucket = 2 << 20;
+
+/// Moves an op into the convolution before it, if it works on that convolution's output.
+bool absorb(Op& previous, const Op& next) {
+  if (auto* conv = std::get_if<op::ConvForward>(&previous); conv != nullptr && !conv->moments) {
+    const auto* finish = std::get_if<op::Pointwise>(&next);
+    if (finish != nullptr && !conv->finish && finish->x == conv->y && finish->y == conv->y) {
+      conv->finish = *finish;
+      return true;
+    }
+    if (const auto* moments = std::get_if<op::Moments>(&next); moments != nullptr && moments->x == conv->y) {
+      conv->moments = *moments;
+      return true;
+    }
+  }
+  if (auto* conv = std::get_if<op::ConvBackwardData>(&previous); conv != nullptr && !conv->sums) {
+    if (const auto* sums = std::get_if<op::NormSums>(&next); sums != nullptr && sums->dy == conv->dx) {
+      conv->sums = *sums;
+      return true;
+    }
+  }
+  return false;
+}
+
+std::vector<Op> fuse_into_convolutions(std::vector<Op> ops) {
+  std::vector<Op> fused;
+  for (Op& op : ops) {
+    if (fused.empty() || !absorb(fused.back(), op)) fused.push_back(std::move(op));
+  }
+  return fused;
+}
+
+std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const ParameterTable& parameters) {
+  std::map<size_t, size_t> last_use;  // From a parameter's byte offset to the last op that touches it.
+  for (size_t index = 0; index < ops.size(); ++index) {
+    for (const Operand& operand : operands_of(ops[index])) {
+      const Space space = operand.view->space;
+      if (space == Space::weights || space == Space::gradients) last_use[operand.view->offset] = index;
+    }
+  }
+  const int64_t wanted = std::clamp(parameters.flat_size() / kBucketsWanted, kSmallestBucket, kLargestBucket);
+  std::vector<Segment> segments;
+  Bucket bucket;
+  size_t begin = 0;
+  size_t end = 0;
+  for (auto entry = parameters.entries().rbegin(); entry != parameters.entries().rend(); ++entry) {
+    bucket.slices.push_back({bucket.count, entry->count(), entry->decays()});
+    bucket.count += round_up(entry->count(), ParameterTable::kAlignment);
+    const int64_t next = bucket.first + bucket.count;
+    const bool is_last = next == parameters.flat_size();
+    end = is_last ? ops.size() : std::max(end, last_use[entry->offset * sizeof(float)] + 1);
+    if (bucket.count < wanted && !is_last) continue;
+    segments.push_back(
+        {{ops.begin() + static_cast<ptrdiff_t>(begin), ops.begin() + static_cast<ptrdiff_t>(end)},
+         std::exchange(bucket, {next, 0, {}})});
+    begin = end;
+  }
+  return segments;
+}
+
+}  // namespace
+
+std::vector<Bucket> Program::buckets() const {
+  std::vector<Bucket> all;
+  all.reserve(segments.size());
+  for (const Segment& segment : segments) all.push_back(segment.bucket);
+  return all;
+}
+
+Program plan(const Graph& graph, const PlanOptions& options) {
+  Lowering lowering(graph, options);
+  emit_forward(lowering);
+  if (options.training) emit_backward(lowering);
+  std::vector<Op> ops = std::move(lowering.ops);
+  if (options.target.fuses_convolutions) ops = fuse_into_convolutions(std::move(ops));
+
+  Program program;
+  program.examples = lowering.examples;
+  program.images = lowering.images;
+  program.metrics = lowering.metrics;
+  program.logits = lowering.activation(lowering.logits());
+  program.input_bytes = program.images.offset + program.images.extent();
+  program.arena_bytes = place_in_arena(ops, lowering.block_bytes, program.logits);
+  if (options.training) {
+    program.segments = cut_into_segments(ops, graph.parameters);
+  } else {
+    program.segments = {{std::move(ops), {}}};
+  }
+  verify(program);
+  return program;
+}
+
+void allocate_for(Memory& memory, const Graph& graph, std::initializer_list<const Program*> programs) {
+  size_t input_bytes = 0;
+  size_t arena_bytes = 0;
+  bool trains = false;
+  for (const Program* program : programs) {
+    input_bytes = std::max(input_bytes, program->input_bytes);
+    arena_bytes = std::max(arena_bytes, program->arena_bytes);
+    for (const Segment& segment : program->segments) trains = trains || segment.bucket.count > 0;
+  }
+  const size_t weight_bytes = graph.parameters.flat_size() * sizeof(float);
+  memory.allocate(Space::weights, weight_bytes);
+  memory.allocate(Space::gradients, trains ? weight_bytes : 0);
+  memory.allocate(Space::statistics, graph.statistics.flat_size() * sizeof(float));
+  memory.allocate(Space::metrics, sizeof(Metrics));
+  memory.allocate(Space::input, input_bytes);
+  memory.allocate(Space::arena, arena_bytes);
+}
+
+}  // namespace trainctl

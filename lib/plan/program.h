@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "lib/backend/device.h"
+#include "lib/graph/graph.h"
+#include "lib/plan/bucket.h"
+
+namespace trainctl {
+
+/// After a training segment's ops, its bucket's gradients are final and its weights are not read again.
+struct Segment {
+  std::vector<Op> ops;
+  Bucket bucket;
+};
+
+/// One pass over a batch, as plain data that any back end can run.
+struct Program {
+  std::vector<Segment> segments;
+  View examples, images, logits, metrics;
+  size_t input_bytes = 0;
+  size_t arena_bytes = 0;
+
+  std::vector<Bucket> buckets() const;
+};
+
+struct PlanOptions {
+  bool training = true;
+  int batch = 1;
+  int norm_groups = 1;  ///< BatchNorm takes its statistics over this many equal runs of the batch.
+  PixelStatistics pixels;
+  float label_smoothing = 0;
+  int top_k = 1;
+  Target target;
+};
+
+/// Fuses, differentiates, orders and places a model, and verifies the result.
+Program plan(const Graph& graph, const PlanOptions& options);
+
+/// Allocates what these programs of one model need. They share an arena, so they run one at a time.
+void allocate_for(Memory& memory, const Graph& graph, std::initializer_list<const Program*> programs);
+
+}  // namespace trainctl
