@@ -1,0 +1,95 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "apps/trainctl/command.h"
+#include "lib/core/error.h"
+#include "lib/core/text.h"
+#include "lib/dist/host.h"
+#include "lib/train/version.h"
+
+namespace trainctl {
+namespace {
+
+void add_flag(CLI::App& parser, const Flag& flag) {
+  CLI::Option* option = nullptr;
+  if (flag.arity == Flag::Arity::none) {
+    option = parser.add_flag_function(
+        flag.names, [&flag](int64_t count) { flag.set(count > 0 ? "1" : "0"); }, flag.help);
+  } else {
+    const auto set_each = [&flag](const std::vector<std::string>& values) {
+      for (const std::string& value : values) flag.set(value);
+      return true;
+    };
+    option = parser.add_option(flag.names, set_each, flag.help)
+                 ->type_name(flag.placeholder)
+                 ->default_str(to_text(flag.get()));
+    // As in MXNet's scripts, the last of a repeated flag wins.
+    option->multi_option_policy(flag.arity == Flag::Arity::one ? CLI::MultiOptionPolicy::TakeLast
+                                                               : CLI::MultiOptionPolicy::TakeAll);
+    if (flag.arity == Flag::Arity::many && !flag.names.starts_with('-'))
+      option->expected(1, -1)->allow_extra_args();
+  }
+  if (!flag.group.empty()) option->group(flag.group);
+}
+
+[[noreturn]] void refuse_unknown(const std::string& word, const Command& command) {
+  std::vector<std::string> known;
+  for (const Flag& flag : command.flags) {
+    for (const std::string& name : split(flag.names, ",")) known.push_back(name);
+  }
+  refuse("{} is not {} of `trainctl {}`.{} See `trainctl {} --help`", word,
+         word.starts_with('-') ? "a flag" : "an argument", command.name,
+         word.starts_with('-') ? suggestion(word.substr(0, word.find('=')), known) : "", command.name);
+}
+
+int run(const std::vector<std::string>& arguments) {
+  const std::vector<Command> commands{train_command(arguments), compare_command()};
+  CLI::App app("Trains image classifiers, and measures what compression and more devices gain and cost.",
+               "trainctl");
+  app.set_version_flag("--version", "trainctl " + version());
+  app.allow_extras()->require_subcommand(0, 1)->get_formatter()->column_width(38);
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    CLI::App* parser = app.add_subcommand(names.emplace_back(command.name), command.summary)
+                           ->footer("Examples:\n" + command.examples);
+    for (const Flag& flag : command.flags) add_flag(*parser, flag);
+  }
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    refuse("{}. See --help", error.what());
+  }
+  const std::vector<std::string> unknown = app.remaining(true);
+  for (const Command& command : commands) {
+    if (!app.got_subcommand(command.name)) continue;
+    if (!unknown.empty()) refuse_unknown(unknown.front(), command);
+    return command.run();
+  }
+  if (!unknown.empty())
+    refuse("{} is not a command.{} See `trainctl --help`", unknown.front(),
+           suggestion(unknown.front(), names));
+  std::cerr << app.help();
+  return kExitUsage;
+}
+
+}  // namespace
+
+void print_error(const std::exception& error) {
+  std::cerr << "trainctl: error: " + printable(error.what()) + '\n';
+}
+
+}  // namespace trainctl
+
+int main(int argc, char** argv) {
+  try {
+    return trainctl::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    // All ranks meet the same bad flag. One says so; were the others to fail too, mpirun might kill it first.
+    const int status = trainctl::exit_status_of(error);
+    if (status == trainctl::kExitUsage && trainctl::launched_rank().value_or(0) != 0) return 0;
+    trainctl::print_error(error);
+    return status;
+  }
+}

@@ -1,0 +1,76 @@
+#include "data/loader.h"
+
+#include "lib/core/random.h"
+
+namespace trainctl {
+
+Loader::Loader(const Dataset& dataset, std::vector<int64_t> examples, const Shape& batch,
+               const Augmentation& augmentation, int threads)
+    : dataset_(dataset),
+      examples_(std::move(examples)),
+      shape_(batch),
+      augmentation_(augmentation),
+      batches_(ceil_div<int64_t>(std::ssize(examples_), batch.n)) {
+  for (Batch& slot : slots_)
+    slot = {std::vector<ExampleInfo>(batch.n), std::vector<uint8_t>(batch.elements())};
+  for (int thread = 0; thread < threads; ++thread) threads_.emplace_back([this] { work(); });
+}
+
+Loader::~Loader() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  slot_freed_.notify_all();
+}
+
+const Batch& Loader::next() {
+  std::unique_lock lock(mutex_);
+  if (batch_in_use_ >= 0) filled_[batch_in_use_ % kSlots] = 0;
+  const int64_t slot = ++batch_in_use_ % kSlots;
+  slot_freed_.notify_all();
+  batch_filled_.wait(lock, [&] { return error_ || filled_[slot] == shape_.n; });
+  if (error_) std::rethrow_exception(error_);
+  return slots_[slot];
+}
+
+void Loader::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    slot_freed_.wait(lock, [&] {
+      return stopping_ || next_position_ / shape_.n < std::max<int64_t>(batch_in_use_, 0) + kSlots;
+    });
+    if (stopping_ || error_ || next_position_ == batches_ * shape_.n) return;
+    const int64_t position = next_position_++;
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      fill(position);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    if (error) error_ = error;
+    if (++filled_[position / shape_.n % kSlots] == shape_.n || error) batch_filled_.notify_one();
+  }
+}
+
+void Loader::fill(int64_t position) {
+  Batch& batch = slots_[position / shape_.n % kSlots];
+  const int64_t row = position % shape_.n;
+  ExampleInfo& info = batch.examples[row];
+  info = {};
+  if (position >= std::ssize(examples_)) return;
+
+  const int64_t example = examples_[position];
+  const Augmentation& a = augmentation_;
+  Random random = Random(a.seed, Purpose::augmentation).fork(a.epoch).fork(example);
+  const int pad = a.random_crop ? a.pad : 0;
+  info.label = dataset_.label(example);
+  info.shift_y = static_cast<int>(random.below(2 * pad + 1)) - pad;
+  info.shift_x = static_cast<int>(random.below(2 * pad + 1)) - pad;
+  info.mirror = static_cast<int>(random.below(a.random_mirror ? 2 : 1));
+  info.dropout_key = Random(a.seed, Purpose::dropout).fork(a.epoch).at(example);
+  const int64_t image_bytes = shape_.elements() / shape_.n;
+  dataset_.read(example, std::span(batch.images).subspan(row * image_bytes, image_bytes));
+}
+
+}  // namespace trainctl

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "data/dataset.h"
+#include "lib/math/types.h"
+
+namespace trainctl {
+
+struct Batch {
+  std::vector<ExampleInfo> examples;
+  std::vector<uint8_t> images;
+};
+
+/// The default leaves images as they are, for validation.
+struct Augmentation {
+  bool random_crop = false;
+  bool random_mirror = false;
+  int pad = 0;
+  uint64_t seed = 0;
+  int epoch = 0;
+};
+
+/// Reads a list of examples in batches, on threads of its own, a few batches ahead. It only decides on each
+/// image's shift and mirroring; the device applies them. A last, short batch is padded.
+class Loader {
+ public:
+  /// `batch` is the shape of a batch of images.
+  Loader(const Dataset& dataset, std::vector<int64_t> examples, const Shape& batch,
+         const Augmentation& augmentation, int threads);
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader();
+
+  int64_t batches() const { return batches_; }
+  /// The batch is valid until the next call.
+  const Batch& next();
+
+ private:
+  static constexpr int kSlots = 3;
+
+  void work();
+  void fill(int64_t position);
+
+  const Dataset& dataset_;
+  const std::vector<int64_t> examples_;
+  const Shape shape_;
+  const Augmentation augmentation_;
+  const int64_t batches_;
+  std::array<Batch, kSlots> slots_;
+
+  std::mutex mutex_;
+  std::condition_variable slot_freed_, batch_filled_;
+  std::array<int, kSlots> filled_{};
+  int64_t next_position_ = 0;
+  int64_t batch_in_use_ = -1;
+  bool stopping_ = false;
+  std::exception_ptr error_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace trainctl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace trainctl {
+
+/// One of `count` devices, over all workers.
+struct Shard {
+  int index = 0;
+  int count = 1;
+};
+
+/// The order of an epoch's examples, which is the same on every rank.
+std::vector<int64_t> epoch_order(int64_t examples, bool shuffle, uint64_t seed, int epoch);
+
+/// A shard's consecutive part of each whole global batch of `order`, from `first_step` on.
+std::vector<int64_t> training_shard(const std::vector<int64_t>& order, int global_batch, Shard shard,
+                                    int64_t first_step = 0);
+
+/// A shard's run of the examples; together the shards have each exactly once.
+std::vector<int64_t> validation_shard(int64_t examples, Shard shard);
+
+}  // namespace trainctl

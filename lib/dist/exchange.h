@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "lib/dist/group.h"
+#include "lib/dist/wire.h"
+
+namespace trainctl {
+
+/// Bytes that crossed between ranks for training steps, headers included.
+struct Traffic {
+  int64_t pushed = 0;
+  int64_t pulled = 0;
+};
+
+struct Pulled {
+  int bucket = 0;
+  bool stop = false;
+  PayloadSum sum;
+};
+
+/// One worker's way to get its payloads summed with those of the others.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual void push(const WireHeader& header, const Payload& payload) = 0;
+  /// The sum for some pushed bucket; without `wait`, only if one is ready.
+  virtual std::optional<Pulled> pull(bool wait) = 0;
+  virtual Traffic end_epoch() = 0;
+};
+
+/// Splits each payload evenly over the group's servers.
+std::unique_ptr<Exchange> make_server_exchange(const Group& group, const WireFormat& format);
+
+}  // namespace trainctl

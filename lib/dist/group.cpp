@@ -1,0 +1,24 @@
+#include "lib/dist/group.h"
+
+namespace trainctl {
+
+std::vector<Bytes> Group::gather(Bytes mine) const {
+  if (!is_root()) {
+    transport_.send(0, Channel::control, share(std::move(mine)));
+    return {};
+  }
+  std::vector<Bytes> all;
+  all.push_back(std::move(mine));
+  for (int rank = 1; rank < transport_.size(); ++rank)
+    all.push_back(transport_.receive(Channel::control, rank, true)->bytes);
+  return all;
+}
+
+Bytes Group::broadcast(Bytes from_root) const {
+  if (!is_root()) return transport_.receive(Channel::control, 0, true)->bytes;
+  const SharedBytes shared = share(from_root);
+  for (int rank = 1; rank < transport_.size(); ++rank) transport_.send(rank, Channel::control, shared);
+  return from_root;
+}
+
+}  // namespace trainctl

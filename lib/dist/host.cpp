@@ -1,0 +1,75 @@
+#include "lib/dist/host.h"
+
+#include <netdb.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <fstream>
+#include <memory>
+
+#include "lib/core/files.h"
+#include "lib/core/fingerprint.h"
+#include "lib/core/text.h"
+
+namespace trainctl {
+namespace {
+
+std::optional<int> first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name)) return parse_number<int>(value);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+bool is_this_host(const std::string& name) {
+  const std::string host = lower_case(name.substr(name.find('@') + 1));
+  if (host == "localhost" || host == lower_case(host_name())) return true;
+  const addrinfo hints{.ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(host.c_str(), nullptr, &hints, &found) != 0) return false;
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, ::freeaddrinfo);
+  for (const addrinfo* address = found; address != nullptr; address = address->ai_next) {
+    // Only an address of our own can be bound.
+    const Descriptor probe(::socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (probe.get() >= 0 && ::bind(probe.get(), address->ai_addr, address->ai_addrlen) == 0) return true;
+  }
+  return false;
+}
+
+CorePool core_pool() {
+  cpu_set_t mask{};
+  ::sched_getaffinity(0, sizeof(mask), &mask);
+  // The boot identifier, unlike the host name, is shared by the containers and namespaces of one machine.
+  CorePool pool{host_name(), std::max(1, CPU_COUNT(&mask))};
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> pool.identity;
+  pool.identity += std::to_string(fingerprint(bytes_of_value(mask)));
+  double quota = 0;
+  double period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
+    pool.cores = std::min(pool.cores, static_cast<int>(std::ceil(quota / period)));
+  }
+  return pool;
+}
+
+std::optional<int> launched_rank() {
+  return first_variable({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"});
+}
+
+int launched_ranks() {
+  if (!launched_rank()) return 1;
+  return first_variable({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}).value_or(1);
+}
+
+}  // namespace trainctl

@@ -1,0 +1,114 @@
+#include "lib/dist/store.h"
+
+#include <deque>
+#include <utility>
+
+#include "lib/core/stopwatch.h"
+
+namespace trainctl {
+namespace {
+
+class SoloStore final : public Store {
+ public:
+  explicit SoloStore(const StoreSite& site) : optimizer_(site.memory, site.buckets, site.rule) {}
+
+  void begin_step(const StepInfo& step) override {
+    stop_ = step.request_stop;
+    optimizer_.begin_step(step.number, step.rate);
+  }
+  void bucket_ready(int bucket) override { optimizer_.update(bucket); }
+  bool finish_step() override { return stop_; }
+  int first_bad_step() const override { return optimizer_.first_bad_step(); }
+  StoreReport end_epoch() override { return {}; }
+
+ private:
+  Optimizer optimizer_;
+  bool stop_ = false;
+};
+
+class ExchangeStore final : public Store {
+ public:
+  ExchangeStore(const StoreSite& site, const CodecConfig& codec, std::unique_ptr<Exchange> exchange)
+      : optimizer_(site.memory, site.buckets, site.rule),
+        codec_(make_codec(codec, site.memory, site.buckets)),
+        exchange_(std::move(exchange)),
+        // Waiting for the newest bucket would idle a GPU; waiting for the one before leaves it a segment to
+        // run.
+        lag_(site.memory.device().info().asynchronous ? 1 : 0) {}
+
+  void begin_step(const StepInfo& step) override {
+    step_ = step;
+    stop_ = false;
+    optimizer_.begin_step(step.number, step.rate);
+  }
+
+  void bucket_ready(int bucket) override {
+    codec_->start(bucket, step_.number == 1);
+    encoded_.push_back(bucket);
+    ++unfinished_;
+    do push_encoded(lag_);
+    while (apply_a_sum(false));
+  }
+
+  bool finish_step() override {
+    while (unfinished_ > 0) {
+      push_encoded(0);
+      apply_a_sum(true);
+    }
+    return stop_;
+  }
+
+  int first_bad_step() const override { return optimizer_.first_bad_step(); }
+
+  StoreReport end_epoch() override {
+    return {codec_->take_seconds(), std::exchange(wait_seconds_, 0), exchange_->end_epoch()};
+  }
+
+ private:
+  void push_encoded(size_t leave) {
+    for (; encoded_.size() > leave; encoded_.pop_front()) {
+      const Payload payload = codec_->payload(encoded_.front());
+      const ScopedTimer timer(wait_seconds_);
+      exchange_->push({static_cast<uint32_t>(step_.number), static_cast<uint16_t>(encoded_.front()),
+                       step_.request_stop ? WireHeader::kStop : uint16_t{0}},
+                      payload);
+    }
+  }
+
+  bool apply_a_sum(bool wait) {
+    const Stopwatch watch;
+    const std::optional<Pulled> pulled = exchange_->pull(wait);
+    wait_seconds_ += watch.seconds();
+    if (!pulled) return false;
+    stop_ = stop_ || pulled->stop;
+    if (codec_->accept(pulled->bucket, pulled->sum)) {
+      optimizer_.update(pulled->bucket);
+      --unfinished_;
+    } else {
+      encoded_.push_back(pulled->bucket);
+    }
+    return true;
+  }
+
+  Optimizer optimizer_;
+  std::unique_ptr<Codec> codec_;
+  std::unique_ptr<Exchange> exchange_;
+  size_t lag_;
+  StepInfo step_;
+  std::deque<int> encoded_;
+  int unfinished_ = 0;
+  bool stop_ = false;
+  double wait_seconds_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> make_solo_store(const StoreSite& site) { return std::make_unique<SoloStore>(site); }
+
+std::unique_ptr<Store> make_exchange_store(StoreSite site, CodecConfig codec,
+                                           std::unique_ptr<Exchange> exchange) {
+  move_momentum_into_codec(codec, site.rule);
+  return std::make_unique<ExchangeStore>(site, codec, std::move(exchange));
+}
+
+}  // namespace trainctl

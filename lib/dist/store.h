@@ -1,0 +1,51 @@
+#pragma once
+
+#include "lib/compress/codec.h"
+#include "lib/dist/exchange.h"
+#include "lib/optim/optimizer.h"
+
+namespace trainctl {
+
+struct StepInfo {
+  int number = 1;  ///< From 1, over the whole run.
+  double rate = 0;
+  bool request_stop = false;
+};
+
+struct StoreReport {
+  double codec_seconds = 0;
+  double wait_seconds = 0;
+  Traffic traffic;
+};
+
+/// Turns one replica's gradients into its next weights. The training loop knows no other mode than this.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  virtual void begin_step(const StepInfo& step) = 0;
+  /// The ops that finish the bucket's gradient have been launched. Buckets come in order.
+  virtual void bucket_ready(int bucket) = 0;
+  /// Launches the rest of the update. True if any rank asked to stop; all replicas then get true in this
+  /// step.
+  virtual bool finish_step() = 0;
+  /// The first step whose summed gradient was not finite, or 0. Reads back from the device.
+  virtual int first_bad_step() const = 0;
+  virtual StoreReport end_epoch() = 0;
+};
+
+/// What a store works on.
+struct StoreSite {
+  Memory& memory;
+  std::vector<Bucket> buckets;
+  UpdateRule rule;
+};
+
+/// For a replica whose gradient is already the whole sum.
+std::unique_ptr<Store> make_solo_store(const StoreSite& site);
+
+/// Encodes each bucket, has `exchange` sum it, and applies the same update as every other worker.
+std::unique_ptr<Store> make_exchange_store(StoreSite site, CodecConfig codec,
+                                           std::unique_ptr<Exchange> exchange);
+
+}  // namespace trainctl

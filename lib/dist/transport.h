@@ -1,0 +1,66 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "lib/core/bytes.h"
+#include "lib/core/error.h"
+
+namespace trainctl {
+
+/// Messages from one rank on one channel arrive in order.
+enum class Channel { push, pull, control, failure, heartbeat };
+
+constexpr int kAnyRank = -1;
+
+struct Message {
+  int source = 0;
+  Channel channel = Channel::control;
+  Bytes bytes;
+};
+
+using SharedBytes = std::shared_ptr<const Bytes>;
+
+inline SharedBytes share(Bytes bytes) { return std::make_shared<const Bytes>(std::move(bytes)); }
+
+/// The messages that have arrived at a rank. Once a failure has, taking any message throws it.
+class Mailbox {
+ public:
+  void deliver(Message message);
+  void poison(const Error& error);
+  std::optional<Message> take(Channel channel, int source, bool wait);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Message> messages_;
+  std::optional<Error> failure_;
+};
+
+/// Carries messages between the ranks of a job. Sending never blocks.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual void send(int to, Channel channel, SharedBytes bytes) = 0;
+  /// Throws the job's failure, if there is one.
+  virtual std::optional<Message> receive(Channel channel, int source, bool wait) = 0;
+
+  /// Whether this rank is the one to tell the user of a failure.
+  virtual bool speaks() const { return rank() == 0; }
+  /// Ends this rank's part in the job, with the exit status that it reached.
+  virtual void close(int /*status*/) {}
+
+  /// Makes every rank throw: the others tell rank 0, and rank 0 tells them all.
+  void announce_failure(const std::exception& error);
+};
+
+/// Ranks that are threads of this process. One such rank is a run without MPI.
+std::vector<std::unique_ptr<Transport>> make_local_transports(int ranks);
+
+}  // namespace trainctl

@@ -1,0 +1,1 @@
+trainctl_library(experiment SOURCES compare.cpp run_result.cpp USES train)

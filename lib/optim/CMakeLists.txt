@@ -1,0 +1,1 @@
+trainctl_library(optim SOURCES optimizer.cpp schedule.cpp USES plan)

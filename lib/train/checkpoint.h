@@ -1,0 +1,24 @@
+#pragma once
+
+#include "lib/core/safetensors.h"
+#include "lib/graph/graph.h"
+
+namespace trainctl {
+
+/// A model's flat buffers, on the host.
+struct ModelState {
+  std::vector<float> weights;
+  std::vector<float> statistics;
+
+  static ModelState initial(const Graph& graph, uint64_t seed);
+  Bytes pack() const;
+  static ModelState unpack(const Graph& graph, ByteSpan bytes);
+};
+
+/// With PyTorch's names and layouts.
+TensorFile to_tensors(const Graph& graph, const ModelState& state);
+
+/// Refuses, naming `source` and the tensor, unless the file has exactly the model's tensors, all finite.
+ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::string& source);
+
+}  // namespace trainctl

@@ -1,0 +1,85 @@
+#include "lib/train/record.h"
+
+namespace trainctl {
+namespace {
+
+constexpr int kFormat = 1;
+
+Json json_of(const FlagValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> Json {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return nullptr;
+        } else {
+          return held;
+        }
+      },
+      value);
+}
+
+}  // namespace
+
+std::string json_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+Json config_of(TrainOptions options) {
+  Json config;
+  for (const Flag& flag : train_flags(options)) config[flag.name().substr(2)] = json_of(flag.get());
+  return config;
+}
+
+RunRecord::RunRecord(fs::path file, const TrainOptions& options, const DataSummary& data, int64_t parameters,
+                     Json system)
+    : file_(std::move(file)),
+      json_{{"format", kFormat},
+            {"status", "running"},
+            {"error", nullptr},
+            {"config", config_of(options)},
+            {"system", std::move(system)},
+            {"dataset",
+             {{"name", data.name},
+              {"train_examples", data.train_examples},
+              {"val_examples", data.val_examples},
+              {"classes", data.class_names.size()},
+              {"fingerprint", data.fingerprint}}},
+            {"parameters", parameters},
+            {"global_batch_size", global_batch(options)},
+            {"epochs", Json::array()}} {
+  write();
+}
+
+const Json& RunRecord::add_epoch(double rate, const EpochReport& r) {
+  Json& epochs = json_["epochs"];
+  const double elsewhere = r.data_seconds + r.store.codec_seconds + r.store.wait_seconds;
+  epochs.push_back({{"epoch", epochs.size() + 1},
+                    {"lr", rate},
+                    {"steps", r.steps},
+                    {"train_examples", static_cast<int64_t>(r.train.examples)},
+                    {"val_examples", static_cast<int64_t>(r.val.examples)},
+                    {"train_loss", r.train.loss / r.train.examples},
+                    {"train_accuracy", r.train.correct / r.train.examples},
+                    {"val_loss", r.val.loss / r.val.examples},
+                    {"val_accuracy", r.val.correct / r.val.examples},
+                    {"time_s", r.seconds},
+                    {"images_per_s", r.train.examples / r.seconds},
+                    {"val_time_s", r.val_seconds},
+                    {"data_s", r.data_seconds},
+                    {"compute_s", std::max(0.0, r.seconds - elsewhere)},
+                    {"codec_s", r.store.codec_seconds},
+                    {"wait_s", r.store.wait_seconds},
+                    {"push_bytes", r.store.traffic.pushed},
+                    {"pull_bytes", r.store.traffic.pulled}});
+  write();
+  return epochs.back();
+}
+
+void RunRecord::end(const std::string& status, const std::string& error) {
+  json_["status"] = status;
+  if (!error.empty()) json_["error"] = error;
+  write();
+}
+
+void RunRecord::write() const { write_file_atomically(file_, {bytes_of(json_text(json_, 2) + '\n')}); }
+
+}  // namespace trainctl

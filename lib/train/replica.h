@@ -1,0 +1,39 @@
+#pragma once
+
+#include "data/loader.h"
+#include "lib/dist/store.h"
+#include "lib/plan/program.h"
+#include "lib/train/checkpoint.h"
+
+namespace trainctl {
+
+/// One copy of the model on one device, with its training and inference programs.
+class Replica {
+ public:
+  /// The device chooses `options.target`. Without `options.training` it can only infer.
+  Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions options);
+
+  Memory& memory() { return memory_; }
+  DeviceInfo info() const { return device_->info(); }
+  std::vector<Bucket> buckets() const { return training_.buckets(); }
+
+  void load(const ModelState& state);
+  ModelState state() const;
+
+  /// Forward and backward, handing each bucket to the store as soon as it is finished.
+  void train(const Batch& batch, Store& store);
+  void infer(const Batch& batch);
+  /// The totals since the last call.
+  Metrics take_metrics();
+
+ private:
+  void upload(const Batch& batch);
+
+  std::unique_ptr<Device> device_;
+  Memory memory_;
+  Program training_, inference_;
+  std::vector<Executable> training_segments_;
+  Executable inference_pass_;
+};
+
+}  // namespace trainctl

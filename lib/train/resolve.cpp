@@ -1,0 +1,144 @@
+#include "lib/train/resolve.h"
+
+#include <algorithm>
+
+#include "lib/core/error.h"
+#include "lib/core/fingerprint.h"
+#include "lib/core/text.h"
+#include "lib/dist/hostfile.h"
+
+namespace trainctl {
+namespace {
+
+std::optional<float> numeric_threshold(const TrainOptions& o) {
+  if (o.gc_threshold == "auto") return std::nullopt;
+  if (!parse_number<double>(o.gc_threshold))
+    refuse("--gc-threshold takes auto or a number, not \"{}\"", o.gc_threshold);
+  // 1bit cuts at the threshold, wherever it is; for 2bit it is also the size of what is sent.
+  const Range range = o.gc_type == "2bit" ? Range{.high = 1e30, .low_open = true} : Range{-1e30, 1e30};
+  return static_cast<float>(parse_real("--gc-threshold", o.gc_threshold, range));
+}
+
+void resolve_compression(TrainOptions& o) {
+  o.gc_threshold = lower_case(trimmed(o.gc_threshold));
+  numeric_threshold(o);
+  if (o.gc_type != "none" && !o.is_distributed()) {
+    refuse("--gc-type {} can have no effect with one device and no server. Add --kv-store dist_sync",
+           o.gc_type);
+  }
+}
+
+void resolve_store(TrainOptions& o) {
+  if (o.kv_store == "dist_device_sync") o.kv_store = "dist_sync";
+  if (!o.is_distributed() &&
+      (o.num_workers.value_or(1) > 1 || o.num_servers.value_or(0) > 0 || !o.hostfile.empty())) {
+    refuse("-n, -s and -H start processes, which --kv-store {} does not use. Add --kv-store dist_sync",
+           o.kv_store);
+  }
+  if (o.is_distributed() && o.num_servers == 0) refuse("--kv-store {} needs a server. Use -s 1", o.kv_store);
+  if (o.gpus.size() > 1) refuse("--gpus takes one GPU for each worker");
+}
+
+void check_triple(const char* flag, size_t given, const char* example) {
+  if (given != 0 && given != 3) refuse("{} takes three numbers, such as {}", flag, example);
+}
+
+}  // namespace
+
+void resolve_flags(TrainOptions& o) {
+  o.network = canonical_network(o.network, o.num_layers.value_or(0));
+  check_triple("--image-shape", o.image_shape.size(), "3,32,32");
+  check_triple("--rgb-mean", o.rgb_mean.size(), "125.3,123.0,113.9");
+  check_triple("--rgb-std", o.rgb_std.size(), "63.0,62.1,66.7");
+  o.lr = o.lr.value_or(0.1);
+  o.batch_size = o.batch_size.value_or(128);
+  if (!o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
+  resolve_store(o);
+  resolve_compression(o);
+}
+
+void resolve_ranks(TrainOptions& o, std::optional<int> ranks) {
+  if (!o.is_distributed()) {
+    o.num_servers = 0;
+    o.num_workers = 1;
+    return;
+  }
+  const int servers = o.num_servers.value_or(1);
+  const int workers = o.num_workers.value_or(ranks ? *ranks - servers : 2);
+  if (ranks && (workers < 1 || servers + workers != *ranks)) {
+    refuse("the job has {} ranks, but -s {} and -n {} need {}. Start that many, or change the flags", *ranks,
+           servers, std::max(workers, 1), servers + std::max(workers, 1));
+  }
+  if (servers + workers > kMostRanks)
+    refuse("-n and -s come to more than {} ranks, which is the limit", kMostRanks);
+  o.num_servers = servers;
+  o.num_workers = workers;
+}
+
+DataSummary summarize(const Data& data) {
+  const uint64_t both = fingerprint(bytes_of_value(data.val->fingerprint()), data.train->fingerprint());
+  return {data.name,        data.train->size(),           data.val->size(),
+          data.class_names, fmt::format("{:016x}", both), data.notices};
+}
+
+void resolve_for_data(TrainOptions& o, const DataSummary& data) {
+  o.dataset = data.name;
+  o.num_examples = data.train_examples;
+  o.num_val_examples = data.val_examples;
+  const auto classes = static_cast<int>(data.class_names.size());
+  o.num_classes = o.num_classes.value_or(classes);
+  if (*o.num_classes < classes)
+    refuse("--num-classes {} is below the data's {}. Drop the flag", *o.num_classes, classes);
+  const std::vector<int> small{3, 32, 32};
+  if (o.image_shape.empty()) o.image_shape = small;
+  if (o.image_shape != small) refuse("--image-shape must be 3,32,32 for {}", data.name);
+  if (o.rgb_mean.empty()) o.rgb_mean = {125.307, 122.961, 113.8575};
+  if (o.rgb_std.empty()) o.rgb_std = {62.985, 62.0925, 66.708};
+  if (int64_t{*o.batch_size} * *o.num_workers > data.train_examples) {
+    refuse(
+        "the global batch of {} (--batch-size {} on {} worker{}) is larger than the {} training examples. {}",
+        int64_t{*o.batch_size} * *o.num_workers, *o.batch_size, *o.num_workers,
+        *o.num_workers == 1 ? "" : "s", data.train_examples,
+        data.train_examples < *o.num_workers
+            ? "Use fewer workers"
+            : fmt::format("Use --batch-size {} or less", data.train_examples / *o.num_workers));
+  }
+}
+
+DataSpec data_spec(const TrainOptions& o) {
+  return {o.dataset, o.data_dir, o.num_examples.value_or(0), o.num_val_examples.value_or(0),
+          static_cast<uint64_t>(o.seed)};
+}
+
+ModelSpec model_spec(const TrainOptions& o) {
+  return {o.network, *o.num_classes, {1, o.image_shape[1], o.image_shape[2], o.image_shape[0]}};
+}
+
+PixelStatistics pixel_statistics(const TrainOptions& o) {
+  PixelStatistics statistics;
+  for (int c = 0; c < kImageChannels; ++c) {
+    statistics.mean[c] = static_cast<float>(o.rgb_mean[c]);
+    statistics.deviation[c] = static_cast<float>(o.rgb_std[c]);
+  }
+  return statistics;
+}
+
+int global_batch(const TrainOptions& o) { return *o.batch_size * *o.num_workers; }
+
+int64_t steps_per_epoch(const TrainOptions& o) { return *o.num_examples / global_batch(o); }
+
+UpdateRule update_rule(const TrainOptions& o) {
+  return {OptimizerKind::sgd, static_cast<float>(o.mom), static_cast<float>(o.wd), 0,
+          1.0F / static_cast<float>(global_batch(o))};
+}
+
+Schedule schedule(const TrainOptions& o) { return {*o.lr, *o.lr_step_epochs, o.lr_factor}; }
+
+CodecConfig codec_config(const TrainOptions& o) {
+  const CodecKind kind = o.gc_type == "1bit"   ? CodecKind::one_bit
+                         : o.gc_type == "2bit" ? CodecKind::two_bit
+                                               : CodecKind::none;
+  return {kind, numeric_threshold(o), o.gc_pull == "full", *o.num_workers};
+}
+
+}  // namespace trainctl

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "lib/dist/group.h"
+#include "lib/train/record.h"
+
+// What the ranks tell each other before training.
+namespace trainctl {
+
+struct Roster {
+  DataSummary data;
+  /// This rank's fair share of the cores that it competes for with other workers.
+  int core_share = 1;
+};
+
+/// Workers pass their data and servers null. Refuses if the workers' data differ.
+Roster exchange_roster(const Group& group, const Data* data);
+
+/// On rank 0, the `system` of result.json. Servers pass no devices.
+Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, bool uses_mpi);
+
+}  // namespace trainctl

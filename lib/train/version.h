@@ -1,0 +1,9 @@
+#pragma once
+
+#include <string>
+
+namespace trainctl {
+
+std::string version();
+
+}  // namespace trainctl
