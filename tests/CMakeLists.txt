@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_executable(trainctl_tests
+  backend/op_cases.cpp
+  backend/ops_test.cpp
+  cli/train_test.cpp
+  core/core_test.cpp
+  data/data_test.cpp
+  dist/codec_arithmetic_test.cpp
+  dist/hostfile_test.cpp
+  dist/server_test.cpp
+  models/zoo_test.cpp
+  plan/plan_test.cpp
+  support/backends.cpp
+  support/cuda_on_host.cpp
+  support/jobs.cpp
+  support/process.cpp
+  support/sandbox.cpp
+  train/options_test.cpp
+  train/pytorch_parity_test.cpp)
+target_link_libraries(trainctl_tests PRIVATE
+  trainctl_cpu trainctl_cuda trainctl_experiment trainctl_ref GTest::gmock GTest::gtest_main)
+# Most of the tests' time goes into compiling them.
+target_compile_options(trainctl_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+add_dependencies(trainctl_tests trainctl)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR}/fixtures SYMBOLIC)
+
+if(HAVE_CPU)
+  target_compile_definitions(trainctl_tests PRIVATE TRAINCTL_HAVE_CPU)
+  target_link_libraries(trainctl_tests PRIVATE hwy)
+endif()
+if(HAVE_CUDA)
+  target_sources(trainctl_tests PRIVATE backend/cudnn_plans_test.cpp)
+  target_link_libraries(trainctl_tests PRIVATE cudnn CUDA::cudart_static)
+endif()
+
+gtest_discover_tests(trainctl_tests TEST_FILTER -OverMpi.* NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+if(HAVE_MPI)
+  add_test(NAME OverMpi COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 4
+           $<TARGET_FILE:trainctl_tests> --gtest_filter=OverMpi.*)
+endif()

@@ -1,0 +1,53 @@
+#include "lib/backend/cuda/cudnn_plans.h"
+
+#include <set>
+
+#include "lib/backend/cuda/state_kernels.h"
+#include "lib/plan/program.h"
+#include "models/zoo.h"
+#include "tests/support/sandbox.h"
+
+namespace trainctl::testing {
+namespace {
+
+/// Builds a real execution plan, for an H100 that is only described, for each distinct convolution of a
+/// model.
+size_t plan_convolutions(const ModelSpec& spec, int batch, const CudaOptions& options) {
+  const cuda::Planner planner(read_text(fixture("h100-deviceprop.json")), options);
+  std::set<std::vector<int64_t>> planned;
+  for (const bool training : {true, false}) {
+    for (const Segment& segment :
+         plan(build_model(spec), {.training = training, .batch = batch, .target = kCudaTarget}).segments) {
+      for (const Op& op : segment.ops) {
+        if (!std::visit([]<class T>(const T&) { return cuda::kIsConvolution<T>; }, op)) continue;
+        const auto conv = cuda::Convolution::of(op);
+        if (planned.insert(conv.signature()).second) {
+          EXPECT_EQ(planner.candidates(conv, 1).size(), 1);
+        }
+      }
+    }
+  }
+  return planned.size();
+}
+
+// Nine shapes (the stem, three of stride 1, four of stride 2, the classifier) in three directions, less the
+// gradient of the image.
+TEST(CudnnPlans, EveryConvolutionOfResNet110HasOne) {
+  EXPECT_EQ(plan_convolutions({"resnet110"}, 128, {}), 26);
+}
+
+TEST(CudnnPlans, AlsoWhenExactAndRepeatable) {
+  EXPECT_EQ(plan_convolutions({"resnet110"}, 128, {.allow_tf32 = false, .deterministic = true}), 26);
+}
+
+TEST(CudnnPlans, AFusedConvolutionIsRejected) {
+  EXPECT_THROW(cuda::Convolution::of(op::ConvForward{.moments = op::Moments{}}), Error);
+}
+
+TEST(CudnnPlans, AVariantPackIsAccepted) {
+  alignas(16) std::array<float, 16> memory{};
+  EXPECT_NE(cuda::variant_pack(&memory[0], &memory[4], &memory[8], &memory[12]).get(), nullptr);
+}
+
+}  // namespace
+}  // namespace trainctl::testing

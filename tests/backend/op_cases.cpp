@@ -1,0 +1,202 @@
+#include "tests/backend/op_cases.h"
+
+#include <fmt/core.h>
+
+#include "lib/compress/sign_codec.h"
+#include "lib/core/random.h"
+
+namespace trainctl::testing {
+namespace {
+
+constexpr int kClasses = 5;
+
+void fill(const Memory& memory, const View& view, float low, float high) {
+  if (!view) return;
+  Random random(view.offset + 1000003 * static_cast<uint64_t>(view.space));
+  std::vector<float> values(view.extent() / sizeof(float));
+  for (float& value : values) value = random.uniform(low, high);
+  memory.upload(view, bytes_of(values));
+}
+
+/// Tensors that end inside a word and a vector, span several runs, and are small enough to travel plain.
+Bucket awkward_bucket() {
+  return {0, 12400, {{0, 10, false}, {16, 9001, true}, {9024, 1024, true}, {10048, 2343, false}}};
+}
+
+OpCase update_case(const std::string& name, UpdateRule rule) {
+  return {.name = name, .ops = [rule](Memory& memory) {
+            const Bucket bucket = awkward_bucket();
+            for (const Space space : {Space::weights, Space::gradients, Space::optimizer, Space::codec}) {
+              memory.allocate(space, bucket.count * sizeof(float));
+              fill(memory, memory.whole(space), space == Space::codec ? 0.1F : -2, 2);
+            }
+            memory.allocate(Space::control, 12);
+            const View control = View::bytes(Space::control, 0, sizeof(StepControl));
+            memory.upload(control, bytes_of_value(StepControl{0.3F, 7}));
+            const View second = rule.kind == OptimizerKind::adam ? bucket.in(Space::codec) : View{};
+            return std::vector<Op>{op::Update{bucket.in(Space::weights), bucket.in(Space::gradients),
+                                              bucket.in(Space::optimizer), second, control,
+                                              View::bytes(Space::control, 8, 4), rule, bucket.slices}};
+          }};
+}
+
+OpCase codec_case(const std::string& name, CodecConfig config) {
+  return {.name = name, .ops = [config](Memory& memory) {
+            const Bucket bucket = awkward_bucket();
+            SignCodecOps ops = sign_codec_ops(config, bucket, {});
+            memory.allocate(Space::gradients, bucket.count * sizeof(float));
+            memory.allocate(Space::codec, ops.state_end);
+            memory.allocate(Space::wire, ops.wire_end);
+            for (const View& view :
+                 {ops.encode.gradients, ops.encode.residuals, ops.encode.velocity, ops.decode.floats})
+              fill(memory, view, -1, 1);
+            fill(memory, ops.encode.levels, 1, 2);
+            Random random(5);
+            Bytes codes(ops.encode.codes.extent() * config.workers);
+            for (std::byte& byte : codes) byte = static_cast<std::byte>(random.next());
+            std::vector<Payload> payloads(config.workers);
+            for (int worker = 0; worker < config.workers; ++worker)
+              payloads[worker] = part_of({codes, {}}, config.format(), worker, config.workers);
+            memory.upload(ops.decode.counts, add_payloads(payloads, config.format()).counts);
+            // Codes are compared as bytes.
+            ops.encode.codes = View::bytes(Space::wire, ops.encode.codes.offset, ops.encode.codes.extent());
+            op::Encode measure = ops.encode;
+            measure.measure_only = true;
+            return std::vector<Op>{measure, ops.encode, ops.decode};
+          }};
+}
+
+OpCase conv_case(const Shape& input, const ConvSpec& spec) {
+  return {fmt::format("conv{}x{}_stride{}_{}to{}_{}x{}x{}", spec.kernel, spec.kernel, spec.stride, input.c,
+                      spec.channels, input.n, input.h, input.w),
+          [spec](GraphBuilder& b, Value x) { return b.conv("conv", x, spec); }, input};
+}
+
+Value norm_relu(GraphBuilder& b, const std::string& name, Value x) { return b.relu(b.batch_norm(name, x)); }
+
+Value preactivation_unit(GraphBuilder& b, Value x) {
+  const Value y = b.conv("conv1", norm_relu(b, "bn1", x), {16, 3, 1, 1});
+  return b.add(b.conv("conv2", norm_relu(b, "bn2", y), {16, 3, 1, 1}), x);
+}
+
+Value projecting_unit(GraphBuilder& b, Value x) {
+  const Value a = norm_relu(b, "bn", x);
+  const Value y = b.conv("conv", a, {24, 3, 2, 1});
+  return b.add(y, b.conv("shortcut", a, {24, 1, 2, 0}));
+}
+
+Value postactivation_unit(GraphBuilder& b, Value x) {
+  const Value y = norm_relu(b, "bn1", b.conv("conv1", x, {16, 3, 1, 1, true}));
+  return b.relu(b.add(b.batch_norm("bn2", b.conv("conv2", y, {16, 3, 1, 1})), x));
+}
+
+Value dense_block(GraphBuilder& b, Value x) {
+  for (const std::string layer : {"a", "b"}) {
+    const Value y = b.conv(layer + ".conv1", norm_relu(b, layer + ".norm1", x), {20, 1});
+    x = b.concat(
+        x, b.conv(layer + ".conv2", norm_relu(b, layer + ".norm2", y), {layer == "a" ? 12 : 5, 3, 1, 1}));
+  }
+  return b.mean_pool(b.conv("transition", norm_relu(b, "norm", x), {9, 1}), 2);
+}
+
+Value fire(GraphBuilder& b, Value x) {
+  x = b.relu(b.conv("squeeze", x, {8, 1, 1, 0, true}));
+  const Value narrow = b.relu(b.conv("expand1", x, {12, 1, 1, 0, true}));
+  return b.max_pool(b.concat(narrow, b.relu(b.conv("expand3", x, {12, 3, 1, 1, true}))), 3, 2, 0, true);
+}
+
+Value branches(GraphBuilder& b, Value x) {
+  const Value pooled = b.max_pool(x, 3, 1, 1, false);
+  const Value dropped = b.dropout(x, 0.25F);
+  const Value rectified = b.relu(x);
+  return b.add(b.add(b.add(pooled, dropped), rectified), b.batch_norm("bn", x));
+}
+
+std::vector<OpCase> make_cases() {
+  return {
+      conv_case({6, 8, 8, 16}, {16, 3, 1, 1}),
+      conv_case({2, 27, 13, 13}, {51, 3, 1, 1}),
+      conv_case({1, 8, 8, 64}, {80, 3, 1, 1}),
+      conv_case({7, 5, 6, 3}, {16, 3, 1, 1}),
+      conv_case({6, 9, 8, 16}, {32, 3, 2, 1}),
+      conv_case({6, 8, 8, 16}, {32, 1, 2, 0}),
+      conv_case({4, 13, 11, 29}, {48, 1, 1, 0}),
+      conv_case({3, 15, 17, 3}, {8, 7, 2, 3}),
+      {"batch_norm", [](GraphBuilder& b, Value x) { return b.batch_norm("bn", x); }, {6, 5, 3, 21}},
+      {"batch_norm_relu_groups",
+       [](GraphBuilder& b, Value x) { return norm_relu(b, "bn", x); },
+       {6, 12, 12, 70},
+       3},
+      {"preactivation_unit", preactivation_unit},
+      {"preactivation_unit_groups", preactivation_unit, {12, 8, 8, 16}, 2},
+      {"preactivation_unit_inference", preactivation_unit, {6, 8, 8, 16}, 1, false},
+      {"projecting_unit", projecting_unit},
+      {"postactivation_unit", postactivation_unit},
+      {"postactivation_unit_inference", postactivation_unit, {6, 8, 8, 16}, 1, false},
+      {"dense_block", dense_block, {4, 9, 9, 12}, 2},
+      {"dense_block_inference", dense_block, {4, 9, 9, 12}, 1, false},
+      {"fire", fire},
+      {"branches", branches, {3, 5, 5, 13}},
+      {"branches_inference", branches, {3, 5, 5, 13}, 1, false},
+      update_case("sgd", {OptimizerKind::sgd, 0.9F, 0.1F, 0, 0.25F}),
+      update_case("nag_clipped", {OptimizerKind::nag, 0.9F, 0.1F, 0.2F, 0.25F}),
+      update_case("signum", {OptimizerKind::signum, 0.8F, 0.1F, 0, 0.25F}),
+      update_case("adam", {OptimizerKind::adam, 0, 0.1F, 0, 0.25F}),
+      codec_case("one_bit_threshold", {CodecKind::one_bit, 0.5F, false, 3}),
+      codec_case("two_bit_threshold_full", {CodecKind::two_bit, 0.5F, true, 3}),
+      codec_case("one_bit_auto_momentum", {CodecKind::one_bit, std::nullopt, false, 4, 0.5F}),
+      codec_case("two_bit_auto", {CodecKind::two_bit, std::nullopt, false, 5}),
+  };
+}
+
+}  // namespace
+
+const std::vector<OpCase>& op_cases() {
+  static const std::vector<OpCase> cases = make_cases();
+  return cases;
+}
+
+Graph graph_of(const OpCase& row) {
+  GraphBuilder b({1, row.input.h, row.input.w, kImageChannels});
+  const Value y = row.layers(b, b.conv("stem", GraphBuilder::input(), {row.input.c, 1}));
+  // A head as large as the map gives every position a gradient of its own.
+  const int side = std::min(b.shape(y).h, b.shape(y).w);
+  b.linear("fc", b.global_mean(b.conv("head", y, {4, side})), kClasses);
+  return b.finish();
+}
+
+std::vector<Op> set_up(const OpCase& row, Memory& memory) {
+  if (row.ops) return row.ops(memory);
+  const Graph graph = graph_of(row);
+  const Program program = plan(graph, {row.training,
+                                       row.input.n,
+                                       row.norm_groups,
+                                       {{120, 110, 100}, {70, 60, 80}},
+                                       0.1F,
+                                       2,
+                                       memory.device().info().target});
+  allocate_for(memory, graph, {&program});
+  Random random(3);
+  std::vector<float> weights = graph.parameters.initial_values(1);
+  for (const Parameter& parameter : graph.parameters.entries()) {
+    for (int64_t i = 0; parameter.dims.size() == 1 && i < parameter.count(); ++i)
+      weights[parameter.offset + i] += random.uniform(-0.4F, 0.4F);
+  }
+  memory.upload(memory.whole(Space::weights), bytes_of(weights));
+  fill(memory, memory.whole(Space::statistics), 0.5F, 1.5F);
+
+  std::vector<ExampleInfo> examples(row.input.n);
+  for (int n = 0; n < row.input.n; ++n)
+    examples[n] = {n == 2 ? -1 : n % kClasses, n % 3 - 1, 1 - n % 4, n % 2, random.next()};
+  std::vector<uint8_t> images(program.images.extent());
+  for (uint8_t& value : images) value = static_cast<uint8_t>(random.next());
+  memory.upload(program.examples, bytes_of(examples));
+  memory.upload(program.images, bytes_of(images));
+
+  std::vector<Op> ops;
+  for (const Segment& segment : program.segments)
+    ops.insert(ops.end(), segment.ops.begin(), segment.ops.end());
+  return ops;
+}
+
+}  // namespace trainctl::testing

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ostream>
+
+#include "lib/graph/builder.h"
+#include "lib/plan/program.h"
+
+namespace trainctl::testing {
+
+/// One row of the table that every back end is tested with. Most rows are a few layers, whose forward and
+/// backward ops the planner supplies; the rest make their ops themselves.
+struct OpCase {
+  std::string name;
+  std::function<Value(GraphBuilder&, Value x)> layers;
+  Shape input{6, 8, 8, 16};  ///< Of `layers`, which a 1x1 convolution of the image feeds.
+  int norm_groups = 1;
+  bool training = true;
+  /// Allocates and fills the memory for the ops that it returns.
+  std::function<std::vector<Op>(Memory&)> ops;
+};
+
+const std::vector<OpCase>& op_cases();
+
+Graph graph_of(const OpCase& row);
+
+/// Allocates `memory`, fills it from a fixed seed, and returns the row's ops for its device.
+std::vector<Op> set_up(const OpCase& row, Memory& memory);
+
+inline void PrintTo(const OpCase& row, std::ostream* out) { *out << row.name; }
+
+}  // namespace trainctl::testing

@@ -1,0 +1,163 @@
+#include <cmath>
+#include <set>
+
+#include "lib/backend/operands.h"
+#include "lib/backend/ref/ref_device.h"
+#include "lib/core/random.h"
+#include "tests/backend/op_cases.h"
+#include "tests/support/backends.h"
+
+#ifdef TRAINCTL_HAVE_CPU
+#include <hwy/targets.h>
+#endif
+
+namespace trainctl::testing {
+namespace {
+
+std::vector<double> numbers_in(const View& view, ByteSpan space) {
+  if (view.space == Space::metrics) return values_of<double>(space);
+  std::vector<double> numbers;
+  for (int64_t i = 0; i < view.shape.elements(); ++i) {
+    const size_t at = view.offset + (i / view.shape.c * view.stride + i % view.shape.c) * size_of(view.type);
+    numbers.push_back(view.type == DType::f32 ? load<float>(space, at)
+                                              : static_cast<float>(load<uint8_t>(space, at)));
+  }
+  return numbers;
+}
+
+/// Errors are measured against the tensor's largest value. Float32 sums of thousands of terms come to about
+/// 1e-6.
+void expect_close(const std::vector<double>& got, const std::vector<double>& want, bool exact) {
+  double scale = 1;
+  for (const double value : want) scale = std::max(scale, std::abs(value));
+  for (size_t i = 0; i < want.size(); ++i)
+    ASSERT_NEAR(got[i], want[i], exact ? 0 : 2e-5 * scale) << "element " << i;
+}
+
+/// Runs each op on the device and on the reference from the same memory. Its outputs must agree, and nothing
+/// else may change.
+void compare_with_reference(const OpCase& row, Device& device) {
+  const auto reference = make_reference_device(device.info().target);
+  Memory expected(*reference);
+  Memory actual(device);
+  set_up(row, actual);
+  for (Op& op : set_up(row, expected)) {
+    SCOPED_TRACE(name_of(op));
+    const Kernel kernel = device.prepare(op, actual);
+    for (int s = 0; s < kSpaces; ++s) {
+      const View whole = expected.whole(static_cast<Space>(s));
+      actual.upload(whole, expected.download<std::byte>(whole));
+    }
+    reference->prepare(op, expected)();
+    kernel();
+    for (int s = 1; s < kSpaces; ++s) {
+      const View whole = expected.whole(static_cast<Space>(s));
+      const Bytes want = expected.download<std::byte>(whole);
+      const Bytes got = actual.download<std::byte>(whole);
+      Bytes got_elsewhere = got;
+      for (const auto& [view, access] : operands_of(op)) {
+        if (access == Access::read || view->space != whole.space) continue;
+        expect_close(numbers_in(*view, got), numbers_in(*view, want),
+                     view->type == DType::u8 && view->space != Space::metrics);
+        for (int64_t pixel = 0; pixel < view->shape.pixels(); ++pixel) {
+          const size_t at = view->offset + pixel * view->stride * size_of(view->type);
+          std::memcpy(&got_elsewhere[at], &want[at], view->shape.c * size_of(view->type));
+        }
+      }
+      ASSERT_TRUE(got_elsewhere == want) << "it wrote outside its outputs, in buffer " << s;
+    }
+  }
+}
+
+class Ops : public ::testing::TestWithParam<OpCase> {};
+class LayerGradients : public Ops {};
+
+TEST_P(Ops, CpuMatchesReferenceOnEveryInstructionSet) {
+  SKIP_WITHOUT("cpu");
+#ifdef TRAINCTL_HAVE_CPU
+  std::set<std::string> tested;
+  const int64_t supported = hwy::SupportedTargets();
+  for (int64_t targets = supported; targets != 0; targets &= targets - 1) {
+    hwy::SetSupportedTargetsForTest(targets);
+    const auto device = make_device("cpu");
+    SCOPED_TRACE(device->info().name);
+    if (tested.insert(device->info().name).second) compare_with_reference(GetParam(), *device);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+#endif
+}
+
+TEST_P(Ops, CudaKernelBodiesMatchReference) {
+  compare_with_reference(GetParam(), *make_device("cuda_on_host"));
+}
+
+TEST_P(Ops, MatchesReferenceOn_gpu) {
+  SKIP_WITHOUT("gpu");
+  compare_with_reference(GetParam(), *make_device("gpu"));
+}
+
+void check_finite_differences(const OpCase& row, Device& device) {
+  Memory memory(device);
+  std::vector<Op> ops = set_up(row, memory);
+  Executable(ops, memory).launch();
+  const auto gradients = memory.download<float>(memory.whole(Space::gradients));
+  ops.erase(std::find_if(ops.begin(), ops.end(),
+                         [](const Op& op) { return std::holds_alternative<op::Loss>(op); }) +
+                1,
+            ops.end());
+  const Executable forward(ops, memory);
+  float* weights = memory.at(memory.whole(Space::weights));
+  const auto loss_with = [&](int64_t index, float change) {
+    Metrics& metrics = *memory.at<Metrics>(memory.whole(Space::metrics)) = {};
+    const float before = std::exchange(weights[index], weights[index] + change);
+    forward.launch();
+    weights[index] = before;
+    return metrics.loss;
+  };
+
+  constexpr float kStep = 1.0F / 1024;
+  const double centre = loss_with(0, 0);
+  const Graph graph = graph_of(row);
+  Random random(11);
+  for (const Parameter& parameter : graph.parameters.entries()) {
+    int checked = 0;
+    for (int attempt = 0; attempt < 30 && checked < 4; ++attempt) {
+      const int64_t index = parameter.offset + random.below(parameter.count());
+      const double right = (loss_with(index, kStep) - centre) / kStep;
+      const double left = (centre - loss_with(index, -kStep)) / kStep;
+      const double tolerance = 0.002 + 0.01 * std::abs(right + left) / 2;
+      if (std::abs(right - left) > tolerance) continue;  // A kink of a ReLU or a maximum lies between them.
+      EXPECT_NEAR(gradients[index], (left + right) / 2, tolerance) << parameter.name;
+      ++checked;
+    }
+    EXPECT_EQ(checked, 4) << parameter.name;
+  }
+}
+
+TEST_P(LayerGradients, MatchFiniteDifferences) {
+  check_finite_differences(GetParam(), *make_device("reference"));
+  check_finite_differences(GetParam(), *make_device("reference_fused"));
+}
+
+TEST(OpCases, CoverEveryOp) {
+  std::set<size_t> seen;
+  const auto device = make_device("reference");
+  for (const OpCase& row : op_cases()) {
+    Memory memory(*device);
+    for (const Op& op : set_up(row, memory)) seen.insert(op.index());
+  }
+  EXPECT_EQ(seen.size(), std::variant_size_v<Op>);
+}
+
+std::vector<OpCase> differentiable_cases() {
+  std::vector<OpCase> cases = op_cases();
+  std::erase_if(cases, [](const OpCase& row) { return !row.layers || !row.training; });
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, Ops, ::testing::ValuesIn(op_cases()), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Table, LayerGradients, ::testing::ValuesIn(differentiable_cases()),
+                         ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace trainctl::testing

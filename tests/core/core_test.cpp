@@ -1,0 +1,83 @@
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include "lib/core/safetensors.h"
+#include "lib/core/table.h"
+#include "lib/core/text.h"
+#include "tests/support/sandbox.h"
+
+namespace trainctl::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+std::string safetensors_bytes(const std::string& header, const std::string& data) {
+  return std::string(text_of(bytes_of_value(uint64_t{header.size()}))) + header + data;
+}
+
+TEST(Safetensors, RoundTrip) {
+  const Sandbox box;
+  write_safetensors(box / "a", {{{"w", StoredTensor::of_floats({1, 3}, std::vector{1.5F, -2.0F, 0.0F})}},
+                                {{"key", "value"}}});
+  const TensorFile file = read_safetensors(box / "a");
+  EXPECT_THAT(file.tensors.at("w").dims, ElementsAre(1, 3));
+  EXPECT_THAT(file.tensors.at("w").floats(), ElementsAre(1.5F, -2.0F, 0.0F));
+  EXPECT_EQ(file.metadata.at("key"), "value");
+}
+
+TEST(Safetensors, ReadsHalfPrecisions) {
+  const auto floats = [](const char* type, const std::vector<uint16_t>& bits) {
+    return StoredTensor{type, {}, copy_of(bytes_of(bits))}.floats();
+  };
+  EXPECT_THAT(floats("F16", {0x3c00, 0xc100, 0x0001, 0x7bff}), ElementsAre(1.0F, -2.5F, 0x1p-24F, 65504.0F));
+  EXPECT_THAT(floats("BF16", {0x3f80, 0xc020}), ElementsAre(1.0F, -2.5F));
+}
+
+TEST(Safetensors, DamageIsNamed) {
+  const Sandbox box;
+  const auto refusal = [&](const std::string& content) {
+    return refusal_of([&] { read_safetensors(box.write("w.st", content)); });
+  };
+  const std::string header = R"({"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}})";
+  EXPECT_THAT(refusal(""), HasSubstr("w.st is not a safetensors file"));
+  EXPECT_THAT(refusal("PK\3\4 a zip, as torch.save writes"), HasSubstr("safetensors.torch.save_file"));
+  EXPECT_THAT(refusal(safetensors_bytes(header, "").substr(0, 20)), HasSubstr("cut short in its header"));
+  EXPECT_THAT(refusal(safetensors_bytes(header, "1234")), HasSubstr("tensor w lies past its end"));
+  EXPECT_THAT(
+      refusal(safetensors_bytes(R"({"w":{"dtype":"F32","shape":[-1,-2],"data_offsets":[0,8]}})", "12345678")),
+      HasSubstr("do not fit its shape"));
+  EXPECT_THAT(refusal(safetensors_bytes(R"({"w":3})", "")), HasSubstr("damaged safetensors header"));
+}
+
+TEST(Files, APipeIsRefusedRatherThanWaitedOn) {
+  const Sandbox box;
+  ASSERT_EQ(::mkfifo((box / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(refusal_of([&] { read_file(box / "pipe", 10); }), HasSubstr("not a regular file"));
+}
+
+TEST(Files, AFailedWriteKeepsTheOldContent) {
+  const Sandbox box;
+  box.write("kept", "old");
+  fs::create_symlink("/dev/full", box / ".kept.partial");
+  EXPECT_THAT([&] { write_file_atomically(box / "kept", {bytes_of(std::string("new"))}); },
+              ::testing::ThrowsMessage<Error>(HasSubstr("No space left")));
+  EXPECT_EQ(read_text(box / "kept"), "old");
+  EXPECT_FALSE(fs::is_symlink(box / ".kept.partial"));
+}
+
+TEST(Table, AlignsAndKeepsTextLiteral) {
+  const Table table{{{"", "é|*"}, {"a\x1b[2J", "1"}}};
+  EXPECT_EQ(table.as_text(), "       é|*\na [2J    1\n");
+  EXPECT_EQ(table.as_markdown(), "|        | é\\|\\* |\n| ------ | ----: |\n| a \\[2J |     1 |\n");
+}
+
+TEST(Text, Numbers) {
+  EXPECT_EQ(with_commas(1'030'005), "1,030,005");
+  EXPECT_EQ(human_bytes(1'250'000'000), "1.2 GB");
+  EXPECT_EQ(parse_number<int>(" 12 "), 12);
+  EXPECT_EQ(parse_number<int>("12x"), std::nullopt);
+}
+
+}  // namespace
+}  // namespace trainctl::testing

@@ -1,0 +1,34 @@
+#include "tests/support/backends.h"
+
+#include "lib/backend/cpu/cpu_device.h"
+#include "lib/backend/cuda/cuda_device.h"
+#include "lib/backend/ref/ref_device.h"
+#include "lib/core/error.h"
+#include "lib/dist/mpi_transport.h"
+
+namespace trainctl::testing {
+
+std::unique_ptr<Device> make_device(const std::string& name) {
+  if (name == "reference") return make_reference_device(kCudaTarget);
+  if (name == "reference_fused") return make_reference_device(kCpuTarget);
+  if (name == "cpu") return make_cpu_device(3);
+  if (name == "cuda_on_host") return make_cuda_on_host();
+  if (name == "gpu") return make_cuda_device({.allow_tf32 = false});
+  fail("no test device is called {}", name);
+}
+
+std::string absence_of(const std::string& name) {
+  try {
+    if (name == "mpi") {
+      mpi_version();
+    } else {
+      make_device(name);
+    }
+    return "";
+  } catch (const Error& error) {
+    if (error.status() != kExitUsage) throw;
+    return error.what();
+  }
+}
+
+}  // namespace trainctl::testing

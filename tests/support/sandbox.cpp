@@ -1,0 +1,56 @@
+#include "tests/support/sandbox.h"
+
+#include <cstdlib>
+#include <fstream>
+
+namespace trainctl::testing {
+
+Sandbox::Sandbox() {
+  std::string pattern = (fs::temp_directory_path() / "trainctl-test-XXXXXX").string();
+  if (::mkdtemp(pattern.data()) == nullptr) fail("cannot make {}", pattern);
+  path_ = pattern;
+}
+
+Sandbox::~Sandbox() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+std::string Sandbox::write(const std::string& name, std::string_view content) const {
+  fs::create_directories((path_ / name).parent_path());
+  std::ofstream(path_ / name, std::ios::binary) << content;
+  return *this / name;
+}
+
+std::string read_text(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+nlohmann::json read_json(const fs::path& path) { return nlohmann::json::parse(read_text(path)); }
+
+// Beside the executable, so that a bundle of the tests can be moved to another host.
+fs::path fixture(const std::string& name) {
+  return fs::read_symlink("/proc/self/exe").parent_path() / "fixtures" / name;
+}
+
+std::string write_cifar10(const Sandbox& sandbox, int records_a_file, const std::string& folder) {
+  uint32_t record = 0;
+  for (const char* name :
+       {"data_batch_1", "data_batch_2", "data_batch_3", "data_batch_4", "data_batch_5", "test_batch"}) {
+    std::string content;
+    for (int i = 0; i < records_a_file; ++i, ++record) {
+      content += static_cast<char>(record * 7 % 10);
+      for (uint32_t j = 0; j < 3072; ++j) {
+        const uint32_t k = record * 3072 + j;
+        content += static_cast<char>((k * k * 2654435761U >> 25) +
+                                     (j / 1024 * 40 + record * 23 + j % 32 * (record % 5)) % 128);
+      }
+    }
+    sandbox.write(fmt::format("{}/{}.bin", folder, name), content);
+  }
+  return sandbox / folder;
+}
+
+}  // namespace trainctl::testing

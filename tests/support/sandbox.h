@@ -1,0 +1,50 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "lib/core/error.h"
+#include "lib/core/files.h"
+
+namespace trainctl::testing {
+
+/// A fresh folder that is removed with this object.
+class Sandbox {
+ public:
+  Sandbox();
+  Sandbox(const Sandbox&) = delete;
+  Sandbox& operator=(const Sandbox&) = delete;
+  ~Sandbox();
+
+  const fs::path& path() const { return path_; }
+  std::string operator/(const std::string& name) const { return (path_ / name).string(); }
+  /// Makes the folders on the way, and returns the file's path.
+  std::string write(const std::string& name, std::string_view content) const;
+
+ private:
+  fs::path path_;
+};
+
+std::string read_text(const fs::path& path);
+nlohmann::json read_json(const fs::path& path);
+fs::path fixture(const std::string& name);
+
+/// CIFAR-10's six binary files with made-up images. tools/peer/make_fixtures.py has the same formula.
+std::string write_cifar10(const Sandbox& sandbox, int records_a_file,
+                          const std::string& folder = "cifar-10-batches-bin");
+
+/// The message of the bad-input error that `action` throws. Any other outcome fails the test.
+template <class Action>
+std::string refusal_of(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.status(), kExitUsage) << error.what();
+    return error.what();
+  }
+  ADD_FAILURE() << "nothing was refused";
+  return "";
+}
+
+}  // namespace trainctl::testing

@@ -1,0 +1,140 @@
+"""Time trainctl's whole training step beside PyTorch's, and compare their peak memory.
+
+PyTorch is tried in each mode, and its fastest is the peer. The two programs then take turns, and the
+median round counts, because shared machines drift.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+# Without these, page faults halve PyTorch's speed. With them it keeps freed memory, so they are off when
+# memory is measured.
+FAST_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+
+@dataclass(frozen=True)
+class Case:
+    network: str
+    batch: int
+    steps: int
+
+
+CASES = [Case("resnet20", 128, 12), Case("resnet110", 128, 3)]
+
+
+def run(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
+    """The command's output and its peak resident megabytes."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
+        _, status, usage = os.wait4(process.pid, 0)
+        out.seek(0)
+        err.seek(0)
+        if status != 0:
+            sys.exit(f"{' '.join(command)} failed:\n{err.read()}")
+        return out.read(), usage.ru_maxrss * 1024 / 1e6
+
+
+class Bench:
+    def __init__(self, case: Case, options: Namespace) -> None:
+        self.case = case
+        self.options = options
+        self.steps = 40 if options.gpu else case.steps
+
+    def trainctl(self, *flags: str) -> tuple[dict[str, Any], float]:
+        """The last of two epochs, and the peak memory."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = [
+                str(self.options.trainctl),
+                "train",
+                "--dataset",
+                "shapes",
+                "--network",
+                self.case.network,
+            ]
+            command += [
+                "--batch-size",
+                str(self.case.batch),
+                "--num-examples",
+                str(self.steps * self.case.batch),
+            ]
+            command += [
+                "--num-val-examples",
+                "1",
+                "--num-epochs",
+                "2",
+                "--lr",
+                "0.001",
+                "--output-dir",
+                folder,
+            ]
+            command += ["--gpus", "0"] if self.options.gpu else ["--threads", str(self.options.threads)]
+            _, megabytes = run([*command, *flags], {})
+            return json.loads(Path(folder, "result.json").read_text())["epochs"][-1], megabytes
+
+    def pytorch(self, mode: str, environment: dict[str, str]) -> tuple[float, float]:
+        """Images a second, and the peak memory."""
+        command = [sys.executable, str(HERE / "torch_step.py"), self.case.network, "--mode", mode]
+        command += ["--batch-size", str(self.case.batch), "--steps", str(self.steps)]
+        command += ["--threads", str(self.options.threads), "--device", "cuda" if self.options.gpu else "cpu"]
+        output, megabytes = run(command, environment)
+        return float(output), megabytes
+
+    def codec_share(self, codec: str) -> float:
+        epoch, _ = self.trainctl("--kv-store", "dist_sync", "-n", "1", "--gc-type", codec)
+        return float(epoch["codec_s"] / epoch["time_s"])
+
+    def row(self) -> list[str]:
+        modes = ["channels-last", "channels-first", *(["compiled"] if self.options.compile else [])]
+        mode = max(modes, key=lambda mode: self.pytorch(mode, FAST_MALLOC)[0])
+        rounds = []
+        for _ in range(self.options.rounds):
+            epoch, our_memory = self.trainctl()
+            theirs, their_memory = self.pytorch(mode, FAST_MALLOC)
+            rounds.append((epoch["images_per_s"] / theirs, epoch["images_per_s"], theirs))
+        ratio, ours, theirs = statistics.median_low(rounds)
+        cells = [
+            self.case.network,
+            str(self.case.batch),
+            f"{ours:.0f}",
+            f"{theirs:.0f} ({mode})",
+            f"{ratio:.2f}x",
+        ]
+        if self.options.gpu:
+            return cells
+        their_memory = min(their_memory, self.pytorch(mode, {})[1])
+        cells.append(f"{our_memory:.0f} / {their_memory:.0f} = {our_memory / their_memory:.0%}")
+        return [*cells, ", ".join(f"{self.codec_share(codec):.2%}" for codec in ("1bit", "2bit"))]
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="tools/bench", description=__doc__)
+    parser.add_argument("networks", nargs="*", help=f"of {', '.join(case.network for case in CASES)} (all)")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--compile", action="store_true", help="also try torch.compile, which takes minutes")
+    parser.add_argument("--gpu", action="store_true", help="on GPU 0; speed only")
+    parser.add_argument("--trainctl", type=Path, default=HERE.parents[1] / "build/trainctl")
+    options = parser.parse_args()
+    for unknown in set(options.networks) - {case.network for case in CASES}:
+        parser.error(f"{unknown} is not among the benchmarks")
+
+    heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio"]
+    if not options.gpu:
+        heading += ["peak MB, trainctl / PyTorch", "share of a step: 1bit, 2bit"]
+    print(f"| {' | '.join(heading)} |\n|{' --- |' * len(heading)}")
+    for case in CASES:
+        if not options.networks or case.network in options.networks:
+            print(f"| {' | '.join(Bench(case, options).row())} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

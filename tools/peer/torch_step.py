@@ -1,0 +1,50 @@
+"""Time PyTorch's training step in one mode; prints images a second.
+
+The batch is already in memory and normalized, so PyTorch pays nothing for data.
+"""
+
+import time
+from argparse import ArgumentParser
+
+import networks
+import torch
+from torch import nn
+
+WARM_UP_STEPS = 2
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("network")
+    parser.add_argument("--batch-size", type=int, required=True)
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--mode", choices=["channels-last", "channels-first", "compiled"], required=True)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+
+    torch.set_num_threads(options.threads)
+    torch.backends.cudnn.benchmark = True
+    layout = torch.contiguous_format if options.mode == "channels-first" else torch.channels_last
+    model = networks.build(options.network).to(options.device, memory_format=layout)
+    images = torch.randn(options.batch_size, 3, 32, 32).to(options.device, memory_format=layout)
+    labels = torch.randint(10, (options.batch_size,), device=options.device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4, fused=True)
+    forward = torch.compile(model) if options.mode == "compiled" else model
+
+    def seconds_for(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(forward(images), labels)
+            torch.autograd.backward(loss)
+            optimizer.step()
+        loss.item()  # Waits for a GPU.
+        return time.perf_counter() - start
+
+    seconds_for(WARM_UP_STEPS)
+    print(options.steps * options.batch_size / seconds_for(options.steps))
+
+
+if __name__ == "__main__":
+    main()
