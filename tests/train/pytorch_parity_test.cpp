@@ -9,7 +9,7 @@
 namespace trainctl::testing {
 namespace {
 
-constexpr double kLossTolerance = 1e-3;
+constexpr double kLossTolerance = 1e-4;
 /// Of the distance that PyTorch moved the tensor. A ReLU that rounding flips costs up to a few thousandths.
 constexpr double kTensorTolerance = 1e-2;
 
