@@ -1,6 +1,7 @@
 #include "data/cifar.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "lib/core/error.h"
 #include "lib/core/text.h"
@@ -8,47 +9,54 @@
 namespace trainctl {
 namespace {
 
-constexpr int kClasses = 10;
 constexpr size_t kPlaneBytes = size_t{32} * 32;
-constexpr size_t kRecordBytes = 1 + 3 * kPlaneBytes;
-constexpr const char* kRemedy = "Unpack cifar-10-binary.tar.gz again";
 
-[[noreturn]] void refuse_pickled(const fs::path& path) {
-  refuse("{} is the pickled (Python) version of CIFAR-10. Use the binary version, cifar-10-binary.tar.gz",
-         path.string());
+size_t record_bytes(const Cifar& set) { return set.label_bytes + 3 * kPlaneBytes; }
+
+std::string remedy(const Cifar& set) {
+  return fmt::format("Unpack {} again, or run `trainctl data fetch {}`", set.archive, set.name);
 }
 
-InputFile open_batch(const fs::path& path) {
-  if (!fs::exists(path)) refuse("{} is missing. {}", path.string(), kRemedy);
+[[noreturn]] void refuse_pickled(const Cifar& set, const fs::path& path) {
+  refuse(
+      "{} is the pickled (Python) version of {}. Use the binary version, {}, which `trainctl data fetch {}` "
+      "downloads",
+      path.string(), set.name, set.archive, set.name);
+}
+
+InputFile open_batch(const Cifar& set, const fs::path& path) {
+  if (!fs::exists(path)) refuse("{} is missing. {}", path.string(), remedy(set));
   InputFile file(path);
-  if (file.size() == 0) refuse("{} is empty. {}", path.string(), kRemedy);
-  if (file.size() % kRecordBytes == 0) return file;
+  if (file.size() == 0) refuse("{} is empty. {}", path.string(), remedy(set));
+  if (file.size() % record_bytes(set) == 0) return file;
   constexpr std::byte kPickleStart{0x80};
-  if (file.read(0, 1)[0] == kPickleStart) refuse_pickled(path);
+  if (file.read(0, 1)[0] == kPickleStart) refuse_pickled(set, path);
   refuse("{} is cut short: {} bytes are not a whole number of {}-byte records. {}", path.string(),
-         file.size(), kRecordBytes, kRemedy);
+         file.size(), record_bytes(set), remedy(set));
 }
 
-std::unique_ptr<Dataset> read_split(const fs::path& folder, const std::vector<std::string>& names,
+std::unique_ptr<Dataset> read_split(const Cifar& set, const fs::path& folder, const char* names,
                                     int64_t limit) {
+  std::vector<uint8_t> record(record_bytes(set));
   std::vector<InputFile> files;
   int64_t records = 0;
-  for (const std::string& name : names) {
-    records += static_cast<int64_t>(files.emplace_back(open_batch(folder / name)).size() / kRecordBytes);
+  for (const std::string& name : split(names, " ")) {
+    records +=
+        static_cast<int64_t>(files.emplace_back(open_batch(set, folder / name)).size() / record.size());
   }
   if (limit > 0) records = std::min(records, limit);
-  auto dataset = std::make_unique<MemoryDataset>(kSmallImage);
+  auto dataset = std::make_unique<MemoryDataset>();
   dataset->reserve(records);
-  std::vector<uint8_t> record(kRecordBytes);
   for (const InputFile& file : files) {
-    for (size_t offset = 0; offset < file.size() && dataset->size() < records; offset += kRecordBytes) {
+    for (size_t offset = 0; offset < file.size() && dataset->size() < records; offset += record.size()) {
       file.read(offset, writable_bytes_of(record));
-      if (record[0] >= kClasses) {
+      const int label = record[set.label_bytes - 1];
+      if (label >= set.classes) {
         refuse("{}: record {} has label {}, and labels run from 0 to {}. {}", file.path().string(),
-               offset / kRecordBytes + 1, record[0], kClasses - 1, kRemedy);
+               offset / record.size() + 1, label, set.classes - 1, remedy(set));
       }
-      uint8_t* pixels = dataset->add(record[0]).data();
-      const uint8_t* planes = record.data() + 1;
+      uint8_t* pixels = dataset->add(label).data();
+      const uint8_t* planes = record.data() + set.label_bytes;
       for (size_t i = 0; i < kPlaneBytes; ++i) {
         for (size_t channel = 0; channel < 3; ++channel) *pixels++ = planes[channel * kPlaneBytes + i];
       }
@@ -57,40 +65,57 @@ std::unique_ptr<Dataset> read_split(const fs::path& folder, const std::vector<st
   return dataset;
 }
 
-std::vector<std::string> read_class_names(const fs::path& path) {
-  if (!fs::exists(path)) return split("airplane automobile bird cat deer dog frog horse ship truck", " ");
-  std::vector<std::string> names = read_lines(path);
+std::vector<std::string> read_class_names(const Cifar& set, const fs::path& path) {
+  const bool has_file = fs::exists(path);
+  std::vector<std::string> names = has_file ? read_lines(path) : split(set.default_names, " ");
   std::erase(names, "");
-  if (names.size() != kClasses) {
+  if (has_file && std::ssize(names) != set.classes) {
     refuse("{} names {} classes, not {}. Put one name on each line, or delete the file", path.string(),
-           names.size(), kClasses);
+           names.size(), set.classes);
   }
+  while (std::ssize(names) < set.classes) names.push_back(std::to_string(names.size()));
   return names;
 }
 
 }  // namespace
 
-std::optional<fs::path> find_cifar10(const fs::path& path) {
+const std::array<Cifar, 2>& cifar_sets() {
+  static constexpr std::array<Cifar, 2> kSets{{
+      {"cifar10", 10, 1, "cifar-10-batches-bin",
+       "data_batch_1.bin data_batch_2.bin data_batch_3.bin data_batch_4.bin data_batch_5.bin",
+       "test_batch.bin", "batches.meta.txt", "airplane automobile bird cat deer dog frog horse ship truck",
+       "cifar-10-batches-py", "data_batch_1", "cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"},
+      {"cifar100", 100, 2, "cifar-100-binary", "train.bin", "test.bin", "fine_label_names.txt", "",
+       "cifar-100-python", "meta", "cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"},
+  }};
+  return kSets;
+}
+
+fs::path cache_directory() {
+  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != 0)
+    return fs::path(cache) / "trainctl";
+  const char* home = std::getenv("HOME");
+  return fs::path(home != nullptr ? home : ".") / ".cache" / "trainctl";
+}
+
+std::optional<fs::path> find_cifar(const Cifar& set, const fs::path& path) {
   std::error_code unreadable;
-  for (const fs::path& folder : {path, path / "cifar-10-batches-bin"}) {
-    for (const char* name : {"data_batch_1.bin", "data_batch_2.bin", "test_batch.bin"}) {
+  for (const fs::path& folder : {path, path / set.folder}) {
+    for (const std::string& name : split(fmt::format("{} {}", set.train_files, set.val_file), " ")) {
       if (fs::exists(folder / name, unreadable)) return folder;
     }
   }
-  for (const fs::path& folder : {path, path / "cifar-10-batches-py"}) {
-    if (fs::exists(folder / "data_batch_1", unreadable)) refuse_pickled(folder);
+  for (const fs::path& folder : {path, path / set.pickled_folder}) {
+    if (fs::is_regular_file(folder / set.pickled_file, unreadable)) refuse_pickled(set, folder);
   }
   return std::nullopt;
 }
 
-Data read_cifar10(const fs::path& folder, const DataSpec& spec) {
-  std::vector<std::string> batches;
-  for (int number = 1; number <= 5; ++number) batches.push_back(fmt::format("data_batch_{}.bin", number));
-  return {"cifar10",
-          read_class_names(folder / "batches.meta.txt"),
-          read_split(folder, batches, spec.train_limit),
-          read_split(folder, {"test_batch.bin"}, spec.val_limit),
-          {}};
+Data read_cifar(const Cifar& set, const fs::path& folder, const DataSpec& spec) {
+  return {set.name, read_class_names(set, folder / set.names_file),
+          spec.wants_training_examples() ? read_split(set, folder, set.train_files, spec.train_limit)
+                                         : std::make_unique<MemoryDataset>(),
+          read_split(set, folder, set.val_file, spec.val_limit)};
 }
 
 }  // namespace trainctl

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "data/dataset.h"
@@ -7,10 +8,30 @@
 
 namespace trainctl {
 
-/// The folder of CIFAR-10's binary files, if that is `path` or directly inside it. Refuses the pickled
-/// version.
-std::optional<fs::path> find_cifar10(const fs::path& path);
+/// CIFAR-10 or CIFAR-100, in the binary version. Lists are separated by spaces.
+struct Cifar {
+  const char* name;
+  int classes;
+  size_t label_bytes;  ///< The last one is the label that we use.
+  const char* folder;
+  const char* train_files;
+  const char* val_file;
+  const char* names_file;
+  const char* default_names;
+  const char* pickled_folder;
+  const char* pickled_file;
+  const char* archive;
+  const char* md5;
+};
 
-Data read_cifar10(const fs::path& folder, const DataSpec& spec);
+const std::array<Cifar, 2>& cifar_sets();
+
+/// Where `trainctl data fetch` puts data sets.
+fs::path cache_directory();
+
+/// The folder of the binary files, if that is `path` or directly inside it. Refuses the pickled version.
+std::optional<fs::path> find_cifar(const Cifar& set, const fs::path& path);
+
+Data read_cifar(const Cifar& set, const fs::path& folder, const DataSpec& spec);
 
 }  // namespace trainctl

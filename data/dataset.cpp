@@ -1,19 +1,19 @@
 #include "data/dataset.h"
 
-#include <algorithm>
-
 #include "lib/core/fingerprint.h"
 
 namespace trainctl {
 
 std::span<uint8_t> MemoryDataset::add(int label) {
   labels_.push_back(label);
-  pixels_.resize(pixels_.size() + image_.elements());
-  return std::span(pixels_).last(image_.elements());
+  pixels_.resize(pixels_.size() + kSmallImage.elements());
+  return std::span(pixels_).last(kSmallImage.elements());
 }
 
-void MemoryDataset::read(int64_t index, std::span<uint8_t> pixels) const {
-  std::copy_n(pixels_.begin() + index * image_.elements(), image_.elements(), pixels.begin());
+bool MemoryDataset::read(int64_t index, const Framing& framing, std::span<uint8_t> pixels) const {
+  frame_image({kSmallImage.h, kSmallImage.w, pixels_.data() + index * kSmallImage.elements()}, framing,
+              pixels);
+  return true;
 }
 
 uint64_t MemoryDataset::fingerprint() const {

@@ -63,14 +63,20 @@ void Loader::fill(int64_t position) {
   const int64_t example = examples_[position];
   const Augmentation& a = augmentation_;
   Random random = Random(a.seed, Purpose::augmentation).fork(a.epoch).fork(example);
-  const int pad = a.random_crop ? a.pad : 0;
+  const bool small = is_small_image(shape_);
+  const int pad = a.random_crop && small ? a.pad : 0;
   info.label = dataset_.label(example);
   info.shift_y = static_cast<int>(random.below(2 * pad + 1)) - pad;
   info.shift_x = static_cast<int>(random.below(2 * pad + 1)) - pad;
   info.mirror = static_cast<int>(random.below(a.random_mirror ? 2 : 1));
   info.dropout_key = Random(a.seed, Purpose::dropout).fork(a.epoch).at(example);
   const int64_t image_bytes = shape_.elements() / shape_.n;
-  dataset_.read(example, std::span(batch.images).subspan(row * image_bytes, image_bytes));
+  const auto pixels = std::span(batch.images).subspan(row * image_bytes, image_bytes);
+  if (dataset_.read(example, {shape_, a.random_crop && !small ? std::optional(random) : std::nullopt},
+                    pixels))
+    return;
+  info.label = -1;
+  std::fill(pixels.begin(), pixels.end(), 0);
 }
 
 }  // namespace trainctl

@@ -24,8 +24,8 @@ struct Augmentation {
   int epoch = 0;
 };
 
-/// Reads a list of examples in batches, on threads of its own, a few batches ahead. It only decides on each
-/// image's shift and mirroring; the device applies them. A last, short batch is padded.
+/// Reads a list of examples in batches, on threads of its own, a few batches ahead. A large image is cropped
+/// here; a small one's shift, and any mirroring, are left to the device. A last, short batch is padded.
 class Loader {
  public:
   /// `batch` is the shape of a batch of images.

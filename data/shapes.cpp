@@ -98,7 +98,7 @@ void draw(int label, Random random, uint8_t* pixels) {
 }
 
 std::unique_ptr<Dataset> make_split(const Random& random, int64_t size, int64_t limit) {
-  auto dataset = std::make_unique<MemoryDataset>(kSmallImage);
+  auto dataset = std::make_unique<MemoryDataset>();
   if (limit > 0) size = std::min(size, limit);
   dataset->reserve(size);
   for (int64_t index = 0; index < size; ++index) {

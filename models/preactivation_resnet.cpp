@@ -16,7 +16,7 @@ Value unit(GraphBuilder& b, const std::string& name, Value x, int channels, int 
 
 }  // namespace
 
-Graph preactivation_resnet(const ModelSpec& spec, int layers) {
+Graph preactivation_resnet(const ModelSpec& spec, int layers, float dropout) {
   const int units = (layers - 2) / 6;
   GraphBuilder b(spec.image);
   Value x = b.conv("conv1", GraphBuilder::input(), {16, 3, 1, 1});
@@ -25,7 +25,7 @@ Graph preactivation_resnet(const ModelSpec& spec, int layers) {
       x = unit(b, fmt::format("layer{}.{}", stage, u), x, 8 << stage, stage > 1 && u == 0 ? 2 : 1);
     }
   }
-  b.linear("fc", b.global_mean(b.relu(b.batch_norm("bn", x))), spec.classes);
+  b.linear("fc", b.dropout(b.global_mean(b.relu(b.batch_norm("bn", x))), dropout), spec.classes);
   return b.finish();
 }
 

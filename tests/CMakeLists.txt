@@ -4,9 +4,12 @@ include(GoogleTest)
 add_executable(trainctl_tests
   backend/op_cases.cpp
   backend/ops_test.cpp
+  cli/fetch_test.cpp
+  cli/inference_test.cpp
   cli/train_test.cpp
   core/core_test.cpp
   data/data_test.cpp
+  data/images_test.cpp
   dist/codec_arithmetic_test.cpp
   dist/hostfile_test.cpp
   dist/server_test.cpp

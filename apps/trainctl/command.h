@@ -10,7 +10,7 @@ namespace trainctl {
 
 /// A subcommand. `run` keeps the variables behind the flags alive, and returns the exit status.
 struct Command {
-  std::string name;
+  std::string name;  ///< Two words make it part of a group, as in "data fetch".
   std::string summary;
   std::string examples;
   std::vector<Flag> flags;
@@ -19,8 +19,14 @@ struct Command {
 
 /// `arguments` is the command line, which the launcher passes on to the ranks.
 Command train_command(const std::vector<std::string>& arguments);
+Command eval_command();
+Command predict_command();
 Command compare_command();
+Command models_command();
+Command data_fetch_command();
+Command data_check_command();
 
+void print_note(const std::string& text);
 void print_error(const std::exception& error);
 
 }  // namespace trainctl

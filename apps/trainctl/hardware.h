@@ -2,7 +2,7 @@
 
 #include "lib/backend/cpu/cpu_device.h"
 #include "lib/backend/cuda/cuda_device.h"
-#include "lib/train/job.h"
+#include "lib/train/hardware.h"
 
 namespace trainctl {
 

@@ -43,16 +43,23 @@ void add_flag(CLI::App& parser, const Flag& flag) {
 }
 
 int run(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(arguments), compare_command()};
+  const std::vector<Command> commands{train_command(arguments), eval_command(),   predict_command(),
+                                      compare_command(),        models_command(), data_fetch_command(),
+                                      data_check_command()};
   CLI::App app("Trains image classifiers, and measures what compression and more devices gain and cost.",
                "trainctl");
   app.set_version_flag("--version", "trainctl " + version());
   app.allow_extras()->require_subcommand(0, 1)->get_formatter()->column_width(38);
+  CLI::App* data = nullptr;
   std::vector<std::string> names;
+  std::vector<const CLI::App*> parsers;
   for (const Command& command : commands) {
-    CLI::App* parser = app.add_subcommand(names.emplace_back(command.name), command.summary)
-                           ->footer("Examples:\n" + command.examples);
+    const std::vector<std::string> words = split(names.emplace_back(command.name), " ");
+    if (words.size() > 1 && data == nullptr)
+      data = app.add_subcommand(words.front(), "Fetch or check a data set");
+    CLI::App* parser = (words.size() > 1 ? data : &app)->add_subcommand(words.back(), command.summary);
     for (const Flag& flag : command.flags) add_flag(*parser, flag);
+    parsers.push_back(parser->footer("Examples:\n" + command.examples));
   }
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
@@ -62,11 +69,12 @@ int run(const std::vector<std::string>& arguments) {
     refuse("{}. See --help", error.what());
   }
   const std::vector<std::string> unknown = app.remaining(true);
-  for (const Command& command : commands) {
-    if (!app.got_subcommand(command.name)) continue;
-    if (!unknown.empty()) refuse_unknown(unknown.front(), command);
-    return command.run();
+  for (size_t i = 0; i < commands.size(); ++i) {
+    if (!parsers[i]->parsed()) continue;
+    if (!unknown.empty()) refuse_unknown(unknown.front(), commands[i]);
+    return commands[i].run();
   }
+  if (data->parsed()) refuse("`trainctl data` is followed by fetch or check. See `trainctl data --help`");
   if (!unknown.empty())
     refuse("{} is not a command.{} See `trainctl --help`", unknown.front(),
            suggestion(unknown.front(), names));
@@ -75,6 +83,8 @@ int run(const std::vector<std::string>& arguments) {
 }
 
 }  // namespace
+
+void print_note(const std::string& text) { std::cerr << "note: " + printable(text) + '\n'; }
 
 void print_error(const std::exception& error) {
   std::cerr << "trainctl: error: " + printable(error.what()) + '\n';

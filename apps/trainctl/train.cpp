@@ -5,6 +5,7 @@
 #include "lib/dist/hostfile.h"
 #include "lib/dist/launcher.h"
 #include "lib/dist/mpi_transport.h"
+#include "lib/train/job.h"
 #include "lib/train/resolve.h"
 
 namespace trainctl {

@@ -64,6 +64,7 @@ class Device {
   virtual ~Device() = default;
 
   virtual DeviceInfo info() const = 0;
+  virtual size_t free_bytes() const = 0;
   /// Zeroed, and aligned to 256 bytes.
   virtual Buffer allocate(size_t bytes) = 0;
   /// `from` may be reused as soon as the call returns.
@@ -138,6 +139,7 @@ class Executable {
 /// A Device whose memory is the host's.
 class HostDevice : public Device {
  public:
+  size_t free_bytes() const override;
   Buffer allocate(size_t bytes) override;
   void upload(std::byte* to, ByteSpan from) override;
   void download(std::span<std::byte> to, const std::byte* from) override;

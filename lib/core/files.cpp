@@ -1,6 +1,7 @@
 #include "lib/core/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -71,6 +72,19 @@ Bytes read_file(const fs::path& path, size_t limit) {
            path.string(), file.size(), limit);
   }
   return file.read(0, file.size());
+}
+
+Descriptor lock_folder(const fs::path& path, std::string_view remedy) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  Descriptor lock(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (lock.get() < 0 || ::access(path.c_str(), W_OK) != 0) {
+    refuse("cannot write in {}: {}. {}", path.string(), error ? error.message() : last_error(), remedy);
+  }
+  if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    refuse("another trainctl is using {}. {}, or wait for it", path.string(), remedy);
+  }
+  return lock;
 }
 
 void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts) {

@@ -31,6 +31,14 @@ struct Shape {
 
 inline Shape vector_shape(int64_t length) { return {1, 1, 1, static_cast<int>(length)}; }
 
+constexpr int kMostClasses = 1'000'000;
+constexpr int kMostImageSide = 4096;
+constexpr Shape kSmallImage{1, 32, 32, 3};
+constexpr Shape kLargeImage{1, 224, 224, 3};
+
+/// Models, cropping and normalization all differ between small and large images.
+inline bool is_small_image(const Shape& image) { return image.h < 64 || image.w < 64; }
+
 /// The sliding window of a convolution or a pooling.
 struct Window {
   int h = 1;

@@ -33,6 +33,8 @@ std::optional<T> parse_number(std::string_view text) {
 /// " Did you mean X?" for the candidate nearest to a mistyped word, or "" if none is near.
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates);
 
+/// "1 epoch", "2 epochs".
+std::string counted(int64_t count, std::string_view noun);
 /// 1234567 as "1,234,567".
 std::string with_commas(int64_t number);
 /// 1500000 as "1.5 MB".

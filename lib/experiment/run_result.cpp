@@ -1,27 +1,19 @@
 #include "lib/experiment/run_result.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "lib/core/error.h"
+#include "lib/train/json.h"
 #include "lib/train/run_folder.h"
 
 namespace trainctl {
 namespace {
 
-using nlohmann::json;
-
 constexpr size_t kResultLimit = size_t{256} << 20;
-constexpr int kDeepestNesting = 32;
 
 RunResult read_result(const fs::path& file) {
-  const auto limit_depth = [&](int depth, json::parse_event_t, json&) {
-    if (depth > kDeepestNesting)
-      refuse("{} nests deeper than {}, so it is no result of trainctl", file.string(), kDeepestNesting);
-    return true;
-  };
   try {
-    const json result = json::parse(text_of(read_file(file, kResultLimit)), limit_depth);
+    const Json result = parse_json(text_of(read_file(file, kResultLimit)), file.string());
     if (result.at("format") != 1)
       refuse("{} has format {}. Read it with a newer trainctl", file.string(), result["format"].dump());
     RunResult run{file.parent_path(), result.at("status"), {}, {}};
@@ -29,13 +21,13 @@ RunResult read_result(const fs::path& file) {
       run.config[item.key()] =
           item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
     }
-    for (const json& epoch : result.at("epochs")) {
+    for (const Json& epoch : result.at("epochs")) {
       const double bytes = epoch.at("push_bytes").get<double>() + epoch.at("pull_bytes").get<double>();
       run.epochs.push_back(
           {epoch.at("time_s"), epoch.at("val_accuracy"), bytes / epoch.at("steps").get<double>()});
     }
     return run;
-  } catch (const json::exception& error) {
+  } catch (const Json::exception& error) {
     refuse("{} is not a result of trainctl ({}). Pass the folder of a run", file.string(), error.what());
   }
 }

@@ -7,11 +7,18 @@ namespace trainctl {
 
 struct Schedule {
   double base_rate = 0.1;
+  int64_t steps_per_epoch = 1;
+  int epochs = 1;
+  double warmup_epochs = 0;
+  /// Down to zero at the run's end, in place of steps.
+  bool cosine = false;
   std::vector<int> step_epochs;  ///< The rate falls after each of these.
   double factor = 0.1;
 
-  /// Epochs count from 1.
-  double rate(int epoch) const;
+  /// Steps count from 1 over the whole run.
+  double rate(int64_t step) const;
+  /// At the epoch's first step.
+  double epoch_rate(int epoch) const { return rate((epoch - 1) * steps_per_epoch + 1); }
 };
 
 /// After half and three quarters of the run, rounded up.

@@ -6,13 +6,14 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "lib/core/error.h"
 
 namespace trainctl {
 namespace {
 
-constexpr const char* kRemedy = "Pass the --network that the file was saved from";
+constexpr const char* kRemedy = "Pass the --network and --image-shape that the file was saved from";
 
 std::vector<float> read_table(const ParameterTable& table, const TensorFile& file,
                               const std::string& source) {
@@ -79,6 +80,21 @@ ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::s
     }
   }
   return state;
+}
+
+std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed) {
+  const Node& head = *std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
+                                   [](const Node& n) { return n.kind == NodeKind::conv; });
+  const Parameter& weight = graph.parameters[head.weight];
+  const auto stored = file.tensors.find(weight.name);
+  if (stored == file.tensors.end() || stored->second.dims.empty()) return std::nullopt;
+  std::vector<int64_t> dims = stored->second.dims;
+  const int64_t outputs = std::exchange(dims.front(), weight.dims.front());
+  if (outputs == weight.dims.front() || dims != weight.dims) return std::nullopt;
+  const std::vector<float> fresh = graph.parameters.initial_values(seed);
+  for (const Parameter& p : {weight, graph.parameters[head.bias]})
+    file.tensors[p.name] = StoredTensor::of_floats(p.dims, extract_tensor(p, fresh));
+  return outputs;
 }
 
 }  // namespace trainctl

@@ -1,5 +1,6 @@
 #include "lib/train/job.h"
 
+#include "lib/train/footprint.h"
 #include "lib/train/recorder.h"
 #include "lib/train/roster.h"
 #include "lib/train/worker.h"
@@ -29,35 +30,62 @@ class Job {
  private:
   void set_up() {
     if (group_.is_root()) RunFolder::check_unused(options_.output_dir);
+    TensorFile weights = read_init_weights();
     if (group_.is_worker()) data_ = open_data(data_spec(options_));
     const Roster roster = exchange_roster(group_, group_.is_worker() ? &data_ : nullptr);
+    notices_ = roster.data.notices;
     resolve_for_data(options_, roster.data);
     options_.threads = options_.threads.value_or(roster.core_share);
-    options_.data_nthreads = options_.data_nthreads.value_or(1);
+    options_.data_nthreads = options_.data_nthreads.value_or(default_data_threads(roster));
     graph_ = build_model(model_spec(options_));
 
-    const Bytes start = group_.broadcast(group_.is_root() ? starting_state().pack() : Bytes{});
     std::vector<DeviceInfo> devices;
     if (group_.is_worker()) {
-      worker_.emplace(
-          options_, graph_, data_, group_,
-          options_.gpus.empty() ? hardware_.cpu(*options_.threads) : hardware_.gpu(options_.gpus.front()));
-      worker_->replica().load(ModelState::unpack(graph_, start));
+      auto device =
+          options_.gpus.empty() ? hardware_.cpu(*options_.threads) : hardware_.gpu(options_.gpus.front());
+      const PlanOptions plan = plan_options(options_, device->info().target);
+      check_fits(graph_, plan, device->free_bytes() / roster.neighbours);
+      worker_.emplace(options_, graph_, data_, group_, std::move(device), plan);
       devices.push_back(worker_->replica().info());
     }
     const Json system = gather_system(group_, devices, options_.is_distributed());
+    const Bytes start =
+        group_.broadcast(group_.is_root() ? starting_state(std::move(weights)).pack() : Bytes{});
+    if (worker_) worker_->replica().load(ModelState::unpack(graph_, start));
     if (!group_.is_root()) return;
     options_.threads = system.at("threads").get<int>();
-    std::vector<std::string> notices = roster.data.notices;
     if (options_.gpus.empty() && hardware_.count_gpus() > 0)
-      notices.emplace_back("this host has a GPU: add --gpus 0 to use it");
-    recorder_.emplace(options_, graph_, roster.data, system, notices);
+      notices_.emplace_back("this host has a GPU: add --gpus 0 to use it");
+    recorder_.emplace(options_, graph_, roster.data, system, notices_);
   }
 
-  ModelState starting_state() const {
+  /// A GPU needs all the host's cores to decode for it; on the CPU, computing takes most of them.
+  int default_data_threads(const Roster& roster) const {
+    if (!roster.data.streams && model_spec(options_).image == kSmallImage) return 1;
+    return options_.gpus.empty() ? ceil_div(roster.core_share, 2) : roster.core_share;
+  }
+
+  std::string weights_source() const { return "--init-weights " + options_.init_weights; }
+
+  /// Rank 0 alone reads the file, and tells the others what model it holds.
+  TensorFile read_init_weights() {
+    if (options_.init_weights.empty()) return {};
+    TensorFile file = group_.is_root() ? read_safetensors(options_.init_weights) : TensorFile{};
+    const std::optional<ModelCard> card = card_of(file, weights_source());
+    const Bytes shared = group_.broadcast(card ? copy_of(bytes_of(card->to_text())) : Bytes{});
+    if (!shared.empty())
+      resolve_from_weights(options_, ModelCard::from_text(text_of(shared), weights_source()));
+    return file;
+  }
+
+  ModelState starting_state(TensorFile weights) {
     if (options_.init_weights.empty()) return ModelState::initial(graph_, options_.seed);
-    return from_tensors(graph_, read_safetensors(options_.init_weights),
-                        "--init-weights " + options_.init_weights);
+    if (const auto outputs = replace_classifier(graph_, weights, options_.seed)) {
+      notices_.push_back(
+          fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}",
+                      options_.init_weights, *outputs, graph_.classes()));
+    }
+    return from_tensors(graph_, weights, weights_source());
   }
 
   int train() {
@@ -66,7 +94,9 @@ class Job {
                             if (recorder_) recorder_->step(step);
                           }};
     for (int epoch = 1; epoch <= options_.num_epochs; ++epoch) {
-      group_.broadcast();  // The workers' clocks start together, after rank 0 has written its files.
+      // This also starts the workers' clocks together, after rank 0 has written its files.
+      if (load<bool>(group_.broadcast(copy_of(bytes_of_value(recorder_ && recorder_->is_out_of_patience())))))
+        break;
       EpochReport report;
       if (worker_) {
         report = worker_->train_epoch(epoch, hooks);
@@ -122,7 +152,7 @@ class Job {
     std::vector<EpochReport> reports;
     for (size_t rank = group_.servers(); rank < gathered.size(); ++rank)
       reports.push_back(load<EpochReport>(gathered[rank]));
-    recorder_->epoch(schedule(options_).rate(epoch), combine(reports), state);
+    recorder_->epoch(schedule(options_).epoch_rate(epoch), combine(reports), state);
   }
 
   TrainOptions options_;
@@ -131,6 +161,7 @@ class Job {
   std::function<int()> stop_signal_;
   Data data_;
   Graph graph_;
+  std::vector<std::string> notices_;
   std::optional<Worker> worker_;
   std::optional<Recorder> recorder_;
 };

@@ -1,6 +1,7 @@
 #include "lib/train/options.h"
 
 #include "lib/dist/hostfile.h"
+#include "models/zoo.h"
 
 namespace trainctl {
 namespace {
@@ -12,8 +13,13 @@ constexpr Range kThreads{1, 1024};
 std::vector<Flag> model_flags(TrainOptions& o) {
   return {
       text_flag("--network,--model", o.network, "NAME",
-                "resnet20, resnet56, resnet110 or any other resnet(6n+2)"),
-      number_flag("--num-layers", o.num_layers, kCount, "Depth of a plain `resnet` (110)"),
+                "One of `trainctl models` (that of --init-weights, or resnet20)"),
+      number_flag("--num-layers", o.num_layers, kCount,
+                  "Depth of a plain `resnet` (110) or `densenet` (100)"),
+      number_flag("--growth-rate", o.growth_rate, {1, kMostGrowthRate},
+                  "Channels that each DenseNet layer adds (12)"),
+      number_flag("--dropout", o.dropout, kFraction,
+                  "Share of activations dropped (0.5 in SqueezeNet, else 0)"),
       number_flag("--num-classes", o.num_classes, kCount, "Outputs of the classifier (the data's classes)"),
       text_flag("--init-weights", o.init_weights, "FILE", "Start from this safetensors file"),
   };
@@ -21,20 +27,25 @@ std::vector<Flag> model_flags(TrainOptions& o) {
 
 std::vector<Flag> data_flags(TrainOptions& o) {
   return {
-      choice_flag("--dataset", o.dataset, {"auto", "cifar10", "shapes"}, "Kind of data"),
+      choice_flag("--dataset", o.dataset, dataset_names(), "Kind of data"),
       text_flag("--data-dir", o.data_dir, "DIR", "The data's folder, or its parent"),
+      text_flag("--data-train", o.data_train, "FILE", "Training images, as a RecordIO file"),
+      text_flag("--data-val", o.data_val, "FILE", "Validation images, as a RecordIO file"),
+      switch_flag("--skip-bad-images", o.skip_bad_images, "Count unreadable images and go on"),
       number_flag("--num-examples", o.num_examples, kAtLeastOne, "Train on at most the first N examples"),
       number_flag("--num-val-examples", o.num_val_examples, kAtLeastOne,
                   "Validate on at most the first N examples"),
-      number_flag("--image-shape", o.image_shape, {1, 4096}, "Channels, height and width (3,32,32)"),
+      number_flag("--image-shape", o.image_shape, {1, kMostImageSide},
+                  "Channels, height and width (3,32,32; 3,224,224 for large images)"),
       boolean_flag("--random-crop", o.random_crop, "Crop training images at random"),
       boolean_flag("--random-mirror", o.random_mirror, "Mirror half of the training images"),
-      number_flag("--pad-size", o.pad_size, {0, 64}, "Black border added before the random crop"),
-      number_flag("--rgb-mean", o.rgb_mean, {0, 255}, "Mean of each channel, on the 0-255 scale (CIFAR's)"),
+      number_flag("--pad-size", o.pad_size, {0, 64}, "Black border added to a small image before the crop"),
+      number_flag("--rgb-mean", o.rgb_mean, {0, 255},
+                  "Mean of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
       number_flag("--rgb-std", o.rgb_std, kPositive,
-                  "Deviation of each channel, on the 0-255 scale (CIFAR's)"),
+                  "Deviation of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
       switch_flag("--no-shuffle", o.no_shuffle, "Keep the examples in their stored order"),
-      number_flag("--seed", o.seed, {}, "Decides initial weights, order and augmentation"),
+      number_flag("--seed", o.seed, {}, "Decides initial weights, order, augmentation and dropout"),
   };
 }
 
@@ -42,13 +53,20 @@ std::vector<Flag> optimizer_flags(TrainOptions& o) {
   return {
       number_flag("--num-epochs", o.num_epochs, kCount, "Passes over the data"),
       number_flag("--batch-size", o.batch_size, kCount, "Examples a step on each worker (128)"),
-      choice_flag("--optimizer", o.optimizer, {"sgd"}, "Update rule"),
-      number_flag("--lr", o.lr, {}, "Learning rate (0.1)"),
+      choice_flag("--optimizer", o.optimizer, {"sgd", "nag", "adam", "signum"}, "Update rule"),
+      number_flag("--lr", o.lr, {}, "Learning rate (0.1; lower for adam, signum and SqueezeNet)"),
       number_flag("--mom,--momentum", o.mom, kFraction, "Momentum"),
       number_flag("--wd", o.wd, {}, "Weight decay; biases get none"),
       number_flag("--lr-step-epochs,--lr-decay-epoch", o.lr_step_epochs, kCount,
                   "Lower the rate after these epochs (after half and three quarters of the run)"),
       number_flag("--lr-factor,--lr-decay", o.lr_factor, kPositive, "Factor of each such step"),
+      choice_flag("--lr-schedule", o.lr_schedule, {"step", "cosine"}, "How the rate falls"),
+      number_flag("--warmup-epochs", o.warmup_epochs, {}, "Raise the rate linearly over this many epochs"),
+      number_flag("--label-smoothing", o.label_smoothing, kFraction,
+                  "Share of the target spread over all classes"),
+      number_flag("--clip-gradient", o.clip_gradient, kPositive,
+                  "Clip each element of the mean gradient to this size"),
+      number_flag("--patience", o.patience, kCount, "Stop after N epochs with no better validation accuracy"),
   };
 }
 
@@ -85,10 +103,16 @@ std::vector<Flag> compression_flags(TrainOptions& o) {
 std::vector<Flag> output_flags(TrainOptions& o) {
   return {
       text_flag("--output-dir", o.output_dir, "DIR", "The run's folder (a new one in runs/)"),
+      number_flag("--save-period", o.save_period, kCount, "Also keep the weights of every Nth epoch"),
+      number_flag("--top-k", o.top_k, kCount, "Also record how often the label is among the N likeliest"),
   };
 }
 
 }  // namespace
+
+std::vector<std::string> dataset_names() {
+  return {"auto", "cifar10", "cifar100", "folder", "recordio", "shapes"};
+}
 
 std::vector<Flag> train_flags(TrainOptions& options) {
   std::vector<Flag> all;

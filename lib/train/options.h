@@ -8,15 +8,22 @@
 
 namespace trainctl {
 
+constexpr int kDefaultBatchSize = 128;
+
 /// The flags of `trainctl train`. What is empty here is filled in by the steps of resolve.h.
 struct TrainOptions {
-  std::string network = "resnet20";
+  std::string network;
   std::optional<int> num_layers;
+  std::optional<int> growth_rate;
+  std::optional<double> dropout;
   std::optional<int> num_classes;
   std::string init_weights;
 
   std::string dataset = "auto";
   std::string data_dir;
+  std::string data_train;
+  std::string data_val;
+  bool skip_bad_images = false;
   std::optional<int64_t> num_examples;
   std::optional<int64_t> num_val_examples;
   std::vector<int> image_shape;
@@ -36,6 +43,12 @@ struct TrainOptions {
   double wd = 1e-4;
   std::optional<std::vector<int>> lr_step_epochs;
   double lr_factor = 0.1;
+  std::string lr_schedule = "step";
+  double warmup_epochs = 0;
+  double label_smoothing = 0;
+  std::optional<double> clip_gradient;
+  std::optional<int> top_k;
+  std::optional<int> patience;
 
   std::vector<int> gpus;
   std::optional<int> threads;
@@ -52,9 +65,12 @@ struct TrainOptions {
   std::string gc_pull = "compact";
 
   std::string output_dir;
+  std::optional<int> save_period;
 
   bool is_distributed() const { return kv_store.starts_with("dist_"); }
 };
+
+std::vector<std::string> dataset_names();
 
 /// The flags refer to `options`, which must outlive them.
 std::vector<Flag> train_flags(TrainOptions& options);

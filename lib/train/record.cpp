@@ -19,10 +19,6 @@ Json json_of(const FlagValue& value) {
 
 }  // namespace
 
-std::string json_text(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
 Json config_of(TrainOptions options) {
   Json config;
   for (const Flag& flag : train_flags(options)) config[flag.name().substr(2)] = json_of(flag.get());
@@ -42,9 +38,11 @@ RunRecord::RunRecord(fs::path file, const TrainOptions& options, const DataSumma
               {"train_examples", data.train_examples},
               {"val_examples", data.val_examples},
               {"classes", data.class_names.size()},
+              {"skipped_images", data.skipped_images},
               {"fingerprint", data.fingerprint}}},
             {"parameters", parameters},
             {"global_batch_size", global_batch(options)},
+            {"best_epoch", nullptr},
             {"epochs", Json::array()}} {
   write();
 }
@@ -70,8 +68,28 @@ const Json& RunRecord::add_epoch(double rate, const EpochReport& r) {
                     {"wait_s", r.store.wait_seconds},
                     {"push_bytes", r.store.traffic.pushed},
                     {"pull_bytes", r.store.traffic.pulled}});
+  Json& epoch = epochs.back();
+  if (!json_["config"]["top-k"].is_null()) {
+    epoch["train_top_k_accuracy"] = r.train.correct_top_k / r.train.examples;
+    epoch["val_top_k_accuracy"] = r.val.correct_top_k / r.val.examples;
+  }
+  if (json_["config"]["skip-bad-images"] == true) {
+    const int64_t offered =
+        r.steps * json_["global_batch_size"].get<int64_t>() + json_["dataset"]["val_examples"].get<int64_t>();
+    epoch["skipped_images"] = offered - static_cast<int64_t>(r.train.examples + r.val.examples);
+  }
+  if (is_best(r)) json_["best_epoch"] = epochs.size();
   write();
   return epochs.back();
+}
+
+int RunRecord::best_epoch() const {
+  return json_["best_epoch"].is_null() ? 0 : json_["best_epoch"].get<int>();
+}
+
+bool RunRecord::is_best(const EpochReport& report) const {
+  return best_epoch() == 0 ||
+         report.val.correct / report.val.examples > epochs()[best_epoch() - 1]["val_accuracy"].get<double>();
 }
 
 void RunRecord::end(const std::string& status, const std::string& error) {

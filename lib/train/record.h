@@ -1,17 +1,11 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "lib/core/files.h"
+#include "lib/train/json.h"
 #include "lib/train/report.h"
 #include "lib/train/resolve.h"
 
 namespace trainctl {
-
-using Json = nlohmann::ordered_json;
-
-/// JSON text. A path that is not UTF-8 loses its odd bytes rather than the run.
-std::string json_text(const Json& json, int indent = -1);
 
 /// Every option, keyed by its flag's name.
 Json config_of(TrainOptions options);
@@ -24,6 +18,9 @@ class RunRecord {
 
   const Json& add_epoch(double rate, const EpochReport& report);
   const Json& epochs() const { return json_["epochs"]; }
+  /// The first with the highest validation accuracy; 0 before any.
+  int best_epoch() const;
+  bool is_best(const EpochReport& report) const;
   void end(const std::string& status, const std::string& error = "");
 
  private:

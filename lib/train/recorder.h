@@ -15,6 +15,7 @@ class Recorder {
 
   void step(int64_t number) { progress_.step(number); }
   void epoch(double rate, const EpochReport& report, const ModelState& state);
+  bool is_out_of_patience() const;
   void finished();
   void interrupted();
   /// Does not throw, so that the failure itself is what the user sees.
@@ -22,10 +23,12 @@ class Recorder {
 
  private:
   void announce(const DataSummary& data, const Json& system);
+  void save_model(int epoch, const ModelState& state, bool is_best);
 
   RunFolder folder_;
   TrainOptions options_;
   const Graph& graph_;
+  ModelCard card_;
   RunRecord record_;
   Progress progress_;
 };

@@ -4,7 +4,6 @@ namespace trainctl {
 
 Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions options)
     : device_(std::move(device)), memory_(*device_) {
-  options.target = device_->info().target;
   if (options.training) training_ = plan(graph, options);
   options.training = false;
   options.label_smoothing = 0;

@@ -10,7 +10,7 @@ namespace trainctl {
 /// One copy of the model on one device, with its training and inference programs.
 class Replica {
  public:
-  /// The device chooses `options.target`. Without `options.training` it can only infer.
+  /// Without `options.training` it can only infer.
   Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions options);
 
   Memory& memory() { return memory_; }
@@ -23,6 +23,8 @@ class Replica {
   /// Forward and backward, handing each bucket to the store as soon as it is finished.
   void train(const Batch& batch, Store& store);
   void infer(const Batch& batch);
+  /// Of the last infer(), example by example.
+  std::vector<float> logits() const { return memory_.download<float>(inference_.logits); }
   /// The totals since the last call.
   Metrics take_metrics();
 

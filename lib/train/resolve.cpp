@@ -43,18 +43,58 @@ void check_triple(const char* flag, size_t given, const char* example) {
   if (given != 0 && given != 3) refuse("{} takes three numbers, such as {}", flag, example);
 }
 
+Shape image_of(const TrainOptions& o) {
+  if (o.image_shape.size() != 3 || o.image_shape[0] != kImageChannels) {
+    refuse(
+        "--image-shape takes 3,HEIGHT,WIDTH, such as 3,224,224. Grey images are read as three channels too");
+  }
+  return {1, o.image_shape[1], o.image_shape[2], kImageChannels};
+}
+
+double default_rate(const TrainOptions& o) {
+  // With no BatchNorm, a rate of 0.1 kills SqueezeNet's ReLUs.
+  const bool is_fragile = family_of(o.network) == Family::squeezenet;
+  if (o.optimizer == "adam") return is_fragile ? 3e-4 : 1e-3;
+  if (o.optimizer == "signum") return is_fragile ? 1e-4 : 1e-3;
+  return is_fragile ? 0.01 : 0.1;
+}
+
+std::string absolute_or_empty(const std::string& path) {
+  return path.empty() ? path : fs::absolute(path).lexically_normal().string();
+}
+
 }  // namespace
 
 void resolve_flags(TrainOptions& o) {
-  o.network = canonical_network(o.network, o.num_layers.value_or(0));
-  check_triple("--image-shape", o.image_shape.size(), "3,32,32");
+  if (!o.network.empty() || o.num_layers || o.init_weights.empty()) resolve_network(o);
   check_triple("--rgb-mean", o.rgb_mean.size(), "125.3,123.0,113.9");
   check_triple("--rgb-std", o.rgb_std.size(), "63.0,62.1,66.7");
-  o.lr = o.lr.value_or(0.1);
-  o.batch_size = o.batch_size.value_or(128);
-  if (!o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
+  o.batch_size = o.batch_size.value_or(kDefaultBatchSize);
+  if (o.lr_schedule == "cosine" && o.lr_step_epochs)
+    refuse("--lr-step-epochs has no effect under --lr-schedule cosine. Drop one");
+  if (o.lr_schedule == "step" && !o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
   resolve_store(o);
   resolve_compression(o);
+}
+
+void resolve_from_weights(TrainOptions& o, const ModelCard& card) {
+  const ModelSpec& spec = card.spec;
+  if (o.network.empty()) o.network = spec.network;
+  if (!o.growth_rate && family_of(o.network) == Family::densenet) o.growth_rate = spec.growth_rate;
+  if (o.image_shape.empty()) o.image_shape = {spec.image.c, spec.image.h, spec.image.w};
+  if (is_small_image(image_of(o)) != is_small_image(spec.image)) return;
+  if (o.rgb_mean.empty()) o.rgb_mean = card.normalization.mean;
+  if (o.rgb_std.empty()) o.rgb_std = card.normalization.deviation;
+}
+
+void resolve_network(TrainOptions& o) {
+  if (o.network.empty()) o.network = o.num_layers ? "resnet" : "resnet20";
+  o.network = canonical_network(o.network, o.num_layers.value_or(0));
+  if (o.growth_rate && family_of(o.network) != Family::densenet)
+    refuse("--growth-rate is DenseNet's, not {}'s. Drop it", o.network);
+  if (!o.image_shape.empty()) image_of(o);
+  o.dropout = o.dropout.value_or(default_dropout(o.network));
+  o.lr = o.lr.value_or(default_rate(o));
 }
 
 void resolve_ranks(TrainOptions& o, std::optional<int> ranks) {
@@ -77,8 +117,15 @@ void resolve_ranks(TrainOptions& o, std::optional<int> ranks) {
 
 DataSummary summarize(const Data& data) {
   const uint64_t both = fingerprint(bytes_of_value(data.val->fingerprint()), data.train->fingerprint());
-  return {data.name,        data.train->size(),           data.val->size(),
-          data.class_names, fmt::format("{:016x}", both), data.notices};
+  return {data.name,
+          data.train->size(),
+          data.val->size(),
+          data.class_names,
+          fmt::format("{:016x}", both),
+          data.notices,
+          std::ssize(data.problems),
+          data.train->is_large(),
+          data.streams};
 }
 
 void resolve_for_data(TrainOptions& o, const DataSummary& data) {
@@ -89,11 +136,13 @@ void resolve_for_data(TrainOptions& o, const DataSummary& data) {
   o.num_classes = o.num_classes.value_or(classes);
   if (*o.num_classes < classes)
     refuse("--num-classes {} is below the data's {}. Drop the flag", *o.num_classes, classes);
-  const std::vector<int> small{3, 32, 32};
-  if (o.image_shape.empty()) o.image_shape = small;
-  if (o.image_shape != small) refuse("--image-shape must be 3,32,32 for {}", data.name);
-  if (o.rgb_mean.empty()) o.rgb_mean = {125.307, 122.961, 113.8575};
-  if (o.rgb_std.empty()) o.rgb_std = {62.985, 62.0925, 66.708};
+  resolve_network(o);
+  if (family_of(o.network) == Family::densenet) o.growth_rate = o.growth_rate.value_or(kDefaultGrowthRate);
+  const Shape usual = data.large_images ? kLargeImage : kSmallImage;
+  if (o.image_shape.empty()) o.image_shape = {usual.c, usual.h, usual.w};
+  if (o.rgb_mean.empty()) o.rgb_mean = Normalization::usual_for(image_of(o)).mean;
+  if (o.rgb_std.empty()) o.rgb_std = Normalization::usual_for(image_of(o)).deviation;
+  if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
   if (int64_t{*o.batch_size} * *o.num_workers > data.train_examples) {
     refuse(
         "the global batch of {} (--batch-size {} on {} worker{}) is larger than the {} training examples. {}",
@@ -106,21 +155,33 @@ void resolve_for_data(TrainOptions& o, const DataSummary& data) {
 }
 
 DataSpec data_spec(const TrainOptions& o) {
-  return {o.dataset, o.data_dir, o.num_examples.value_or(0), o.num_val_examples.value_or(0),
-          static_cast<uint64_t>(o.seed)};
+  return {o.dataset,
+          o.data_dir,
+          o.num_examples.value_or(0),
+          o.num_val_examples.value_or(0),
+          static_cast<uint64_t>(o.seed),
+          o.data_train,
+          o.data_val,
+          o.skip_bad_images};
 }
 
 ModelSpec model_spec(const TrainOptions& o) {
-  return {o.network, *o.num_classes, {1, o.image_shape[1], o.image_shape[2], o.image_shape[0]}};
+  return {o.network, *o.num_classes, image_of(o), o.growth_rate.value_or(kDefaultGrowthRate), o.dropout};
 }
 
-PixelStatistics pixel_statistics(const TrainOptions& o) {
-  PixelStatistics statistics;
-  for (int c = 0; c < kImageChannels; ++c) {
-    statistics.mean[c] = static_cast<float>(o.rgb_mean[c]);
-    statistics.deviation[c] = static_cast<float>(o.rgb_std[c]);
-  }
-  return statistics;
+ModelCard model_card(const TrainOptions& o, const DataSummary& data) {
+  DataSpec source = data_spec(o);
+  for (std::string* path : {&source.data_dir, &source.data_train, &source.data_val})
+    *path = absolute_or_empty(*path);
+  return {model_spec(o), {o.rgb_mean, o.rgb_std}, data.class_names, source};
+}
+
+PlanOptions plan_options(const TrainOptions& o, const Target& target) {
+  return {.batch = *o.batch_size,
+          .pixels = Normalization{o.rgb_mean, o.rgb_std}.as_statistics(),
+          .label_smoothing = static_cast<float>(o.label_smoothing),
+          .top_k = o.top_k.value_or(1),
+          .target = target};
 }
 
 int global_batch(const TrainOptions& o) { return *o.batch_size * *o.num_workers; }
@@ -128,11 +189,19 @@ int global_batch(const TrainOptions& o) { return *o.batch_size * *o.num_workers;
 int64_t steps_per_epoch(const TrainOptions& o) { return *o.num_examples / global_batch(o); }
 
 UpdateRule update_rule(const TrainOptions& o) {
-  return {OptimizerKind::sgd, static_cast<float>(o.mom), static_cast<float>(o.wd), 0,
-          1.0F / static_cast<float>(global_batch(o))};
+  const std::map<std::string, OptimizerKind> kinds{{"sgd", OptimizerKind::sgd},
+                                                   {"nag", OptimizerKind::nag},
+                                                   {"adam", OptimizerKind::adam},
+                                                   {"signum", OptimizerKind::signum}};
+  return {kinds.at(o.optimizer), static_cast<float>(o.mom), static_cast<float>(o.wd),
+          static_cast<float>(o.clip_gradient.value_or(0)), 1.0F / static_cast<float>(global_batch(o))};
 }
 
-Schedule schedule(const TrainOptions& o) { return {*o.lr, *o.lr_step_epochs, o.lr_factor}; }
+Schedule schedule(const TrainOptions& o) {
+  return {*o.lr,           steps_per_epoch(o),        o.num_epochs,
+          o.warmup_epochs, o.lr_schedule == "cosine", o.lr_step_epochs.value_or(std::vector<int>{}),
+          o.lr_factor};
+}
 
 CodecConfig codec_config(const TrainOptions& o) {
   const CodecKind kind = o.gc_type == "1bit"   ? CodecKind::one_bit

@@ -3,15 +3,21 @@
 #include "data/dataset.h"
 #include "lib/compress/codec.h"
 #include "lib/optim/schedule.h"
+#include "lib/plan/program.h"
+#include "lib/train/model_card.h"
 #include "lib/train/options.h"
-#include "models/zoo.h"
 
-// Options are checked and completed in three steps, each as soon as what it needs is known, so that bad input
+// Options are checked and completed in steps, each as soon as what it needs is known, so that bad input
 // is refused before long work. Every rank reaches the same result.
 namespace trainctl {
 
 /// What needs only the flags.
 void resolve_flags(TrainOptions& options);
+
+/// Takes the network, image shape and normalization of --init-weights, where no flag says otherwise.
+void resolve_from_weights(TrainOptions& options, const ModelCard& card);
+/// The network, and the options whose defaults depend on it. resolve_flags does this if it can.
+void resolve_network(TrainOptions& options);
 
 /// The numbers of workers and servers. `ranks` is the size of the job, or nothing before it is launched.
 void resolve_ranks(TrainOptions& options, std::optional<int> ranks);
@@ -24,6 +30,9 @@ struct DataSummary {
   std::vector<std::string> class_names;
   std::string fingerprint;
   std::vector<std::string> notices;
+  int64_t skipped_images = 0;
+  bool large_images = false;
+  bool streams = false;
 };
 DataSummary summarize(const Data& data);
 
@@ -32,7 +41,8 @@ void resolve_for_data(TrainOptions& options, const DataSummary& data);
 // Resolved options, in the terms of the parts that they configure.
 DataSpec data_spec(const TrainOptions& options);
 ModelSpec model_spec(const TrainOptions& options);
-PixelStatistics pixel_statistics(const TrainOptions& options);
+ModelCard model_card(const TrainOptions& options, const DataSummary& data);
+PlanOptions plan_options(const TrainOptions& options, const Target& target);
 int global_batch(const TrainOptions& options);
 int64_t steps_per_epoch(const TrainOptions& options);
 UpdateRule update_rule(const TrainOptions& options);

@@ -7,7 +7,7 @@
 namespace trainctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, name, train_examples, val_examples, class_names, fingerprint,
-                                   notices)
+                                   notices, skipped_images, large_images, streams)
 
 namespace {
 
@@ -46,8 +46,8 @@ Roster exchange_roster(const Group& group, const Data* data) {
   const Bytes merged =
       group.broadcast(group.is_root() ? copy_of(bytes_of(json_text(merge_roster(group, ranks)))) : Bytes{});
   const auto roster = nlohmann::json::parse(text_of(merged));
-  return {roster.at("data").get<DataSummary>(),
-          std::max(1, pool.cores / roster.at("workers_in_pool").value(pool.identity, 1))};
+  const int neighbours = roster.at("workers_in_pool").value(pool.identity, 1);
+  return {roster.at("data").get<DataSummary>(), std::max(1, pool.cores / neighbours), neighbours};
 }
 
 Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, bool uses_mpi) {

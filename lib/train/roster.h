@@ -10,6 +10,8 @@ struct Roster {
   DataSummary data;
   /// This rank's fair share of the cores that it competes for with other workers.
   int core_share = 1;
+  /// Those workers, this one included.
+  int neighbours = 1;
 };
 
 /// Workers pass their data and servers null. Refuses if the workers' data differ.

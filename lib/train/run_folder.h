@@ -6,6 +6,7 @@ namespace trainctl {
 
 constexpr const char* kResultFile = "result.json";
 constexpr const char* kModelFile = "model.safetensors";
+constexpr const char* kBestFile = "best.safetensors";
 
 /// A run's folder, locked against other jobs for as long as this object lives.
 class RunFolder {

@@ -10,10 +10,6 @@ namespace {
 /// Reading back stalls a GPU, so there divergence is looked for only this often.
 constexpr int kStepsBetweenGpuChecks = 64;
 
-PlanOptions plan_options(const TrainOptions& options) {
-  return {.batch = *options.batch_size, .pixels = pixel_statistics(options)};
-}
-
 std::unique_ptr<Store> make_store(const TrainOptions& options, const Group& group, Replica& replica) {
   const StoreSite site{replica.memory(), replica.buckets(), update_rule(options)};
   if (!options.is_distributed()) return make_solo_store(site);
@@ -24,12 +20,12 @@ std::unique_ptr<Store> make_store(const TrainOptions& options, const Group& grou
 }  // namespace
 
 Worker::Worker(const TrainOptions& options, const Graph& graph, const Data& data, const Group& group,
-               std::unique_ptr<Device> device)
+               std::unique_ptr<Device> device, const PlanOptions& plan)
     : options_(options),
       graph_(graph),
       data_(data),
       group_(group),
-      replica_(std::move(device), graph, plan_options(options)),
+      replica_(std::move(device), graph, plan),
       store_(make_store(options, group, replica_)) {}
 
 Shape Worker::batch_shape() const {
@@ -54,7 +50,7 @@ EpochReport Worker::train_epoch(int epoch, const StepHooks& hooks) {
                 training_shard(order, global_batch(options_), {group_.worker_index(), group_.workers()}),
                 batch_shape(), {options_.random_crop, options_.random_mirror, options_.pad_size, seed, epoch},
                 *options_.data_nthreads);
-  const double rate = schedule(options_).rate(epoch);
+  const Schedule rates = schedule(options_);
   const int check_period = replica_.info().asynchronous ? kStepsBetweenGpuChecks : 1;
 
   EpochReport report{.data_seconds = watch.seconds()};
@@ -64,7 +60,7 @@ EpochReport Worker::train_epoch(int epoch, const StepHooks& hooks) {
     const Batch& batch = loader.next();
     report.data_seconds += data_watch.seconds();
 
-    store_->begin_step({step, rate, hooks.should_stop()});
+    store_->begin_step({step, rates.rate(step), hooks.should_stop()});
     replica_.train(batch, *store_);
     stop = store_->finish_step();
 

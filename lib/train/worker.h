@@ -11,7 +11,7 @@ namespace trainctl {
 class Worker {
  public:
   Worker(const TrainOptions& options, const Graph& graph, const Data& data, const Group& group,
-         std::unique_ptr<Device> device);
+         std::unique_ptr<Device> device, const PlanOptions& plan);
 
   Replica& replica() { return replica_; }
 

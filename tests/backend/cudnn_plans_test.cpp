@@ -5,29 +5,39 @@
 #include "lib/backend/cuda/state_kernels.h"
 #include "lib/plan/program.h"
 #include "models/zoo.h"
+#include "tests/backend/op_cases.h"
+#include "tests/support/backends.h"
 #include "tests/support/sandbox.h"
 
 namespace trainctl::testing {
 namespace {
 
-/// Builds a real execution plan, for an H100 that is only described, for each distinct convolution of a
-/// model.
-size_t plan_convolutions(const ModelSpec& spec, int batch, const CudaOptions& options) {
+/// Builds a real execution plan, for an H100 that is only described, for each distinct convolution.
+size_t plan_convolutions(const std::vector<Op>& ops, const CudaOptions& options) {
   const cuda::Planner planner(read_text(fixture("h100-deviceprop.json")), options);
   std::set<std::vector<int64_t>> planned;
+  for (const Op& op : ops) {
+    if (!std::visit([]<class T>(const T&) { return cuda::kIsConvolution<T>; }, op)) continue;
+    const auto conv = cuda::Convolution::of(op);
+    if (!planned.insert(conv.signature()).second) continue;
+    const auto offers_one = [&](cudnnBackendHeurMode_t mode) {
+      return !planner.candidates(conv, mode, 1).empty();
+    };
+    EXPECT_TRUE(std::any_of(cuda::kHeuristics.begin(), cuda::kHeuristics.end(), offers_one))
+        << ::testing::PrintToString(conv.signature());
+  }
+  return planned.size();
+}
+
+size_t plan_convolutions(const ModelSpec& spec, int batch, const CudaOptions& options) {
+  std::vector<Op> ops;
   for (const bool training : {true, false}) {
     for (const Segment& segment :
          plan(build_model(spec), {.training = training, .batch = batch, .target = kCudaTarget}).segments) {
-      for (const Op& op : segment.ops) {
-        if (!std::visit([]<class T>(const T&) { return cuda::kIsConvolution<T>; }, op)) continue;
-        const auto conv = cuda::Convolution::of(op);
-        if (planned.insert(conv.signature()).second) {
-          EXPECT_EQ(planner.candidates(conv, 1).size(), 1);
-        }
-      }
+      ops.insert(ops.end(), segment.ops.begin(), segment.ops.end());
     }
   }
-  return planned.size();
+  return plan_convolutions(ops, options);
 }
 
 // Nine shapes (the stem, three of stride 1, four of stride 2, the classifier) in three directions, less the
@@ -38,6 +48,23 @@ TEST(CudnnPlans, EveryConvolutionOfResNet110HasOne) {
 
 TEST(CudnnPlans, AlsoWhenExactAndRepeatable) {
   EXPECT_EQ(plan_convolutions({"resnet110"}, 128, {.allow_tf32 = false, .deterministic = true}), 26);
+}
+
+TEST(CudnnPlans, TheOtherFamiliesHaveThem) {
+  for (const ModelSpec& spec :
+       {ModelSpec{"densenet40"}, {"squeezenet1.0", 1000, kLargeImage}, {"resnet50", 1000, kLargeImage}}) {
+    EXPECT_GT(plan_convolutions(spec, 32, {}), 50) << spec.network;
+  }
+}
+
+TEST(CudnnPlans, EveryOpCaseHasThem) {
+  std::vector<Op> ops;
+  const auto device = make_device("reference");
+  for (const OpCase& row : op_cases()) {
+    Memory memory(*device);
+    for (const Op& op : set_up(row, memory)) ops.push_back(op);
+  }
+  EXPECT_GT(plan_convolutions(ops, {.allow_tf32 = false}), 100);
 }
 
 TEST(CudnnPlans, AFusedConvolutionIsRejected) {

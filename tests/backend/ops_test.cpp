@@ -27,16 +27,15 @@ std::vector<double> numbers_in(const View& view, ByteSpan space) {
 
 /// Errors are measured against the tensor's largest value. Float32 sums of thousands of terms come to about
 /// 1e-6.
-void expect_close(const std::vector<double>& got, const std::vector<double>& want, bool exact) {
+void expect_close(const std::vector<double>& got, const std::vector<double>& want, double tolerance) {
   double scale = 1;
   for (const double value : want) scale = std::max(scale, std::abs(value));
-  for (size_t i = 0; i < want.size(); ++i)
-    ASSERT_NEAR(got[i], want[i], exact ? 0 : 2e-5 * scale) << "element " << i;
+  for (size_t i = 0; i < want.size(); ++i) ASSERT_NEAR(got[i], want[i], tolerance * scale) << "element " << i;
 }
 
 /// Runs each op on the device and on the reference from the same memory. Its outputs must agree, and nothing
 /// else may change.
-void compare_with_reference(const OpCase& row, Device& device) {
+void compare_with_reference(const OpCase& row, Device& device, double tolerance = 2e-5) {
   const auto reference = make_reference_device(device.info().target);
   Memory expected(*reference);
   Memory actual(device);
@@ -58,7 +57,7 @@ void compare_with_reference(const OpCase& row, Device& device) {
       for (const auto& [view, access] : operands_of(op)) {
         if (access == Access::read || view->space != whole.space) continue;
         expect_close(numbers_in(*view, got), numbers_in(*view, want),
-                     view->type == DType::u8 && view->space != Space::metrics);
+                     view->type == DType::u8 && view->space != Space::metrics ? 0 : tolerance);
         for (int64_t pixel = 0; pixel < view->shape.pixels(); ++pixel) {
           const size_t at = view->offset + pixel * view->stride * size_of(view->type);
           std::memcpy(&got_elsewhere[at], &want[at], view->shape.c * size_of(view->type));
@@ -94,6 +93,24 @@ TEST_P(Ops, CudaKernelBodiesMatchReference) {
 TEST_P(Ops, MatchesReferenceOn_gpu) {
   SKIP_WITHOUT("gpu");
   compare_with_reference(GetParam(), *make_device("gpu"));
+}
+
+// TF32 keeps ten bits of each input.
+constexpr double kTf32Tolerance = 5e-3;
+
+TEST_P(Ops, MatchesReferenceOn_gpu_tf32) {
+  SKIP_WITHOUT("gpu");
+  compare_with_reference(GetParam(), *make_device("gpu_tf32"), kTf32Tolerance);
+}
+
+// cuDNN picks other engines at a real size than for the table's small rows.
+TEST(FullSizeOps, MatchReferenceOn_gpu_tf32) {
+  SKIP_WITHOUT("gpu");
+  for (OpCase row : op_cases()) {
+    if (row.name != "projecting_unit" && row.name != "dense_block") continue;
+    row.input = {128, 32, 32, 16};
+    compare_with_reference(row, *make_device("gpu_tf32"), kTf32Tolerance);
+  }
 }
 
 void check_finite_differences(const OpCase& row, Device& device) {

@@ -21,7 +21,7 @@ TEST(Cifar10, PlanesBecomeChannelsAndTheParentFolderServes) {
   EXPECT_EQ(data.train->size(), 10);
   EXPECT_EQ(data.class_names.at(data.val->label(0)), "horse");
   std::vector<uint8_t> pixels(3072);
-  data.val->read(0, pixels);
+  data.val->read(0, {kSmallImage}, pixels);
   EXPECT_EQ(std::string(pixels.end() - 6, pixels.end()), "rgbrGb");
   EXPECT_EQ(open_data({.data_dir = box.path(), .train_limit = 3}).train->size(), 3);
 }
@@ -38,7 +38,7 @@ TEST(Cifar10, ClassNamesAsEditorsSaveThem) {
 TEST(Cifar10, BadFilesAreNamed) {
   const Sandbox box;
   const auto refusal = [&] { return refusal_of([&] { open_data({.data_dir = box.path()}); }); };
-  EXPECT_THAT(refusal(), HasSubstr("--data-dir"));
+  EXPECT_THAT(refusal(), HasSubstr("holds no known data"));
   box.write("cifar-10-batches-py/data_batch_1", "\x80\2}q");
   EXPECT_THAT(refusal(), HasSubstr("pickled"));
   write_cifar10(box, 2);
@@ -53,6 +53,17 @@ TEST(Cifar10, BadFilesAreNamed) {
   EXPECT_THAT(refusal(), HasSubstr("data_batch_3.bin: record 2 has label 10"));
   fs::remove(box / name);
   EXPECT_THAT(refusal(), HasSubstr("data_batch_3.bin is missing"));
+}
+
+TEST(Cifar100, TakesTheFineLabel) {
+  const Sandbox box;
+  box.write("cifar-100-binary/train.bin", "\3\x63" + std::string(3072, 'x'));
+  box.write("cifar-100-binary/test.bin", "\3\x07" + std::string(3072, 'x'));
+  const Data data = open_data({.data_dir = box.path()});
+  EXPECT_EQ(data.name, "cifar100");
+  EXPECT_EQ(data.class_names.size(), 100);
+  EXPECT_EQ(data.train->label(0), 99);
+  EXPECT_EQ(data.val->label(0), 7);
 }
 
 TEST(Shapes, FollowTheSeed) {

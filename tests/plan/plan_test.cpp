@@ -11,13 +11,13 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-Program resnet_program(const std::string& network, Target target) {
+Program program_of(const std::string& network, Target target) {
   return plan(build_model({network}), {.batch = 128, .target = target});
 }
 
 TEST(Plan, BucketsTileTheFlatBufferAndStartBeforeBackwardEnds) {
   const Graph graph = build_model({"resnet110"});
-  const Program program = resnet_program("resnet110", kCudaTarget);
+  const Program program = program_of("resnet110", kCudaTarget);
   int64_t next = 0;
   int64_t parameters = 0;
   for (const Segment& segment : program.segments) {
@@ -35,18 +35,42 @@ TEST(Plan, TheArenaHoldsLittleMoreThanBackwardNeeds) {
   // Backward needs two maps a unit, or four where the BatchNorms' outputs are kept. Stages have 18 units,
   // with maps of 8, 4 and 2 MiB.
   constexpr double kMapOfEachUnit = 18.0 * (8 + 4 + 2) * (1 << 20);
-  EXPECT_NEAR(resnet_program("resnet110", kCpuTarget).arena_bytes / kMapOfEachUnit, 2, 0.1);
-  EXPECT_NEAR(resnet_program("resnet110", kCudaTarget).arena_bytes / kMapOfEachUnit, 4, 0.1);
+  EXPECT_NEAR(program_of("resnet110", kCpuTarget).arena_bytes / kMapOfEachUnit, 2, 0.1);
+  EXPECT_NEAR(program_of("resnet110", kCudaTarget).arena_bytes / kMapOfEachUnit, 4, 0.1);
+}
+
+TEST(Plan, DenseNetCopiesNothingAndItsMemoryGrowsLinearly) {
+  for (const Target target : {kCpuTarget, kCudaTarget}) {
+    const auto arena = [&](const char* network) {
+      return static_cast<double>(program_of(network, target).arena_bytes);
+    };
+    EXPECT_NEAR((arena("densenet292") - arena("densenet196")) / (arena("densenet196") - arena("densenet100")),
+                1, 0.05);
+    for (const Segment& segment : program_of("densenet100", target).segments) {
+      for (const Op& op : segment.ops) {
+        const auto* pointwise = std::get_if<op::Pointwise>(&op);
+        EXPECT_TRUE(pointwise == nullptr || pointwise->bias);
+      }
+    }
+  }
+}
+
+TEST(Plan, InferenceFoldsBatchNormIntoConvolutions) {
+  std::map<std::string_view, int> ops;
+  const Program program = plan(build_model({"resnet18"}), {.training = false});
+  for (const Op& op : program.segments.front().ops) ++ops[name_of(op)];
+  EXPECT_EQ(ops["FoldNorm"], 20);
+  EXPECT_EQ(ops["Normalize"], 0);
 }
 
 TEST(Verifier, CatchesAMissingOp) {
-  Program program = resnet_program("resnet8", kCudaTarget);
+  Program program = program_of("resnet8", kCudaTarget);
   program.segments[0].ops.erase(program.segments[0].ops.begin() + 2);
   EXPECT_THAT([&] { verify(program); }, ThrowsMessage<Error>(HasSubstr("reads a stale tensor")));
 }
 
 TEST(Verifier, CatchesLiveTensorsThatShareMemory) {
-  Program program = resnet_program("resnet8", kCudaTarget);
+  Program program = program_of("resnet8", kCudaTarget);
   const View victim = std::get<op::ConvForward>(program.segments[0].ops[1]).y;
   const View intruder = std::get<op::Normalize>(program.segments[0].ops[3]).y;
   for (Segment& segment : program.segments) {
@@ -60,7 +84,7 @@ TEST(Verifier, CatchesLiveTensorsThatShareMemory) {
 }
 
 TEST(Verifier, CatchesABucketReleasedTooEarly) {
-  Program program = resnet_program("resnet20", kCudaTarget);
+  Program program = program_of("resnet20", kCudaTarget);
   program.segments[1].ops.insert(program.segments[1].ops.begin(), program.segments[0].ops.back());
   program.segments[0].ops.pop_back();
   EXPECT_THAT([&] { verify(program); }, ThrowsMessage<Error>(HasSubstr("bucket")));

@@ -14,6 +14,7 @@ std::unique_ptr<Device> make_device(const std::string& name) {
   if (name == "cpu") return make_cpu_device(3);
   if (name == "cuda_on_host") return make_cuda_on_host();
   if (name == "gpu") return make_cuda_device({.allow_tf32 = false});
+  if (name == "gpu_tf32") return make_cuda_device({});
   fail("no test device is called {}", name);
 }
 

@@ -10,7 +10,7 @@ namespace trainctl::testing {
 ///   reference, reference_fused   plain loops, given the programs of the CUDA and of the CPU back end
 ///   cpu                          on three threads, which share nothing evenly
 ///   cuda_on_host                 the bodies of the CUDA kernels, run on the host; reference convolutions
-///   gpu                          the CUDA back end, without TF32
+///   gpu, gpu_tf32                the CUDA back end: exact, and as users get it
 std::unique_ptr<Device> make_device(const std::string& name);
 
 /// Why the device cannot be used here, or "".

@@ -35,22 +35,38 @@ fs::path fixture(const std::string& name) {
   return fs::read_symlink("/proc/self/exe").parent_path() / "fixtures" / name;
 }
 
+std::string made_up_pixels(uint32_t record, uint32_t values) {
+  std::string pixels;
+  for (uint32_t j = 0; j < values; ++j) {
+    const uint32_t k = record * values + j;
+    pixels += static_cast<char>((k * k * 40503 >> 25) +
+                                (j / 1024 * 40 + record * 23 + j % 32 * (record % 5)) % 128);
+  }
+  return pixels;
+}
+
+std::string made_up_ppm(uint32_t record, int side) {
+  return fmt::format("P6\n{0} {0}\n255\n", side) + made_up_pixels(record, side * side * 3);
+}
+
 std::string write_cifar10(const Sandbox& sandbox, int records_a_file, const std::string& folder) {
   uint32_t record = 0;
   for (const char* name :
        {"data_batch_1", "data_batch_2", "data_batch_3", "data_batch_4", "data_batch_5", "test_batch"}) {
     std::string content;
-    for (int i = 0; i < records_a_file; ++i, ++record) {
-      content += static_cast<char>(record * 7 % 10);
-      for (uint32_t j = 0; j < 3072; ++j) {
-        const uint32_t k = record * 3072 + j;
-        content += static_cast<char>((k * k * 2654435761U >> 25) +
-                                     (j / 1024 * 40 + record * 23 + j % 32 * (record % 5)) % 128);
-      }
-    }
+    for (int i = 0; i < records_a_file; ++i, ++record)
+      content += static_cast<char>(record * 7 % 10) + made_up_pixels(record, 3072);
     sandbox.write(fmt::format("{}/{}.bin", folder, name), content);
   }
   return sandbox / folder;
+}
+
+std::string write_class_folders(const Sandbox& sandbox, int side) {
+  for (uint32_t record = 0; record < 24; ++record) {
+    sandbox.write(fmt::format("photos/{}/{}/{:02}.ppm", record < 20 ? "train" : "val", record % 4, record),
+                  made_up_ppm(record, side));
+  }
+  return sandbox / "photos";
 }
 
 }  // namespace trainctl::testing

@@ -30,7 +30,12 @@ std::string read_text(const fs::path& path);
 nlohmann::json read_json(const fs::path& path);
 fs::path fixture(const std::string& name);
 
-/// CIFAR-10's six binary files with made-up images. tools/peer/make_fixtures.py has the same formula.
+// Made-up images. tools/peer/make_fixtures.py has the same formulas.
+std::string made_up_pixels(uint32_t record, uint32_t values);
+std::string made_up_ppm(uint32_t record, int side);
+/// photos/train and photos/val, with five images and one for each of the classes 0 to 3.
+std::string write_class_folders(const Sandbox& sandbox, int side);
+/// CIFAR-10's six binary files.
 std::string write_cifar10(const Sandbox& sandbox, int records_a_file,
                           const std::string& folder = "cifar-10-batches-bin");
 

@@ -9,20 +9,26 @@
 namespace trainctl::testing {
 namespace {
 
-constexpr double kLossTolerance = 1e-4;
-/// Of the distance that PyTorch moved the tensor. A ReLU that rounding flips costs up to a few thousandths.
-constexpr double kTensorTolerance = 1e-2;
-
+/// Relative: a loss to its size, and a tensor to the distance that PyTorch moved it.
 struct Errors {
   double loss = 0;
-  double tensors = 0;
+  double worst_tensor = 0;
+  double median_tensor = 0;
 };
+
+constexpr Errors kTolerance{1e-4, 1e-2, 1e-2};
+/// Among the millions of ReLUs and maxima of the large networks, float32 always flips a few. Over 15 such
+/// runs PyTorch's own float32 missed its float64 by up to 0.083 in the worst tensor and 0.009 in the median
+/// one.
+constexpr Errors kLargeNetworkTolerance{1e-3, 0.15, 2e-2};
 
 Errors errors_of(const std::string& name, const std::string& device, const std::string& more_flags = "") {
   const nlohmann::json expected = read_json(fixture("pytorch/" + name + ".json"));
   const Sandbox box;
-  const std::string flags = fmt::format("{} --data-dir {} {}", expected["flags"].get<std::string>(),
-                                        write_cifar10(box, 4), more_flags);
+  std::string flags = expected["flags"];
+  const bool large = flags.find("--image-shape") != std::string::npos;
+  flags += fmt::format(" --data-dir {} {}", large ? write_class_folders(box, 80) : write_cifar10(box, 4),
+                       more_flags);
   const nlohmann::json result = train_in_process(box, "run", device, flags);
 
   Errors errors;
@@ -36,15 +42,18 @@ Errors errors_of(const std::string& name, const std::string& device, const std::
   }
   const TensorFile file = read_safetensors(box / "run/model.safetensors");
   EXPECT_EQ(file.tensors.size(), expected["tensors"].size());
+  std::vector<double> by_tensor;
   for (const auto& item : expected["tensors"].items()) {
     const std::vector<float> values = file.tensors.at(item.key()).floats();
     const std::vector<double> sample = item.value()["sample"];
     double squares = 0;
     for (size_t i = 0; i < sample.size(); ++i)
       squares += std::pow(values[i * 7919 % values.size()] - sample[i], 2);
-    errors.tensors =
-        std::max(errors.tensors, std::sqrt(squares / sample.size()) / item.value()["moved"].get<double>());
+    by_tensor.push_back(std::sqrt(squares / sample.size()) / item.value()["moved"].get<double>());
   }
+  std::sort(by_tensor.begin(), by_tensor.end());
+  errors.worst_tensor = by_tensor.back();
+  errors.median_tensor = by_tensor[by_tensor.size() / 2];
   return errors;
 }
 
@@ -54,16 +63,18 @@ TEST_P(PyTorchParity, LossesWeightsAndStatisticsMatch) {
   const auto& [name, device] = GetParam();
   SKIP_WITHOUT(device);
   const Errors errors = errors_of(name, device);
-  EXPECT_LT(errors.loss, kLossTolerance);
-  EXPECT_LT(errors.tensors, kTensorTolerance);
-  std::printf("relative errors: loss %.1e, tensors %.1e\n", errors.loss, errors.tensors);
+  const bool is_large = name.starts_with("resnet18") || name.starts_with("squeezenet");
+  const Errors& tolerance = is_large ? kLargeNetworkTolerance : kTolerance;
+  EXPECT_LT(errors.loss, tolerance.loss);
+  EXPECT_LT(errors.worst_tensor, tolerance.worst_tensor);
+  EXPECT_LT(errors.median_tensor, tolerance.median_tensor);
 }
 
 // Resetting the momentum at each step is the same as having none.
 TEST(PyTorchParityCheck, FailsIfMomentumIsLost) {
   const Errors errors = errors_of("resnet8", "reference", "--mom 0");
-  EXPECT_GT(errors.loss, 10 * kLossTolerance);
-  EXPECT_GT(errors.tensors, 10 * kTensorTolerance);
+  EXPECT_GT(errors.loss, 5 * kLargeNetworkTolerance.loss);
+  EXPECT_GT(errors.median_tensor, 10 * kLargeNetworkTolerance.median_tensor);
 }
 
 std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType>& info) {
@@ -72,8 +83,17 @@ std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType
 
 // "reference" runs the program that is planned for CUDA.
 INSTANTIATE_TEST_SUITE_P(EveryBackEnd, PyTorchParity,
-                         ::testing::Combine(::testing::Values("resnet8", "resnet8_three_workers"),
+                         ::testing::Combine(::testing::Values("resnet8", "resnet8_three_workers",
+                                                              "densenet16", "squeezenet1_1", "nag", "adam",
+                                                              "signum"),
                                             ::testing::Values("reference", "cpu", "cuda_on_host", "gpu")),
+                         name_of_case);
+
+// These would take the plain loops minutes.
+INSTANTIATE_TEST_SUITE_P(FastBackEnds, PyTorchParity,
+                         ::testing::Combine(::testing::Values("squeezenet1_0_large", "resnet18",
+                                                              "resnet18_large"),
+                                            ::testing::Values("cpu", "gpu")),
                          name_of_case);
 
 }  // namespace

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 HERE = Path(__file__).resolve().parent
 # Without these, page faults halve PyTorch's speed. With them it keeps freed memory, so they are off when
 # memory is measured.
@@ -26,9 +28,15 @@ class Case:
     network: str
     batch: int
     steps: int
+    side: int = 32
 
 
-CASES = [Case("resnet20", 128, 12), Case("resnet110", 128, 3)]
+CASES = [
+    Case("resnet20", 128, 12),
+    Case("resnet110", 128, 3),
+    Case("densenet100", 64, 2),
+    Case("squeezenet1.0", 32, 2, 224),
+]
 
 
 def run(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
@@ -77,6 +85,7 @@ class Bench:
                 folder,
             ]
             command += ["--gpus", "0"] if self.options.gpu else ["--threads", str(self.options.threads)]
+            command += ["--image-shape", f"3,{self.case.side},{self.case.side}"]
             _, megabytes = run([*command, *flags], {})
             return json.loads(Path(folder, "result.json").read_text())["epochs"][-1], megabytes
 
@@ -85,7 +94,7 @@ class Bench:
         command = [sys.executable, str(HERE / "torch_step.py"), self.case.network, "--mode", mode]
         command += ["--batch-size", str(self.case.batch), "--steps", str(self.steps)]
         command += ["--threads", str(self.options.threads), "--device", "cuda" if self.options.gpu else "cpu"]
-        output, megabytes = run(command, environment)
+        output, megabytes = run([*command, "--side", str(self.case.side)], environment)
         return float(output), megabytes
 
     def codec_share(self, codec: str) -> float:
@@ -115,16 +124,35 @@ class Bench:
         return [*cells, ", ".join(f"{self.codec_share(codec):.2%}" for codec in ("1bit", "2bit"))]
 
 
+def streaming_row(images: int, options: Namespace) -> str:
+    """An epoch of SqueezeNet 1.1 on a folder of 224-pixel JPEGs."""
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(images + 2):
+            path = Path(folder, "train" if index < images else "val", str(index % 2), f"{index}.jpg")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.frombytes("RGB", (56, 56), os.urandom(56 * 56 * 3)).resize((224, 224)).save(
+                path, quality=90
+            )
+        command = [str(options.trainctl), "train", "--network", "squeezenet1.1", "--batch-size", "32"]
+        _, megabytes = run(
+            [*command, "--num-epochs", "1", "--data-dir", folder, "--output-dir", f"{folder}/run"], {}
+        )
+        epoch = json.loads(Path(folder, "run/result.json").read_text())["epochs"][0]
+    share = epoch["data_s"] / epoch["time_s"]
+    return f"| {images} | {epoch['images_per_s']:.0f} | {share:.1%} | {megabytes:.1f} |"
+
+
 def main() -> None:
+    names = [*(case.network for case in CASES), "streaming"]
     parser = ArgumentParser(prog="tools/bench", description=__doc__)
-    parser.add_argument("networks", nargs="*", help=f"of {', '.join(case.network for case in CASES)} (all)")
+    parser.add_argument("networks", nargs="*", help=f"of {', '.join(names)} (all)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which takes minutes")
     parser.add_argument("--gpu", action="store_true", help="on GPU 0; speed only")
     parser.add_argument("--trainctl", type=Path, default=HERE.parents[1] / "build/trainctl")
     options = parser.parse_args()
-    for unknown in set(options.networks) - {case.network for case in CASES}:
+    for unknown in set(options.networks) - set(names):
         parser.error(f"{unknown} is not among the benchmarks")
 
     heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio"]
@@ -134,6 +162,10 @@ def main() -> None:
     for case in CASES:
         if not options.networks or case.network in options.networks:
             print(f"| {' | '.join(Bench(case, options).row())} |", flush=True)
+    if not options.gpu and (not options.networks or "streaming" in options.networks):
+        print("\n| JPEG files | images/s | data_s / time_s | peak MB |\n| --- | --- | --- | --- |")
+        for images in (320, 3200):
+            print(streaming_row(images, options), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 usage: tools/python tools/peer/make_fixtures.py
 
-Only the initial weights come from trainctl, through a run at rate 0. A fixture holds the losses and a
-sample of each final tensor.
+Only the initial weights come from trainctl, through a run at rate 0, and load with load_state_dict.
+A fixture holds the losses and a sample of each final tensor.
 """
 
 import json
@@ -14,7 +14,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import networks
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -22,28 +21,52 @@ from torch import Tensor, nn
 ROOT = Path(__file__).resolve().parents[2]
 RECORDS_A_FILE = 4
 SAMPLE = 6
-COMMON = "--no-shuffle --random-crop 0 --random-mirror 0 --num-epochs 2 --lr-step-epochs 1 --lr-factor 0.5"
+COMMON = "--no-shuffle --random-crop 0 --random-mirror 0"
+COMMON += " --dropout 0 --num-epochs 2 --num-examples 8 --batch-size 4"
+STEP = "--wd 0.05 --lr-step-epochs 1 --lr-factor 0.5"
+LARGE = "--image-shape 3,70,70"
 CASES = {
-    "resnet8": "--network resnet8 --num-examples 8 --batch-size 4 --lr 0.02 --wd 0.05",
-    "resnet8_three_workers": "--network resnet8 --num-examples 13 --batch-size 2 --lr 0.02 --wd 0.05"
+    "resnet8": f"--network resnet8 --lr 0.02 {STEP}",
+    "resnet8_three_workers": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2"
     " --kv-store dist_sync --num-workers 3",
+    "densenet16": f"--network densenet16 --lr 0.02 {STEP}",
+    "squeezenet1_1": f"--network squeezenet1.1 --lr 0.002 {STEP}",
+    "squeezenet1_0_large": f"--network squeezenet1.0 --lr 0.002 {STEP} {LARGE}",
+    "resnet18": f"--network resnet18 --lr 0.0001 {STEP}",
+    "resnet18_large": f"--network resnet18 --lr 0.0001 {STEP} {LARGE}",
+    "nag": f"--network resnet8 --optimizer nag --lr 0.02 {STEP} --clip-gradient 0.02 --label-smoothing 0.2",
+    "adam": "--network resnet8 --optimizer adam --lr 0.0001 --wd 0.05 --lr-schedule cosine --warmup-epochs 1",
+    "signum": f"--network resnet8 --optimizer signum --lr 0.0001 {STEP}",
 }
 
 
-def made_up_cifar(folder: Path) -> tuple[Tensor, Tensor]:
-    """The formula of write_cifar10 in tests/support/sandbox.cpp."""
-    record = np.arange(6 * RECORDS_A_FILE, dtype=np.uint32)[:, None]
-    j = np.arange(3072, dtype=np.uint32)
-    k = record * 3072 + j
-    pixels = (k * k * np.uint32(2654435761) >> 25) + (
-        j // 1024 * 40 + record * 23 + j % 32 * (record % 5)
-    ) % 128
-    labels = record * 7 % 10
+def made_up_pixels(values: int) -> Tensor:
+    """The formula of made_up_pixels in tests/support/sandbox.cpp; a row for each record."""
+    record = torch.arange(6 * RECORDS_A_FILE)[:, None]
+    j = torch.arange(values)
+    k = record * values + j
+    noise = (k * k % 2**32 * 40503 % 2**32) >> 25
+    return (noise + (j // 1024 * 40 + record * 23 + j % 32 * (record % 5)) % 128).to(torch.uint8)
+
+
+def write_cifar(folder: Path) -> tuple[Tensor, Tensor]:
+    pixels = made_up_pixels(3072)
+    labels = torch.arange(len(pixels)) * 7 % 10
+    records = torch.cat([labels[:, None].to(torch.uint8), pixels], 1)
     names = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
-    for name, part in zip(names, np.split(np.hstack([labels, pixels]).astype(np.uint8), 6), strict=True):
-        (folder / f"{name}.bin").write_bytes(part.tobytes())
-    images = torch.from_numpy(pixels.reshape(-1, 3, 32, 32) / 255)
-    return networks.normalize_cifar(images), torch.from_numpy(labels.astype(np.int64)).flatten()
+    for name, part in zip(names, records.chunk(6), strict=True):
+        (folder / f"{name}.bin").write_bytes(part.numpy().tobytes())
+    return pixels.reshape(-1, 3, 32, 32), labels
+
+
+def write_folders(folder: Path) -> tuple[Tensor, Tensor]:
+    """Images of 80 pixels, whose centre crop of 70 needs no resampling."""
+    pixels = made_up_pixels(80 * 80 * 3)
+    for record, row in enumerate(pixels):
+        path = folder / ("train" if record < 5 * RECORDS_A_FILE else "val") / f"{record % 4}/{record:02}.ppm"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"P6\n80 80\n255\n" + row.numpy().tobytes())
+    return pixels.reshape(-1, 80, 80, 3).permute(0, 3, 1, 2)[..., 5:75, 5:75], torch.arange(len(pixels)) % 4
 
 
 def parse(flags: str) -> Namespace:
@@ -51,18 +74,22 @@ def parse(flags: str) -> Namespace:
     parser.add_argument("--network")
     for name in ("--num-examples", "--batch-size", "--num-workers"):
         parser.add_argument(name, type=int, default=1)
-    for name in ("--lr", "--wd"):
+    for name in ("--lr", "--wd", "--label-smoothing"):
         parser.add_argument(name, type=float, default=0)
+    parser.add_argument("--clip-gradient", type=float, default=float("inf"))
+    parser.add_argument("--optimizer", default="sgd")
+    parser.add_argument("--lr-schedule")
     return parser.parse_known_args(shlex.split(flags))[0]
 
 
 def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) -> dict[str, list[float]]:
     """Each worker is a pass with running statistics of its own, which are averaged at an epoch's end."""
-    optimizer = networks.MxnetOptimizer(model, options.wd)
+    optimizer = networks.MxnetOptimizer(model, options.wd, options.optimizer, options.clip_gradient)
     batch = options.batch_size * options.num_workers
     steps = options.num_examples // batch
     losses: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
-    for rate in (options.lr, options.lr / 2):
+    # Two epochs of two steps: an epoch of warm-up and one of cosine, or a step down between them.
+    for factors in [(0.5, 1), (1, 0.5)] if options.lr_schedule == "cosine" else [(1, 1), (0.5, 0.5)]:
         statistics = [{k: v.clone() for k, v in model.named_buffers()} for _ in range(options.num_workers)]
         total = 0.0
         model.train()
@@ -72,10 +99,13 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
                 first = step * batch + worker * options.batch_size
                 part = slice(first, first + options.batch_size)
                 logits = torch.func.functional_call(model, buffers, (images[part],))
-                loss = nn.functional.cross_entropy(logits, labels[part]) / options.num_workers
+                loss = nn.functional.cross_entropy(
+                    logits, labels[part], label_smoothing=options.label_smoothing
+                )
+                loss = loss / options.num_workers
                 torch.autograd.backward(loss)
                 total += loss.item() / steps
-            optimizer.step(rate)
+            optimizer.step(options.lr * factors[step])
         for name, buffer in model.named_buffers():
             buffer.copy_(torch.stack([worker[name].double() for worker in statistics]).mean(0))
         logits = model.eval()(images[-RECORDS_A_FILE:])
@@ -85,17 +115,20 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
 
 
 def make(flags: str, folder: Path) -> str:
-    images, labels = made_up_cifar(folder)
+    pixels, labels = write_folders(folder) if LARGE in flags else write_cifar(folder)
+    images = networks.normalize(pixels.double() / 255)
     command = [str(ROOT / "build/trainctl"), "train", *shlex.split(flags), "--lr", "0"]
     subprocess.run(
         [*command, "--data-dir", folder, "--output-dir", folder / "run"], check=True, capture_output=True
     )
     options = parse(flags)
-    model = networks.build(options.network).double()
+    model = networks.build(options.network, int(labels.max()) + 1, images.shape[-1]).double()
     model.load_state_dict(load_file(folder / "run/model.safetensors"))
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.reset_running_stats()
+        if isinstance(module, nn.Dropout):
+            module.p = 0
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     losses = train(model, options, images, labels)
 
@@ -114,7 +147,7 @@ def main() -> None:
     target.mkdir(exist_ok=True)
     for name, flags in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
-            (target / f"{name}.json").write_text(make(f"{flags} {COMMON}", Path(folder)))
+            (target / f"{name}.json").write_text(make(f"{COMMON} {flags}", Path(folder)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """trainctl's networks in PyTorch, with the same tensor names."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+from torchvision import models
 
 
 class Unit(nn.Module):
@@ -46,28 +49,63 @@ class PreActivationResNet(nn.Module):
         return logits
 
 
-def build(network: str, classes: int = 10) -> nn.Module:
-    return PreActivationResNet(int(network.removeprefix("resnet")), classes)
+def build(network: str, classes: int = 10, side: int = 32) -> nn.Module:
+    """torchvision's own classes, with the stem changed for small images."""
+    small = side < 64
+    if network.startswith("densenet"):
+        blocks = ((int(network.removeprefix("densenet")) - 4) // 6,) * 3
+        model = models.DenseNet(12, blocks, 24, num_classes=classes)
+        model.features.conv0 = nn.Conv2d(3, 24, 3, 1, 1, bias=False)
+        nn.init.kaiming_normal_(model.features.conv0.weight)
+        del model.features.norm0, model.features.relu0, model.features.pool0
+    elif network.startswith("squeezenet"):
+        model = models.get_model(network.replace(".", "_"), num_classes=classes)
+        if small:
+            stem = model.features[0]
+            stem.stride, stem.padding = (1, 1), (stem.kernel_size[0] // 2,) * 2
+    elif network in models.list_models():
+        model = models.get_model(network, num_classes=classes)
+        if small:
+            model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.Identity()
+            nn.init.kaiming_normal_(model.conv1.weight, mode="fan_out")
+    else:
+        model = PreActivationResNet(int(network.removeprefix("resnet")), classes)
+    return model
 
 
-def normalize_cifar(images: Tensor) -> Tensor:
-    """From the 0-1 scale."""
-    mean = torch.tensor([0.4914, 0.4822, 0.4465], dtype=images.dtype)
-    deviation = torch.tensor([0.2470, 0.2435, 0.2616], dtype=images.dtype)
+def normalize(images: Tensor) -> Tensor:
+    """From the 0-1 scale, with CIFAR's figures for small images and ImageNet's for large ones."""
+    cifar = [[0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]]
+    imagenet = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
+    mean, deviation = torch.tensor(cifar if images.shape[-1] < 64 else imagenet, dtype=images.dtype)
     return (images - mean[:, None, None]) / deviation[:, None, None]
 
 
 class MxnetOptimizer:
     """MXNet's update rules on PyTorch's gradients. Unlike PyTorch's, their momentum includes the rate."""
 
-    def __init__(self, model: nn.Module, decay: float) -> None:
+    def __init__(self, model: nn.Module, decay: float, kind: str = "sgd", clip: float = math.inf) -> None:
         self.model = model
         self.decay = decay
-        self.momenta = [torch.zeros_like(weight) for weight in model.parameters()]
+        self.kind = kind
+        self.clip = clip
+        self.steps = 0
+        self.moments = [(torch.zeros_like(w), torch.zeros_like(w)) for w in model.parameters()]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        for (name, w), m in zip(self.model.named_parameters(), self.momenta, strict=True):
+        self.steps += 1
+        for (name, w), (m, v) in zip(self.model.named_parameters(), self.moments, strict=True):
             assert w.grad is not None
-            g = w.grad if name.endswith("bias") else w.grad + self.decay * w
-            w += m.mul_(0.9).sub_(rate * g)
+            g = w.grad.clamp(-self.clip, self.clip) + (0 if name.endswith("bias") else self.decay * w)
+            m *= 0.9
+            if self.kind == "adam":
+                m += 0.1 * g
+                v += 0.001 * (g * g - v)
+                w -= rate * math.sqrt(1 - 0.999**self.steps) / (1 - 0.9**self.steps) * m / (v.sqrt() + 1e-8)
+            elif self.kind == "signum":
+                m -= 0.1 * g
+                w += rate * m.sign()
+            else:
+                m -= rate * g
+                w += 0.9 * m - rate * g if self.kind == "nag" else m

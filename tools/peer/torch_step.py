@@ -17,6 +17,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("network")
     parser.add_argument("--batch-size", type=int, required=True)
+    parser.add_argument("--side", type=int, default=32)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--mode", choices=["channels-last", "channels-first", "compiled"], required=True)
@@ -26,8 +27,10 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     torch.backends.cudnn.benchmark = True
     layout = torch.contiguous_format if options.mode == "channels-first" else torch.channels_last
-    model = networks.build(options.network).to(options.device, memory_format=layout)
-    images = torch.randn(options.batch_size, 3, 32, 32).to(options.device, memory_format=layout)
+    model = networks.build(options.network, side=options.side).to(options.device, memory_format=layout)
+    images = torch.randn(options.batch_size, 3, options.side, options.side).to(
+        options.device, memory_format=layout
+    )
     labels = torch.randint(10, (options.batch_size,), device=options.device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4, fused=True)
     forward = torch.compile(model) if options.mode == "compiled" else model

@@ -4,8 +4,8 @@ if(NOT HAVE_CPU)
 endif()
 
 trainctl_library(cpu
-  SOURCES chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_winograd.cpp cpu_device.cpp layers.cpp state.cpp
-          simd/matrix.cpp simd/rows.cpp simd/state.cpp
+  SOURCES chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_pointwise.cpp conv_winograd.cpp cpu_device.cpp
+          layers.cpp state.cpp simd/matrix.cpp simd/rows.cpp simd/state.cpp
   USES backend
   PRIVATE dnnl hwy OpenMP::OpenMP_CXX)
 target_compile_options(trainctl_cpu PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -ffp-contract=fast)

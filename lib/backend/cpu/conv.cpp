@@ -10,9 +10,11 @@ namespace trainctl::cpu {
 namespace {
 
 ConvMethod choose_method(const Shape& x, const Shape& y, const Window& window) {
+  // Our matrix product does not block for filters that outgrow the cache.
+  if (window == Window{} && int64_t{x.c} * y.c <= 256 * 256) return pointwise_method();
   // Winograd's filters are four times larger, and it needs whole tiles and whole vectors to win.
   const bool winograd_wins = window == Window{3, 3, 1, 1} && std::min(x.h, x.w) >= 7 &&
-                             std::min(x.c, y.c) >= 8 && x.c * y.c <= 256 * 256;
+                             std::min(x.c, y.c) >= 8 && int64_t{x.c} * y.c <= 256 * 256;
   return winograd_wins ? winograd_method() : onednn_method();
 }
 

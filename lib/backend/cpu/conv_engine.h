@@ -59,6 +59,8 @@ ConvMethod onednn_method();
 std::string onednn_version();
 /// 3x3, stride 1, padding 1.
 ConvMethod winograd_method();
+/// 1x1, stride 1, no padding.
+ConvMethod pointwise_method();
 
 inline void add_floats(const Context& context, float* from, float* to, int64_t count) {
   const Tensor total{to, vector_shape(count), 0};

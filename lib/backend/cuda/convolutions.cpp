@@ -25,27 +25,20 @@ Convolutions::Convolutions(Stream& stream, const CudaOptions& options)
   check(cudnnSetStream(handle_.get(), stream.get()), "cudnnSetStream");
 }
 
-std::optional<double> Convolutions::seconds_of(const ExecutionPlan& plan, const Addresses& at) {
-  size_t free_bytes = 0;
-  size_t total_bytes = 0;
-  check(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
-  if (plan.workspace_bytes > free_bytes / 2) return std::nullopt;
+double Convolutions::seconds_of(const ExecutionPlan& plan, const Addresses& at) {
+  if (plan.workspace_bytes > stream_.free_bytes() / 2)
+    fail("its workspace does not fit in memory. Lower --batch-size");
   const Buffer workspace = stream_.allocate(plan.workspace_bytes);
   const Descriptor pack = variant_pack(at.x, at.w, at.y, workspace.get());
   const Event start = make_event(true);
   const Event stop = make_event(true);
-  bool runs = true;
   // The first run loads the kernel, and is not timed.
-  for (int run = 0; runs && run <= kTimedRuns; ++run) {
+  for (int run = 0; run <= kTimedRuns; ++run) {
     if (run == 1) check(cudaEventRecord(start.get(), stream_.get()), "cudaEventRecord");
-    runs = cudnnBackendExecute(handle_.get(), plan.descriptor.get(), pack.get()) == CUDNN_STATUS_SUCCESS;
+    check(cudnnBackendExecute(handle_.get(), plan.descriptor.get(), pack.get()), "cudnnBackendExecute");
   }
   check(cudaEventRecord(stop.get(), stream_.get()), "cudaEventRecord");
   stream_.synchronize();
-  if (!runs) {
-    cudaGetLastError();  // An engine that failed to launch leaves an error behind.
-    return std::nullopt;
-  }
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "cudaEventElapsedTime");
   return milliseconds / 1e3;
@@ -54,20 +47,26 @@ std::optional<double> Convolutions::seconds_of(const ExecutionPlan& plan, const 
 ExecutionPlan Convolutions::fastest_plan(const Convolution& conv, const Addresses& at) {
   std::optional<ExecutionPlan> best;
   double best_seconds = 0;
-  for (const ExecutionPlan& plan : planner_.candidates(conv, kEnginesTimed)) {
-    const std::optional<double> seconds = seconds_of(plan, at);
-    if (!seconds) continue;
-    if (deterministic_) return plan;  // Timings vary, and with them the engine and its rounding.
-    if (!best || *seconds < best_seconds) {
-      best = plan;
-      best_seconds = *seconds;
+  std::string cause = "cuDNN offers none";
+  for (const cudnnBackendHeurMode_t mode : kHeuristics) {
+    for (const ExecutionPlan& plan : planner_.candidates(conv, mode, kEnginesTimed)) {
+      try {
+        const double seconds = seconds_of(plan, at);
+        if (deterministic_) return plan;  // Timings vary, and with them the engine and its rounding.
+        if (best && seconds >= best_seconds) continue;
+        best = plan;
+        best_seconds = seconds;
+      } catch (const Error& error) {
+        cause = error.what();
+        cudaGetLastError();     // An engine that failed to launch leaves an error behind.
+        stream_.synchronize();  // One that crashed leaves an error that stays, and ends the search.
+      }
     }
+    if (best) return *best;
   }
-  if (!best)
-    fail(
-        "none of cuDNN's engines for a convolution runs on this GPU. It may be short of memory: lower "
-        "--batch-size");
-  return *best;
+  const Shape& x = conv.x.shape;
+  fail("no engine runs a {}x{} convolution of {} images of {}x{} pixels from {} to {} channels: {}",
+       conv.window.h, conv.window.w, x.n, x.h, x.w, x.c, conv.y.shape.c, cause);
 }
 
 Kernel Convolutions::prepare(const Op& op, const Memory& memory) {

@@ -20,8 +20,8 @@ class Convolutions {
   };
 
   ExecutionPlan fastest_plan(const Convolution& conv, const Addresses& at);
-  /// Nothing if the plan does not run.
-  std::optional<double> seconds_of(const ExecutionPlan& plan, const Addresses& at);
+  /// Throws if the plan does not run.
+  double seconds_of(const ExecutionPlan& plan, const Addresses& at);
 
   Stream& stream_;
   bool deterministic_;

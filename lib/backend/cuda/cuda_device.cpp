@@ -119,6 +119,7 @@ class GpuDevice final : public Device {
   }
 
   DeviceInfo info() const override { return info_; }
+  size_t free_bytes() const override { return stream_.free_bytes(); }
   Buffer allocate(size_t bytes) override { return stream_.allocate(bytes); }
   void upload(std::byte* to, ByteSpan from) override { uploader_.upload(to, from); }
 

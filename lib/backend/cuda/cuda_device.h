@@ -8,7 +8,8 @@ namespace trainctl {
 
 struct CudaOptions {
   int index = 0;
-  /// Lets convolutions round their inputs to TF32 on tensor cores, as PyTorch does by default.
+  /// Lets convolutions round their inputs to TF32 on tensor cores, as PyTorch does by default. Without it,
+  /// only engines that add plain float32 products are used.
   bool allow_tf32 = true;
   /// Only engines that repeat bit for bit, chosen without timing them.
   bool deterministic = false;

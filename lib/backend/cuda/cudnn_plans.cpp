@@ -187,8 +187,12 @@ bool Planner::is_allowed(const Descriptor& config) const {
                             std::ssize(notes), notes.data());
   return std::none_of(notes.begin(), notes.begin() + std::min(count, std::ssize(notes)),
                       [&](cudnnBackendNumericalNote_t note) {
+                        const bool rounds_more = note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE ||
+                                                 note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
+                                                 note == CUDNN_NUMERICAL_NOTE_FFT ||
+                                                 note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
                         return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-                               (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !options_.allow_tf32) ||
+                               (rounds_more && !options_.allow_tf32) ||
                                (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && options_.deterministic);
                       });
 }
@@ -210,19 +214,14 @@ std::optional<ExecutionPlan> Planner::build(const Descriptor& config) const {
   return ExecutionPlan{plan, static_cast<size_t>(workspace)};
 }
 
-std::vector<ExecutionPlan> Planner::candidates(const Convolution& conv, size_t most) const {
-  const Descriptor graph = operation_graph(conv);
+std::vector<ExecutionPlan> Planner::candidates(const Convolution& conv, cudnnBackendHeurMode_t mode,
+                                               size_t most) const {
   std::vector<ExecutionPlan> plans;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (const Descriptor& config : engine_configs(graph, mode)) {
-      if (plans.size() == most || !is_allowed(config)) continue;
-      if (auto plan = build(config)) plans.push_back(std::move(*plan));
-    }
-    if (!plans.empty()) return plans;
+  for (const Descriptor& config : engine_configs(operation_graph(conv), mode)) {
+    if (plans.size() == most || !is_allowed(config)) continue;
+    if (auto plan = build(config)) plans.push_back(std::move(*plan));
   }
-  const Shape& x = conv.x.shape;
-  fail("cuDNN has no engine for a {}x{} convolution of {} images of {}x{} pixels from {} to {} channels",
-       conv.window.h, conv.window.w, x.n, x.h, x.w, x.c, conv.y.shape.c);
+  return plans;
 }
 
 Descriptor variant_pack(void* x, void* w, void* y, void* workspace) {

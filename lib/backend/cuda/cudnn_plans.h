@@ -2,6 +2,7 @@
 
 #include <cudnn_graph.h>
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -59,6 +60,9 @@ struct ExecutionPlan {
   size_t workspace_bytes = 0;
 };
 
+/// The second is asked only if nothing from the first will do.
+inline constexpr std::array kHeuristics{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+
 /// Builds execution plans, for a real GPU or for one that is only described.
 class Planner {
  public:
@@ -66,8 +70,9 @@ class Planner {
   /// Needs no GPU. `device_json` is cuDNN's serialized form of a device's properties.
   Planner(const std::string& device_json, const CudaOptions& options);
 
-  /// Up to `most` plans that the options allow, in the order of cuDNN's heuristics. Throws if there is none.
-  std::vector<ExecutionPlan> candidates(const Convolution& conv, size_t most) const;
+  /// Up to `most` plans that the options allow, in the order of cuDNN's heuristics.
+  std::vector<ExecutionPlan> candidates(const Convolution& conv, cudnnBackendHeurMode_t mode,
+                                        size_t most) const;
 
  private:
   Descriptor operation_graph(const Convolution& conv) const;

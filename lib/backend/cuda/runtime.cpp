@@ -36,6 +36,14 @@ cudaStream_t Stream::get() const {
 
 void Stream::synchronize() const { check(cudaStreamSynchronize(get()), "a kernel or copy"); }
 
+size_t Stream::free_bytes() const {
+  get();
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return free;
+}
+
 Buffer Stream::allocate(size_t bytes) const {
   cudaStream_t stream = get();
   void* memory = nullptr;

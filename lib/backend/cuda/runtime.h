@@ -27,6 +27,7 @@ class Stream {
   /// Also makes the GPU the calling thread's current one, which every launch and allocation needs.
   cudaStream_t get() const;
   void synchronize() const;
+  size_t free_bytes() const;
   Buffer allocate(size_t bytes) const;
 
   /// Nothing in the workspace survives from one op to the next. Reserving may move it.

@@ -1,0 +1,86 @@
+#include <fmt/core.h>
+
+#include "apps/trainctl/command.h"
+#include "lib/core/table.h"
+#include "lib/core/text.h"
+#include "lib/graph/cost.h"
+#include "lib/train/footprint.h"
+#include "lib/train/resolve.h"
+
+namespace trainctl {
+namespace {
+
+/// With the classes and images that each family is known for.
+ModelSpec usual_spec(TrainOptions options) {
+  resolve_network(options);
+  const Family family = family_of(options.network);
+  const bool for_imagenet = family == Family::resnet || family == Family::squeezenet;
+  if (options.image_shape.empty())
+    options.image_shape = for_imagenet ? std::vector{3, 224, 224} : std::vector{3, 32, 32};
+  options.num_classes =
+      options.num_classes.value_or(for_imagenet && options.image_shape[1] >= 64 ? 1000 : 10);
+  return model_spec(options);
+}
+
+std::string dimensions(const Shape& shape) { return fmt::format("{}x{}x{}", shape.c, shape.h, shape.w); }
+
+void list_zoo(TrainOptions options) {
+  Table table{{{"network", "image", "classes", "parameters", "MFLOPs"}}};
+  for (const std::string& network : well_known_networks()) {
+    options.network = network;
+    const ModelSpec spec = usual_spec(options);
+    const Graph graph = build_model(spec);
+    table.rows.push_back({network, dimensions(spec.image), std::to_string(spec.classes),
+                          with_commas(graph.parameters.count()),
+                          with_commas(forward_flops(graph) / 1'000'000)});
+  }
+  fmt::print(
+      "{}\nAny other resnet(6n+2) or densenet(6n+4) works too. FLOPs are those of one image's forward "
+      "pass.\n",
+      table.as_text());
+}
+
+void describe(const ModelSpec& spec, int batch) {
+  const Graph graph = build_model(spec);
+  Table table{{{"layer", "kind", "output", "parameters", "FLOPs"}}, 2};
+  for (const Node& node : graph.nodes) {
+    const auto figure = [](int64_t value) { return value > 0 ? with_commas(value) : ""; };
+    table.rows.push_back({node.name, kind_of(node), dimensions(node.shape),
+                          figure(parameter_count(graph, node)), figure(forward_flops(graph, node))});
+  }
+  const auto memory = [&](bool training, Target target) {
+    return human_bytes(
+        static_cast<double>(planned_bytes(graph, {.training = training, .batch = batch, .target = target})));
+  };
+  fmt::print("{}\n{}: {} parameters, {} FLOPs an image forward\n", table.as_text(), spec.network,
+             with_commas(graph.parameters.count()), with_commas(forward_flops(graph)));
+  fmt::print("planned memory at batch {}: training {} on the CPU and {} on a GPU, inference {}\n", batch,
+             memory(true, kCpuTarget), memory(true, kCudaTarget), memory(false, kCpuTarget));
+}
+
+}  // namespace
+
+Command models_command() {
+  const auto o = std::make_shared<TrainOptions>();
+  std::vector<Flag> flags{
+      text_flag("network", o->network, "NAME", "The network to describe (none: list them all)")};
+  for (Flag& flag : train_flags(*o)) {
+    for (const char* name :
+         {"--num-layers", "--growth-rate", "--num-classes", "--image-shape", "--batch-size"}) {
+      if (flag.name() == name) flags.push_back(flag);
+    }
+  }
+  return {"models", "List the networks, or print one's layers, parameters, FLOPs and memory",
+          "  trainctl models\n"
+          "  trainctl models densenet100 --batch-size 64",
+          flags, [o] {
+            if (o->network.empty()) {
+              list_zoo(*o);
+            } else {
+              describe(usual_spec(*o), o->batch_size.value_or(kDefaultBatchSize));
+            }
+            return 0;
+          }};
+}
+
+}  // namespace trainctl

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "data/dataset.h"
+#include "lib/core/files.h"
+
+namespace trainctl {
+
+/// The training and validation files among a folder's .rec files; either may be empty.
+std::pair<fs::path, fs::path> find_recordio(const fs::path& folder);
+
+/// MXNet's image records. Classes are numbered from 0 to the largest label.
+Data read_recordio(const fs::path& train, const fs::path& val, const DataSpec& spec);
+
+}  // namespace trainctl

@@ -1,0 +1,42 @@
+#include <fmt/core.h>
+
+#include "models/families.h"
+
+// Iandola and others, "SqueezeNet", with torchvision's names.
+namespace trainctl {
+namespace {
+
+Value conv_relu(GraphBuilder& b, const std::string& name, Value x, int channels, int kernel, int stride,
+                int pad) {
+  return b.relu(b.conv(name, x, {channels, kernel, stride, pad, true, WeightInit::kaiming_uniform}));
+}
+
+Value fire(GraphBuilder& b, const std::string& name, Value x, int squeeze) {
+  x = conv_relu(b, name + ".squeeze", x, squeeze, 1, 1, 0);
+  const Value narrow = conv_relu(b, name + ".expand1x1", x, 4 * squeeze, 1, 1, 0);
+  return b.concat(narrow, conv_relu(b, name + ".expand3x3", x, 4 * squeeze, 3, 1, 1));
+}
+
+}  // namespace
+
+Graph squeezenet(const ModelSpec& spec, bool version_1_1, float dropout) {
+  // From features.2 on: a Fire module's squeezed channels, or a max-pool.
+  constexpr int kPool = 0;
+  const std::vector<int> features = version_1_1
+                                        ? std::vector{kPool, 16, 16, kPool, 32, 32, kPool, 48, 48, 64, 64}
+                                        : std::vector{kPool, 16, 16, 32, kPool, 32, 48, 48, 64, kPool, 64};
+  const int kernel = version_1_1 ? 3 : 7;
+  const bool small = is_small_image(spec.image);
+  GraphBuilder b(spec.image);
+  Value x = conv_relu(b, "features.0", GraphBuilder::input(), version_1_1 ? 64 : 96, kernel, small ? 1 : 2,
+                      small ? kernel / 2 : 0);
+  for (size_t i = 0; i < features.size(); ++i) {
+    x = features[i] == kPool ? b.max_pool(x, 3, 2, 0, true)
+                             : fire(b, fmt::format("features.{}", i + 2), x, features[i]);
+  }
+  b.global_mean(b.relu(b.conv("classifier.1", b.dropout(x, dropout),
+                              {spec.classes, 1, 1, 0, true, WeightInit::small_normal})));
+  return b.finish();
+}
+
+}  // namespace trainctl
