@@ -38,6 +38,7 @@ if(TRAINCTL_WITH_CUDA)
   find_package(CUDAToolkit 12 QUIET)
   if(CUDAToolkit_FOUND)
     import_library(cudnn cudnn_graph.h cudnn HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR})
+    import_library(nccl nccl.h nccl HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR})
     if(TARGET cudnn)
       set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
       # Machine code for Turing to Hopper, and PTX for whatever is newer.

@@ -4,14 +4,17 @@ include(GoogleTest)
 add_executable(trainctl_tests
   backend/op_cases.cpp
   backend/ops_test.cpp
+  cli/failures_test.cpp
   cli/fetch_test.cpp
   cli/inference_test.cpp
+  cli/layouts_test.cpp
   cli/train_test.cpp
   core/core_test.cpp
   data/data_test.cpp
   data/images_test.cpp
   dist/codec_arithmetic_test.cpp
   dist/hostfile_test.cpp
+  dist/job_output_test.cpp
   dist/server_test.cpp
   models/zoo_test.cpp
   plan/plan_test.cpp
@@ -21,6 +24,8 @@ add_executable(trainctl_tests
   support/process.cpp
   support/sandbox.cpp
   train/options_test.cpp
+  train/replicas_test.cpp
+  train/stream_order_test.cpp
   train/pytorch_parity_test.cpp)
 target_link_libraries(trainctl_tests PRIVATE
   trainctl_cpu trainctl_cuda trainctl_experiment trainctl_ref GTest::gmock GTest::gtest_main)
@@ -28,6 +33,8 @@ target_link_libraries(trainctl_tests PRIVATE
 target_compile_options(trainctl_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(trainctl_tests trainctl)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR}/fixtures SYMBOLIC)
+
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tools/netlab ${PROJECT_BINARY_DIR}/netlab SYMBOLIC)
 
 if(HAVE_CPU)
   target_compile_definitions(trainctl_tests PRIVATE TRAINCTL_HAVE_CPU)
@@ -40,6 +47,8 @@ endif()
 
 gtest_discover_tests(trainctl_tests TEST_FILTER -OverMpi.* NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 if(HAVE_MPI)
-  add_test(NAME OverMpi COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 4
-           $<TARGET_FILE:trainctl_tests> --gtest_filter=OverMpi.*)
+  foreach(ranks 3 4)
+    add_test(NAME OverMpi.${ranks}Ranks COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n ${ranks}
+             $<TARGET_FILE:trainctl_tests> --gtest_filter=OverMpi.*)
+  endforeach()
 endif()

@@ -17,8 +17,7 @@ struct Command {
   std::function<int()> run;
 };
 
-/// `arguments` is the command line, which the launcher passes on to the ranks.
-Command train_command(const std::vector<std::string>& arguments);
+Command train_command();
 Command eval_command();
 Command predict_command();
 Command compare_command();

@@ -8,7 +8,11 @@ namespace trainctl {
 
 /// The only place that names concrete back ends.
 inline Hardware real_hardware() {
-  return {make_cpu_device, [](int index) { return make_cuda_device({.index = index}); }, count_gpus};
+  return {make_cpu_device,
+          [](int index, bool deterministic) {
+            return make_cuda_device({.index = index, .deterministic = deterministic});
+          },
+          count_gpus, make_nccl_collectives};
 }
 
 }  // namespace trainctl

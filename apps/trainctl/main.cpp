@@ -5,6 +5,7 @@
 #include "lib/core/error.h"
 #include "lib/core/text.h"
 #include "lib/dist/host.h"
+#include "lib/dist/job_output.h"
 #include "lib/train/version.h"
 
 namespace trainctl {
@@ -43,8 +44,8 @@ void add_flag(CLI::App& parser, const Flag& flag) {
 }
 
 int run(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(arguments), eval_command(),   predict_command(),
-                                      compare_command(),        models_command(), data_fetch_command(),
+  const std::vector<Command> commands{train_command(),     eval_command(),   predict_command(),
+                                      compare_command(),   models_command(), data_fetch_command(),
                                       data_check_command()};
   CLI::App app("Trains image classifiers, and measures what compression and more devices gain and cost.",
                "trainctl");
@@ -87,7 +88,7 @@ int run(const std::vector<std::string>& arguments) {
 void print_note(const std::string& text) { std::cerr << "note: " + printable(text) + '\n'; }
 
 void print_error(const std::exception& error) {
-  std::cerr << "trainctl: error: " + printable(error.what()) + '\n';
+  std::cerr << std::string(kErrorPrefix) + printable(error.what()) + '\n';
 }
 
 }  // namespace trainctl

@@ -2,30 +2,18 @@
 #include "apps/trainctl/hardware.h"
 #include "lib/core/signals.h"
 #include "lib/dist/host.h"
-#include "lib/dist/hostfile.h"
 #include "lib/dist/launcher.h"
 #include "lib/dist/mpi_transport.h"
 #include "lib/train/job.h"
-#include "lib/train/resolve.h"
+#include "lib/train/supervisor.h"
 
 namespace trainctl {
 namespace {
 
-int launch(TrainOptions options, const std::vector<std::string>& arguments) {
-  mpi_version();  // Refuses in a build without MPI.
-  resolve_ranks(options, std::nullopt);
-  LaunchPlan plan{*options.num_servers + *options.num_workers, {}, arguments};
-  if (!options.hostfile.empty()) {
-    plan.hosts = place_ranks(read_hostfile(options.hostfile), *options.num_servers, *options.num_workers,
-                             is_this_host);
-  }
-  return launch_ranks(plan);
-}
-
-int take_part(const TrainOptions& options) {
+int take_part(const TrainOptions& options, bool over_mpi) {
   StopRequest stop;
-  const auto transport = options.is_distributed() ? make_mpi_transport(options.timeout)
-                                                  : std::move(make_local_transports(1).front());
+  const auto transport =
+      over_mpi ? make_mpi_transport(options.timeout) : std::move(make_local_transports(1).front());
   int status = 0;
   try {
     status = run_job(options, *transport, real_hardware(), [&] { return stop.signal(); });
@@ -39,25 +27,34 @@ int take_part(const TrainOptions& options) {
   return transport->speaks() ? status : 0;
 }
 
-int train(TrainOptions options, const std::vector<std::string>& arguments) {
-  resolve_flags(options);
-  const std::optional<int> rank = launched_rank();
-  if (!options.is_distributed() && launched_ranks() > 1) {
+int train(const TrainOptions& typed) {
+  if (launched_ranks() > 1) {
+    if (!is_supervised() &&
+        (typed.max_restarts > 0 || !typed.net_interface.empty() || !typed.mpirun_args.empty())) {
+      refuse(
+          "--max-restarts, --net-interface and --mpirun-arg work only when trainctl starts the ranks. Drop "
+          "them, or drop mpirun");
+    }
+    // The ranks of a resumed job learn their store from rank 0.
+    if (typed.resume || preview_options(typed).is_distributed()) return take_part(typed, true);
     refuse("this is one of {} ranks, but --kv-store {} would train each alone. Add --kv-store dist_sync",
-           launched_ranks(), options.kv_store);
+           launched_ranks(), typed.kv_store);
   }
-  return options.is_distributed() && !rank ? launch(options, arguments) : take_part(options);
+  const bool distributed = preview_options(typed).is_distributed();
+  if (launched_rank() || is_supervised()) return take_part(typed, distributed);
+  return distributed || typed.max_restarts > 0 ? supervise(typed) : take_part(typed, false);
 }
 
 }  // namespace
 
-Command train_command(const std::vector<std::string>& arguments) {
+Command train_command() {
   const auto options = std::make_shared<TrainOptions>();
   return {"train", "Train a model and record each epoch",
           "  trainctl train\n"
           "  trainctl train --data-dir cifar-10-batches-bin --network resnet110 --gpus 0\n"
-          "  trainctl train --kv-store dist_sync -n 3 --gc-type 1bit",
-          train_flags(*options), [options, arguments] { return train(*options, arguments); }};
+          "  trainctl train --kv-store dist_sync -n 3 --gc-type 1bit\n"
+          "  trainctl train --resume --output-dir runs/NAME",
+          train_flags(*options), [options] { return train(*options); }};
 }
 
 }  // namespace trainctl

@@ -56,6 +56,20 @@ class DeviceTimer {
   virtual double take_seconds() = 0;
 };
 
+/// A point in one device's work, for other devices to wait for.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  virtual void record() = 0;
+};
+
+/// One device's part in summing a buffer over several devices, in place.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+  virtual void all_reduce(float* values, int64_t count) = 0;
+};
+
 class Memory;
 
 /// A back end. Everything asked of one Device happens in the order of the calls, from one thread at a time.
@@ -73,6 +87,15 @@ class Device {
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual std::unique_ptr<Readback> make_readback(const std::byte* from, size_t bytes) = 0;
   virtual std::unique_ptr<DeviceTimer> make_timer() = 0;
+
+  virtual std::unique_ptr<Fence> make_fence() = 0;
+  /// Holds later work back until the fence's device reaches the place where it was last recorded.
+  virtual void wait_for(const Fence& fence) = 0;
+  /// Opens the quickest way to the memory of another device of the same back end.
+  virtual void connect(const Device& /*peer*/) {}
+  /// `from` may be on such a device.
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+
   /// May time alternatives on the op's memory, and so leave anything in a convolution's output.
   virtual Kernel prepare(const Op& op, const Memory& memory) = 0;
 };
@@ -110,6 +133,9 @@ class Memory {
     download(writable_bytes_of(values), from);
     return values;
   }
+  void copy(const View& to, const Memory& peer, const View& from) const {
+    device_.copy(address(to), peer.address(from), to.extent());
+  }
   std::unique_ptr<Readback> make_readback(const View& from) const {
     return device_.make_readback(address(from), from ? from.extent() : 0);
   }
@@ -145,6 +171,9 @@ class HostDevice : public Device {
   void download(std::span<std::byte> to, const std::byte* from) override;
   std::unique_ptr<Readback> make_readback(const std::byte* from, size_t bytes) override;
   std::unique_ptr<DeviceTimer> make_timer() override;
+  std::unique_ptr<Fence> make_fence() override;
+  void wait_for(const Fence& /*fence*/) override {}
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override;
 };
 
 }  // namespace trainctl

@@ -65,13 +65,15 @@ struct NormBackward {
   bool accumulate = false;
 };
 
-/// Moves the running statistics of every BatchNorm, in one launch.
+/// For every BatchNorm in one launch: running = keep * running + share * (the mean over groups).
 struct TrackStatistics {
   struct Entry {
     View mean, variance, running_mean, running_variance;
     int64_t count = 0;  ///< Values of a channel in a group.
   };
   std::vector<Entry> entries;
+  float keep = 1 - kNormMomentum;
+  float share = kNormMomentum;
 };
 
 /// Filters and a bias that do the work of a convolution followed by an inference BatchNorm.

@@ -9,7 +9,9 @@ enum class Space {
   none,
   weights,
   gradients,
-  statistics,  ///< BatchNorm's running means and variances.
+  accumulator,  ///< The gradients of a step's earlier passes.
+  inbox,        ///< Another replica's gradients.
+  statistics,   ///< BatchNorm's running means and variances.
   optimizer,
   control,
   codec,  ///< Residuals, velocities and levels.
@@ -39,7 +41,7 @@ struct View {
   }
   /// `count` floats from element `first` of a buffer.
   static View floats(Space space, int64_t first, int64_t count) {
-    return dense(space, first * sizeof(float), vector_shape(count));
+    return count == 0 ? View{} : dense(space, first * sizeof(float), vector_shape(count));
   }
   static View bytes(Space space, size_t offset, size_t count) {
     return dense(space, offset, vector_shape(static_cast<int64_t>(count)), DType::u8);

@@ -25,13 +25,19 @@ struct CodecConfig {
 /// it there, and rescales the decay, which no longer passes through the momentum.
 void move_momentum_into_codec(CodecConfig& codec, UpdateRule& rule);
 
+/// All that a codec keeps between steps. What it does not keep is empty.
+struct CodecState {
+  std::vector<float> residuals, velocity;  ///< Laid out as the gradients are.
+  std::vector<float> levels;  ///< One for each tensor, in the same order; the same on all workers.
+};
+
 /// Turns a worker's gradient into payloads, and the sum of all workers' payloads into the summed gradient.
-/// A bucket may take several rounds. All that lasts between steps is in Space::codec.
+/// A bucket may take several rounds.
 class Codec {
  public:
   virtual ~Codec() = default;
 
-  /// Launches the first round's encoding.
+  /// Launches the first round's encoding. `first_step`: there is nothing from a step before to go by.
   virtual void start(int bucket, bool first_step) = 0;
   /// Waits for the round that was last launched.
   virtual Payload payload(int bucket) = 0;
@@ -39,6 +45,9 @@ class Codec {
   virtual bool accept(int bucket, const PayloadSum& sum) = 0;
   /// Time spent encoding and decoding since the last call.
   virtual double take_seconds() = 0;
+
+  virtual CodecState state() const { return {}; }
+  virtual void restore(const CodecState& /*state*/) {}
 };
 
 std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,

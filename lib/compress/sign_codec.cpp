@@ -63,6 +63,38 @@ class SignCodec final : public Codec {
     return seconds;
   }
 
+  CodecState state() const override {
+    CodecState state;
+    for (const Lane& lane : lanes_) {
+      const op::Encode& op = lane.ops.encode;
+      for (const float value : memory_.download<float>(op.residuals)) state.residuals.push_back(value);
+      for (const float value : memory_.download<float>(op.velocity)) state.velocity.push_back(value);
+      if (!automatic_) continue;
+      const std::vector<float> levels = memory_.download<float>(op.levels);
+      for (const op::CodedTensor& tensor : op.tensors)
+        state.levels.push_back(tensor.plain ? 0 : levels[tensor.statistic]);
+    }
+    return state;
+  }
+
+  void restore(const CodecState& state) override {
+    size_t next_level = 0;
+    for (const Lane& lane : lanes_) {
+      const op::Encode& op = lane.ops.encode;
+      for (const auto& [view, values] :
+           {std::pair{op.residuals, &state.residuals}, {op.velocity, &state.velocity}}) {
+        if (view && !values->empty())
+          memory_.upload(view, bytes_of(*values).subspan(op.gradients.offset, view.extent()));
+      }
+      if (state.levels.empty()) continue;
+      std::vector<float> levels;
+      for (const op::CodedTensor& tensor : op.tensors) {
+        if (const float level = state.levels.at(next_level++); !tensor.plain) levels.push_back(level);
+      }
+      memory_.upload(op.levels, bytes_of(levels));
+    }
+  }
+
  private:
   struct Lane {
     SignCodecOps ops;

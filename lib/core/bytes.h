@@ -31,6 +31,11 @@ inline void append(Bytes& to, ByteSpan more) { to.insert(to.end(), more.begin(),
 
 inline Bytes copy_of(ByteSpan bytes) { return {bytes.begin(), bytes.end()}; }
 
+template <class T>
+Bytes packed(const T& value) {
+  return copy_of(bytes_of_value(value));
+}
+
 inline std::string_view text_of(ByteSpan bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

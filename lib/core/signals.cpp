@@ -3,6 +3,10 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "lib/core/error.h"
+#include "lib/core/stopwatch.h"
 
 namespace trainctl {
 
@@ -25,10 +29,21 @@ int BlockedSignals::take(double seconds) const {
   return std::max(0, sigtimedwait(&blocked_, nullptr, &limit));
 }
 
+StopRequest::StopRequest()
+    : watcher_([this](const std::stop_token& done) {
+        Stopwatch since_request;
+        while (!done.stop_requested()) {
+          const int signal = signals_.take(0.02);
+          if (signal == 0 || (signal_ != 0 && since_request.seconds() < kSameRequestSeconds)) continue;
+          if (!heeded_ || signal_ != 0) std::_Exit(kExitSignalBase + signal);
+          signal_ = signal;
+          since_request.restart();
+        }
+      }) {}
+
 int StopRequest::signal() {
-  int none = 0;
-  if (first_ == 0) first_.compare_exchange_strong(none, signals_.take());
-  return first_;
+  heeded_ = true;
+  return signal_;
 }
 
 }  // namespace trainctl

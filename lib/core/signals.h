@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <initializer_list>
+#include <thread>
 
 namespace trainctl {
 
@@ -22,15 +23,23 @@ class BlockedSignals {
   sigset_t previous_{};
 };
 
-/// A request to stop at the next step boundary. SIGUSR1 is how one gets through mpirun.
+/// Signals this close together are one request: `timeout`, for one, signals both a process and its group.
+constexpr double kSameRequestSeconds = 1;
+
+/// A request to stop at the next step boundary. SIGUSR1 is how one gets through mpirun. A request that comes
+/// before anyone has asked for one, or a second request, ends the process at once.
 class StopRequest {
  public:
-  /// The first signal that came, or 0.
+  StopRequest();
+
+  /// The signal that came, or 0.
   int signal();
 
  private:
   BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
-  std::atomic<int> first_ = 0;
+  std::atomic<bool> heeded_ = false;
+  std::atomic<int> signal_ = 0;
+  std::jthread watcher_;
 };
 
 }  // namespace trainctl

@@ -31,7 +31,10 @@ class Exchange {
   virtual Traffic end_epoch() = 0;
 };
 
-/// Splits each payload evenly over the group's servers.
-std::unique_ptr<Exchange> make_server_exchange(const Group& group, const WireFormat& format);
+/// Through the group's servers, or with none, by all-reduce. Then every worker must push in the same order.
+std::unique_ptr<Exchange> make_exchange(const Group& group, const WireFormat& format);
+
+/// Tells the servers that this worker has no more to push for now.
+void announce_end_of_epoch(const Group& group);
 
 }  // namespace trainctl

@@ -1,5 +1,6 @@
 #include "lib/dist/host.h"
 
+#include <net/if.h>
 #include <netdb.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@
 #include <fstream>
 #include <memory>
 
+#include "lib/core/error.h"
 #include "lib/core/files.h"
 #include "lib/core/fingerprint.h"
 #include "lib/core/text.h"
@@ -46,6 +48,17 @@ bool is_this_host(const std::string& name) {
     if (probe.get() >= 0 && ::bind(probe.get(), address->ai_addr, address->ai_addrlen) == 0) return true;
   }
   return false;
+}
+
+void check_net_interface(const std::string& list) {
+  for (const std::string& name : split(list, ",")) {
+    if (name.find('/') == std::string::npos && ::if_nametoindex(name.c_str()) == 0) {
+      refuse(
+          "--net-interface {}: this host has no such interface. Pass one of `ip address`, or a subnet such "
+          "as 10.0.0.0/24",
+          name);
+    }
+  }
 }
 
 CorePool core_pool() {

@@ -11,6 +11,9 @@ std::string host_name();
 /// Whether a name or address from a hostfile means this machine.
 bool is_this_host(const std::string& name);
 
+/// Refuses a --net-interface that names an interface which this host lacks. Subnets are left to MPI.
+void check_net_interface(const std::string& list);
+
 struct CorePool {
   /// Equal for processes that compete for the same cores.
   std::string identity;

@@ -3,23 +3,38 @@
 #include <string>
 #include <vector>
 
+#include "lib/core/signals.h"
+
 namespace trainctl {
 
 struct LaunchPlan {
-  int ranks = 1;
-  std::vector<std::string> hosts;      ///< One a rank, or none for this host alone.
+  /// 0 runs the executable once, without mpirun.
+  int ranks = 0;
+  std::vector<std::string> hosts;  ///< One a rank, or none for this host alone.
+  std::string net_interface;
+  std::vector<std::string> mpirun_arguments;
   std::vector<std::string> arguments;  ///< For each rank, after the executable.
 };
 
-/// Set for the ranks when the launcher's standard error is a terminal, which theirs never is.
-constexpr const char* kTerminalWidthVariable = "TRAINCTL_TERMINAL_WIDTH";
 /// The width of the terminal on standard error, ours or the launcher's; 0 if there is none.
 int terminal_width();
+/// Whether a Launcher started this process.
+bool is_supervised();
 
-std::vector<std::string> mpirun_command(const LaunchPlan& plan, const std::string& executable);
+struct LaunchOutcome {
+  int status = 0;
+  /// Why the job failed, which the user has already been told.
+  std::string cause;
+};
 
-/// Runs this executable on every rank through mpirun, and returns the job's exit status. A first SIGINT or
-/// SIGTERM asks the ranks to stop at a step boundary, and a second kills them.
-int launch_ranks(const LaunchPlan& plan);
+/// Runs this executable as a job. A first SIGINT or SIGTERM asks the job to stop at a step boundary, and a
+/// later one kills it. The job also ends if this process is killed.
+class Launcher {
+ public:
+  LaunchOutcome run(const LaunchPlan& plan);
+
+ private:
+  BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
+};
 
 }  // namespace trainctl

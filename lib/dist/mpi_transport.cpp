@@ -8,10 +8,13 @@
 #include <climits>
 #include <list>
 #include <thread>
+#include <utility>
 
 #include "lib/core/stopwatch.h"
 #include "lib/core/text.h"
 #include "lib/dist/host.h"
+#include "lib/dist/job_output.h"
+#include "lib/dist/mpi_reductions.h"
 
 namespace trainctl {
 namespace {
@@ -24,12 +27,37 @@ constexpr double kLongestNap = 10e-3;
 constexpr double kNapShareOfQuiet = 1.0 / 16;
 /// After a failure, how long ranks get to leave in good order before they are killed.
 constexpr double kGraceSeconds = 5;
+/// Starting many ranks takes a while, however short --timeout is.
+constexpr double kStartSeconds = 20;
+
+/// MPI's start and end wait for every rank, and no heartbeat runs then. Unless this is destroyed in time, it
+/// ends the process, and with it the job.
+class Deadline {
+ public:
+  explicit Deadline(double seconds)
+      : thread_([seconds](const std::stop_token& met) {
+          std::mutex mutex;
+          std::unique_lock lock(mutex);
+          if (std::condition_variable_any().wait_for(lock, met, std::chrono::duration<double>(seconds),
+                                                     [&] { return met.stop_requested(); }))
+            return;
+          fmt::print(stderr,
+                     "{}rank {} on {} waited {:g} s for the others to join. Check the hosts and "
+                     "--net-interface, or raise --timeout\n",
+                     kErrorPrefix, launched_rank().value_or(0), host_name(), seconds);
+          std::_Exit(kExitFailure);
+        }) {}
+
+ private:
+  std::jthread thread_;
+};
 
 /// Between start-up and shut-down one thread makes every MPI call, so transfers advance while the rank
 /// computes. Rank 0 and the others also exchange heartbeats, which tell a slow rank from a frozen one.
 class MpiTransport final : public Transport {
  public:
   explicit MpiTransport(double timeout) : timeout_(timeout) {
+    const Deadline deadline(timeout + kStartSeconds);
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     if (provided < MPI_THREAD_SERIALIZED) fail("this MPI library does not support threads. Use Open MPI");
@@ -38,6 +66,7 @@ class MpiTransport final : public Transport {
     hosts_.resize(size_);
     host_name().copy(hosts_[rank_].data(), sizeof(HostName) - 1);
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_CHAR, hosts_.data(), sizeof(HostName), MPI_CHAR, MPI_COMM_WORLD);
+    reductions_.emplace();
     heard_.resize(size_);
     thread_ = std::jthread([this] { run(); });
   }
@@ -57,6 +86,12 @@ class MpiTransport final : public Transport {
     wake();
   }
 
+  void all_reduce(Reduction reduction) override {
+    const std::scoped_lock lock(mutex_);
+    queued_reductions_.push_back(std::move(reduction));
+    wake();
+  }
+
   std::optional<Message> receive(Channel channel, int source, bool wait) override {
     if (auto message = mailbox_.take(channel, source, false); message || !wait) return message;
     set_awaited(true);
@@ -72,6 +107,7 @@ class MpiTransport final : public Transport {
       wake();
     }
     thread_.join();
+    const Deadline deadline(timeout_ + kGraceSeconds);
     if (!left_together_) MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : kExitFailure);
     MPI_Finalize();
   }
@@ -88,12 +124,6 @@ class MpiTransport final : public Transport {
     Message message;
     MPI_Request request = MPI_REQUEST_NULL;
   };
-
-  static bool is_done(MPI_Request& request) {
-    int done = 0;
-    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-    return done != 0;
-  }
 
   void wake() {
     woken_ = true;
@@ -112,22 +142,28 @@ class MpiTransport final : public Transport {
     MPI_Request barrier = MPI_REQUEST_NULL;
     while (true) {
       std::unique_lock lock(mutex_);
-      const bool expecting = awaited_ || !sending_.empty() || !receiving_.empty();
+      const bool expecting = awaited_ || !sending_.empty() || !receiving_.empty() || !reductions_->idle();
       const double nap = std::clamp(quiet.seconds() * kNapShareOfQuiet, kShortestNap,
                                     expecting ? kLongestNapWhileAwaited : kLongestNap);
       if (wakeup_.wait_for(lock, std::chrono::duration<double>(nap), [&] { return woken_; })) quiet.restart();
       woken_ = false;
       sending_.splice(sending_.end(), queued_);
       const std::optional<double> close_limit = close_limit_;
+      std::vector<Reduction> reductions = std::exchange(queued_reductions_, {});
       lock.unlock();
 
-      if (!close_limit) watch_peers();
-      while (advance()) quiet.restart();
+      for (Reduction& reduction : reductions) reductions_->start(std::move(reduction));
+      for (bool busy = true; busy;) {
+        if (!close_limit) watch_peers();
+        busy = advance();
+        if (busy) quiet.restart();
+      }
       if (!close_limit) continue;
       // Ranks keep receiving until all have sent everything, so that no send is left waiting for its match.
       if (!closing) closing.emplace();
       if (lost_a_rank_ || closing->seconds() > *close_limit) return;
-      if (barrier == MPI_REQUEST_NULL && sending_.empty()) MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
+      if (barrier == MPI_REQUEST_NULL && sending_.empty() && reductions_->idle())
+        MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
       left_together_ = barrier != MPI_REQUEST_NULL && receiving_.empty() && is_done(barrier);
       if (left_together_) return;
     }
@@ -143,7 +179,17 @@ class MpiTransport final : public Transport {
       return is_done(out.request);
     });
     const bool started = start_receiving();
-    return deliver_arrivals() || started || completed > 0;
+    const bool reduced = advance_reductions();
+    return deliver_arrivals() || started || reduced || completed > 0;
+  }
+
+  bool advance_reductions() {
+    try {
+      return reductions_->advance(mailbox_);
+    } catch (const Error& error) {
+      mailbox_.poison(error);
+      return false;
+    }
   }
 
   bool start_receiving() {
@@ -178,10 +224,13 @@ class MpiTransport final : public Transport {
   }
 
   void watch_peers() {
-    if (lost_a_rank_ || last_beat_.seconds() < std::min(1.0, timeout_ / 8)) return;
+    const double period = std::min(1.0, timeout_ / 8);
+    if (lost_a_rank_ || last_beat_.seconds() < period) return;
+    // If this rank was itself suspended, it is in no position to call others silent.
+    if (last_beat_.seconds() > timeout_ / 2) heard_.assign(size_, {});
     last_beat_.restart();
     // If rank 0 is the silent one, rank 1 reports it before the others would.
-    const double limit = timeout_ + (rank_ > 1 ? kGraceSeconds : 0);
+    const double limit = timeout_ - period + (rank_ > 1 ? kGraceSeconds : 0);
     for (int peer = rank_ == 0 ? 1 : 0; peer < (rank_ == 0 ? size_ : 1); ++peer) {
       sending_.push_back({peer, Channel::heartbeat, share({})});
       if (heard_[peer].seconds() < limit) continue;
@@ -205,11 +254,13 @@ class MpiTransport final : public Transport {
   bool woken_ = false;
   bool awaited_ = false;
   std::list<Outgoing> queued_;
+  std::vector<Reduction> queued_reductions_;
   std::optional<double> close_limit_;
 
   // The polling thread's own.
   std::list<Outgoing> sending_;
   std::list<Incoming> receiving_;
+  std::optional<MpiReductions> reductions_;
   std::vector<Stopwatch> heard_;
   Stopwatch last_beat_;
   bool left_together_ = false;

@@ -1,6 +1,35 @@
 #include "lib/dist/server.h"
 
 namespace trainctl {
+namespace {
+
+class SyncServer final : public Server {
+ public:
+  SyncServer(const Group& group, const WireFormat& format) : group_(group), aggregator_(format) {}
+
+  void serve_epoch(int /*steps_done*/, const StepHooks& hooks) override {
+    Transport& transport = group_.transport();
+    for (int finished = 0; finished < group_.workers();) {
+      Message push = *transport.receive(Channel::push, kAnyRank, true);
+      const WireHeader header = unpack_message(push.bytes).header;
+      if ((header.flags & WireHeader::kEndOfEpoch) != 0) {
+        ++finished;
+      } else if (auto pull = aggregator_.handle(push.source - group_.servers(), std::move(push.bytes),
+                                                hooks.should_stop())) {
+        const SharedBytes shared = share(std::move(*pull));
+        for (int rank = group_.servers(); rank < transport.size(); ++rank)
+          transport.send(rank, Channel::pull, shared);
+        if (header.bucket == 0) hooks.on_step(static_cast<int>(header.step));
+      }
+    }
+  }
+
+ private:
+  Group group_;
+  Aggregator aggregator_;
+};
+
+}  // namespace
 
 std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_stop) {
   WireHeader header = unpack_message(push).header;
@@ -34,22 +63,8 @@ std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_sto
   return pack_message(header, {sum.counts, sum.floats});
 }
 
-void serve_epoch(const Group& group, const WireFormat& format, const StepHooks& hooks) {
-  Transport& transport = group.transport();
-  Aggregator aggregator(format);
-  for (int finished = 0; finished < group.workers();) {
-    Message push = *transport.receive(Channel::push, kAnyRank, true);
-    const WireHeader header = unpack_message(push.bytes).header;
-    if ((header.flags & WireHeader::kEndOfEpoch) != 0) {
-      ++finished;
-    } else if (auto pull = aggregator.handle(push.source - group.servers(), std::move(push.bytes),
-                                             hooks.should_stop())) {
-      const SharedBytes shared = share(std::move(*pull));
-      for (int rank = group.servers(); rank < transport.size(); ++rank)
-        transport.send(rank, Channel::pull, shared);
-      if (header.bucket == 0) hooks.on_step(static_cast<int>(header.step));
-    }
-  }
+std::unique_ptr<Server> make_sync_server(const Group& group, const WireFormat& format) {
+  return std::make_unique<SyncServer>(group, format);
 }
 
 }  // namespace trainctl

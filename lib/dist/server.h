@@ -27,7 +27,13 @@ struct StepHooks {
   std::function<void(int step)> on_step;
 };
 
-/// Answers pushes until every worker has ended its epoch.
-void serve_epoch(const Group& group, const WireFormat& format, const StepHooks& hooks);
+class Server {
+ public:
+  virtual ~Server() = default;
+  /// Answers pushes until every worker has ended its epoch. `steps_done` counts over the whole run.
+  virtual void serve_epoch(int steps_done, const StepHooks& hooks) = 0;
+};
+
+std::unique_ptr<Server> make_sync_server(const Group& group, const WireFormat& format);
 
 }  // namespace trainctl

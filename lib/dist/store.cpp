@@ -43,16 +43,18 @@ class ExchangeStore final : public Store {
   }
 
   void bucket_ready(int bucket) override {
-    codec_->start(bucket, step_.number == 1);
+    codec_->start(bucket, step_.is_first);
     encoded_.push_back(bucket);
     ++unfinished_;
-    do push_encoded(lag_);
-    while (apply_a_sum(false));
+    push_encoded(encoded_, lag_);
+    while (apply_a_sum(false)) {
+    }
   }
 
   bool finish_step() override {
     while (unfinished_ > 0) {
-      push_encoded(0);
+      push_encoded(encoded_, 0);
+      push_encoded(later_rounds_, 0);
       apply_a_sum(true);
     }
     return stop_;
@@ -60,18 +62,18 @@ class ExchangeStore final : public Store {
 
   int first_bad_step() const override { return optimizer_.first_bad_step(); }
 
+  Codec* codec() override { return codec_.get(); }
+
   StoreReport end_epoch() override {
     return {codec_->take_seconds(), std::exchange(wait_seconds_, 0), exchange_->end_epoch()};
   }
 
  private:
-  void push_encoded(size_t leave) {
-    for (; encoded_.size() > leave; encoded_.pop_front()) {
-      const Payload payload = codec_->payload(encoded_.front());
+  void push_encoded(std::deque<int>& buckets, size_t leave) {
+    for (; buckets.size() > leave; buckets.pop_front()) {
+      const Payload payload = codec_->payload(buckets.front());
       const ScopedTimer timer(wait_seconds_);
-      exchange_->push({static_cast<uint32_t>(step_.number), static_cast<uint16_t>(encoded_.front()),
-                       step_.request_stop ? WireHeader::kStop : uint16_t{0}},
-                      payload);
+      exchange_->push(push_header(step_, buckets.front()), payload);
     }
   }
 
@@ -85,7 +87,7 @@ class ExchangeStore final : public Store {
       optimizer_.update(pulled->bucket);
       --unfinished_;
     } else {
-      encoded_.push_back(pulled->bucket);
+      later_rounds_.push_back(pulled->bucket);
     }
     return true;
   }
@@ -96,6 +98,8 @@ class ExchangeStore final : public Store {
   size_t lag_;
   StepInfo step_;
   std::deque<int> encoded_;
+  // These wait for the last first round, so that every worker pushes in the same order.
+  std::deque<int> later_rounds_;
   int unfinished_ = 0;
   bool stop_ = false;
   double wait_seconds_ = 0;

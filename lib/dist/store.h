@@ -10,7 +10,13 @@ struct StepInfo {
   int number = 1;  ///< From 1, over the whole run.
   double rate = 0;
   bool request_stop = false;
+  bool is_first = false;  ///< The codec has no step before this one to go by.
 };
+
+inline WireHeader push_header(const StepInfo& step, int bucket) {
+  return {static_cast<uint32_t>(step.number), static_cast<uint16_t>(bucket),
+          step.request_stop ? WireHeader::kStop : uint16_t{0}};
+}
 
 struct StoreReport {
   double codec_seconds = 0;
@@ -32,6 +38,8 @@ class Store {
   /// The first step whose summed gradient was not finite, or 0. Reads back from the device.
   virtual int first_bad_step() const = 0;
   virtual StoreReport end_epoch() = 0;
+  /// Null unless this replica encodes.
+  virtual Codec* codec() { return nullptr; }
 };
 
 /// What a store works on.

@@ -5,23 +5,46 @@
 namespace trainctl {
 namespace {
 
+struct LocalNetwork {
+  explicit LocalNetwork(int ranks) : mailboxes(ranks), reductions(ranks) {}
+
+  std::vector<Mailbox> mailboxes;
+  std::mutex mutex;
+  std::vector<std::deque<Reduction>> reductions;  // By rank.
+};
+
 class LocalTransport final : public Transport {
  public:
-  LocalTransport(int rank, std::shared_ptr<std::vector<Mailbox>> mailboxes)
-      : rank_(rank), mailboxes_(std::move(mailboxes)) {}
+  LocalTransport(int rank, std::shared_ptr<LocalNetwork> network)
+      : rank_(rank), network_(std::move(network)) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return static_cast<int>(mailboxes_->size()); }
+  int size() const override { return static_cast<int>(network_->mailboxes.size()); }
   void send(int to, Channel channel, SharedBytes bytes) override {
-    mailboxes_->at(to).deliver({rank_, channel, *bytes});
+    network_->mailboxes.at(to).deliver({rank_, channel, *bytes});
   }
   std::optional<Message> receive(Channel channel, int source, bool wait) override {
-    return mailboxes_->at(rank_).take(channel, source, wait);
+    return network_->mailboxes.at(rank_).take(channel, source, wait);
+  }
+
+  /// The last to arrive does the adding for all.
+  void all_reduce(Reduction reduction) override {
+    const std::scoped_lock lock(network_->mutex);
+    auto& queues = network_->reductions;
+    queues[rank_].push_back(std::move(reduction));
+    if (std::any_of(queues.begin(), queues.end(), [](const auto& queue) { return queue.empty(); })) return;
+    for (int adder = 0; adder < size(); ++adder) {
+      std::vector<Bytes> parts(size());
+      for (int rank = 0; rank < size(); ++rank) parts[rank] = std::move(queues[rank].front().parts[adder]);
+      const Bytes sum = queues[adder].front().add(std::move(parts));
+      for (Mailbox& mailbox : network_->mailboxes) mailbox.deliver({adder, Channel::pull, sum});
+    }
+    for (auto& queue : queues) queue.pop_front();
   }
 
  private:
   int rank_;
-  std::shared_ptr<std::vector<Mailbox>> mailboxes_;
+  std::shared_ptr<LocalNetwork> network_;
 };
 
 }  // namespace
@@ -68,10 +91,9 @@ void Transport::announce_failure(const std::exception& error) {
 }
 
 std::vector<std::unique_ptr<Transport>> make_local_transports(int ranks) {
-  const auto mailboxes = std::make_shared<std::vector<Mailbox>>(ranks);
+  const auto network = std::make_shared<LocalNetwork>(ranks);
   std::vector<std::unique_ptr<Transport>> transports(ranks);
-  for (int rank = 0; rank < ranks; ++rank)
-    transports[rank] = std::make_unique<LocalTransport>(rank, mailboxes);
+  for (int rank = 0; rank < ranks; ++rank) transports[rank] = std::make_unique<LocalTransport>(rank, network);
   return transports;
 }
 

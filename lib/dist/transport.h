@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,6 +41,13 @@ class Mailbox {
   std::optional<Error> failure_;
 };
 
+/// One rank's part in an all-reduce.
+struct Reduction {
+  std::vector<Bytes> parts;  ///< Rank r adds part r of every rank, and those have one size.
+  std::function<Bytes(std::vector<Bytes>)> add;
+  std::vector<size_t> sum_sizes;
+};
+
 /// Carries messages between the ranks of a job. Sending never blocks.
 class Transport {
  public:
@@ -48,6 +56,8 @@ class Transport {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual void send(int to, Channel channel, SharedBytes bytes) = 0;
+  /// Every rank makes the same calls in the same order. Each rank's sum then comes from it on Channel::pull.
+  virtual void all_reduce(Reduction reduction) = 0;
   /// Throws the job's failure, if there is one.
   virtual std::optional<Message> receive(Channel channel, int source, bool wait) = 0;
 

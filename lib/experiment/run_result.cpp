@@ -9,11 +9,9 @@
 namespace trainctl {
 namespace {
 
-constexpr size_t kResultLimit = size_t{256} << 20;
-
 RunResult read_result(const fs::path& file) {
   try {
-    const Json result = parse_json(text_of(read_file(file, kResultLimit)), file.string());
+    const Json result = parse_json(text_of(read_file(file, kMostResultBytes)), file.string());
     if (result.at("format") != 1)
       refuse("{} has format {}. Read it with a newer trainctl", file.string(), result["format"].dump());
     RunResult run{file.parent_path(), result.at("status"), {}, {}};

@@ -19,7 +19,8 @@ TRAINCTL_HD inline float Sqrt(float x) { return sqrtf(x); }
 
 /// Moves one channel's running statistics towards the mean over groups of `count` values each.
 TRAINCTL_HD inline void track_statistics(const float* mean, const float* variance, int groups, int stride,
-                                         int64_t count, float& running_mean, float& running_variance) {
+                                         int64_t count, float keep, float share, float& running_mean,
+                                         float& running_variance) {
   double mean_sum = 0;
   double variance_sum = 0;
   for (int64_t group = 0; group < groups; ++group) {
@@ -27,8 +28,8 @@ TRAINCTL_HD inline void track_statistics(const float* mean, const float* varianc
     variance_sum += variance[group * stride];
   }
   const double unbias = count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 1.0;
-  running_mean += kNormMomentum * (static_cast<float>(mean_sum / groups) - running_mean);
-  running_variance += kNormMomentum * (static_cast<float>(variance_sum * unbias / groups) - running_variance);
+  running_mean = keep * running_mean + share * static_cast<float>(mean_sum / groups);
+  running_variance = keep * running_variance + share * static_cast<float>(variance_sum * unbias / groups);
 }
 
 /// Turns one group's sums of dy and of dy (x - mean) into BatchNorm's gradients for a channel.

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "lib/core/error.h"
+
 namespace trainctl {
 namespace {
 
@@ -39,5 +41,10 @@ void Optimizer::begin_step(int step, double rate) const {
 }
 
 int Optimizer::first_bad_step() const { return memory_.download<int32_t>(bad_step_view()).front(); }
+
+void fail_diverged(int64_t step, int64_t steps_per_epoch) {
+  fail("training diverged: non-finite gradient in step {} of epoch {}. Lower --lr",
+       (step - 1) % steps_per_epoch + 1, (step - 1) / steps_per_epoch + 1);
+}
 
 }  // namespace trainctl

@@ -26,4 +26,7 @@ class Optimizer {
   std::vector<Executable> updates_;
 };
 
+/// Says in which step of which epoch the gradient stopped being finite.
+[[noreturn]] void fail_diverged(int64_t step, int64_t steps_per_epoch);
+
 }  // namespace trainctl

@@ -8,11 +8,18 @@ namespace trainctl {
 
 /// A range of the flat weights and gradients that is communicated and updated as one.
 struct Bucket {
+  static constexpr int kRowElements = 16;  ///< `first` and `count` are multiples of it.
+
   int64_t first = 0;
   int64_t count = 0;
   std::vector<op::Slice> slices;
 
   View in(Space space) const { return View::floats(space, first, count); }
+  /// As a tall tensor, which kernels for activations share out among their threads.
+  View as_rows(Space space) const {
+    return View::dense(space, first * sizeof(float),
+                       {static_cast<int>(count / kRowElements), 1, 1, kRowElements});
+  }
 };
 
 }  // namespace trainctl

@@ -58,7 +58,16 @@ void emit_tracking(Lowering& l) {
                              l.statistic(node.running_variance),
                              batch.x.shape.pixels() / l.options.norm_groups});
   }
-  if (!track.entries.empty()) l.ops.emplace_back(std::move(track));
+  if (track.entries.empty()) return;
+  if (l.options.passes > 1) {
+    op::TrackStatistics decay{track.entries, track.keep, 0};
+    for (auto& entry : decay.entries)
+      entry = {entry.running_mean, entry.running_variance, entry.running_mean, entry.running_variance};
+    l.before_step.emplace_back(std::move(decay));
+    track.keep = 1;
+    track.share /= static_cast<float>(l.options.passes);
+  }
+  l.ops.emplace_back(std::move(track));
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ class Lowering {
   const std::vector<Layer> layers;
   View examples, images, metrics;
   View dlogits;
-  std::vector<Op> ops;
+  std::vector<Op> before_step, ops;
   std::vector<size_t> block_bytes;
 
   /// A value lies inside the widest concatenation that it is part of, which is why concatenating is free.

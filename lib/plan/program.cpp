@@ -12,6 +12,8 @@
 namespace trainctl {
 namespace {
 
+static_assert(ParameterTable::kAlignment % Bucket::kRowElements == 0);
+
 // Enough buckets for communication to start early, but none so small that latency is all it costs.
 constexpr int64_t kBucketsWanted = 8;
 constexpr int64_t kSmallestBucket = 32 << 10;
@@ -92,6 +94,7 @@ Program plan(const Graph& graph, const PlanOptions& options) {
   if (options.target.fuses_convolutions) ops = fuse_into_convolutions(std::move(ops));
 
   Program program;
+  program.before_step = std::move(lowering.before_step);
   program.examples = lowering.examples;
   program.images = lowering.images;
   program.metrics = lowering.metrics;

@@ -16,6 +16,7 @@ struct Segment {
 
 /// One pass over a batch, as plain data that any back end can run.
 struct Program {
+  std::vector<Op> before_step;  ///< Ahead of the first of several passes.
   std::vector<Segment> segments;
   View examples, images, logits, metrics;
   size_t input_bytes = 0;
@@ -32,6 +33,7 @@ struct PlanOptions {
   float label_smoothing = 0;
   int top_k = 1;
   Target target;
+  int passes = 1;  ///< That make up a step. Together they move the running statistics once.
 };
 
 /// Fuses, differentiates, orders and places a model, and verifies the result.

@@ -44,19 +44,6 @@ ModelState ModelState::initial(const Graph& graph, uint64_t seed) {
   return {graph.parameters.initial_values(seed), graph.statistics.initial_values(seed)};
 }
 
-Bytes ModelState::pack() const {
-  Bytes bytes = copy_of(bytes_of(weights));
-  append(bytes, bytes_of(statistics));
-  return bytes;
-}
-
-ModelState ModelState::unpack(const Graph& graph, ByteSpan bytes) {
-  const size_t weight_bytes = graph.parameters.flat_size() * sizeof(float);
-  if (bytes.size() != weight_bytes + graph.statistics.flat_size() * sizeof(float))
-    fail("the ranks hold different models");
-  return {values_of<float>(bytes.first(weight_bytes)), values_of<float>(bytes.subspan(weight_bytes))};
-}
-
 TensorFile to_tensors(const Graph& graph, const ModelState& state) {
   TensorFile file;
   const auto add = [&](const ParameterTable& table, const std::vector<float>& flat) {

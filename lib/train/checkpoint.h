@@ -13,8 +13,6 @@ struct ModelState {
   std::vector<float> statistics;
 
   static ModelState initial(const Graph& graph, uint64_t seed);
-  Bytes pack() const;
-  static ModelState unpack(const Graph& graph, ByteSpan bytes);
 };
 
 /// With PyTorch's names and layouts.

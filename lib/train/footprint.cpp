@@ -1,5 +1,7 @@
 #include "lib/train/footprint.h"
 
+#include <bit>
+
 #include "lib/core/error.h"
 #include "lib/core/text.h"
 
@@ -13,19 +15,24 @@ size_t planned_bytes(const Graph& graph, const PlanOptions& options) {
          copies_of_weights * graph.parameters.flat_size() * sizeof(float);
 }
 
-void check_fits(const Graph& graph, PlanOptions options, size_t available, int passes) {
+void check_fits(const Graph& graph, PlanOptions options, size_t available, int devices) {
   const size_t usable = available / 10 * 9;  // The rest is for workspaces and libraries.
   const size_t needed = planned_bytes(graph, options);
   if (needed <= usable) return;
-  int fitting = 1;
-  while (2 * fitting < options.batch) fitting *= 2;
+  const int asked = options.batch;
   options.norm_groups = 1;
-  for (options.batch = fitting; options.batch > 0 && planned_bytes(graph, options) > usable;)
-    options.batch /= 2;
+  options.batch = static_cast<int>(std::bit_ceil(static_cast<unsigned>(asked)) / 2);
+  while (options.batch > 0 && planned_bytes(graph, options) > usable) options.batch /= 2;
+  std::string remedy = "Choose a smaller --network or --image-shape";
+  if (options.batch > 0)
+    remedy = fmt::format("--batch-size {} would fit", options.batch * options.passes * devices);
+  if (options.batch > 0 && options.training) {
+    while (asked % options.batch != 0) --options.batch;
+    remedy +=
+        fmt::format(", and so would this batch with --accumulate {}", asked / options.batch * options.passes);
+  }
   refuse("this model and batch need {} of memory on each device, which has {} to spare. {}",
-         human_bytes(static_cast<double>(needed)), human_bytes(static_cast<double>(usable)),
-         options.batch > 0 ? fmt::format("--batch-size {} would fit", options.batch * passes)
-                           : "Choose a smaller --network or --image-shape");
+         human_bytes(static_cast<double>(needed)), human_bytes(static_cast<double>(usable)), remedy);
 }
 
 }  // namespace trainctl

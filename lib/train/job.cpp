@@ -1,23 +1,23 @@
 #include "lib/train/job.h"
 
-#include "lib/train/footprint.h"
 #include "lib/train/recorder.h"
-#include "lib/train/roster.h"
+#include "lib/train/server_role.h"
 #include "lib/train/worker.h"
 
 namespace trainctl {
 namespace {
 
-/// Every rank runs the same sequence of phases. A worker computes, a server adds, and rank 0 also records.
+/// Every rank runs the same sequence of phases, each in its role. Rank 0 also reads and writes the files.
 class Job {
  public:
   Job(TrainOptions options, Transport& transport, const Hardware& hardware, std::function<int()> stop_signal)
       : options_(std::move(options)),
-        group_(transport, *options_.num_servers),
+        group_(transport, 0),
         hardware_(hardware),
         stop_signal_(std::move(stop_signal)) {}
 
   int run() {
+    settle_options();
     set_up();
     try {
       return train();
@@ -28,64 +28,89 @@ class Job {
   }
 
  private:
-  void set_up() {
-    if (group_.is_root()) RunFolder::check_unused(options_.output_dir);
-    TensorFile weights = read_init_weights();
-    if (group_.is_worker()) data_ = open_data(data_spec(options_));
-    const Roster roster = exchange_roster(group_, group_.is_worker() ? &data_ : nullptr);
-    notices_ = roster.data.notices;
-    resolve_for_data(options_, roster.data);
-    options_.threads = options_.threads.value_or(roster.core_share);
-    options_.data_nthreads = options_.data_nthreads.value_or(default_data_threads(roster));
-    graph_ = build_model(model_spec(options_));
-
-    std::vector<DeviceInfo> devices;
-    if (group_.is_worker()) {
-      auto device =
-          options_.gpus.empty() ? hardware_.cpu(*options_.threads) : hardware_.gpu(options_.gpus.front());
-      const PlanOptions plan = plan_options(options_, device->info().target);
-      check_fits(graph_, plan, device->free_bytes() / roster.neighbours);
-      worker_.emplace(options_, graph_, data_, group_, std::move(device), plan);
-      devices.push_back(worker_->replica().info());
-    }
-    const Json system = gather_system(group_, devices, options_.is_distributed());
-    const Bytes start =
-        group_.broadcast(group_.is_root() ? starting_state(std::move(weights)).pack() : Bytes{});
-    if (worker_) worker_->replica().load(ModelState::unpack(graph_, start));
-    if (!group_.is_root()) return;
-    options_.threads = system.at("threads").get<int>();
-    if (options_.gpus.empty() && hardware_.count_gpus() > 0)
-      notices_.emplace_back("this host has a GPU: add --gpus 0 to use it");
-    recorder_.emplace(options_, graph_, roster.data, system, notices_);
+  void note(const std::vector<std::string>& notices) {
+    notices_.insert(notices_.end(), notices.begin(), notices.end());
   }
 
-  /// A GPU needs all the host's cores to decode for it; on the CPU, computing takes most of them.
-  int default_data_threads(const Roster& roster) const {
-    if (!roster.data.streams && model_spec(options_).image == kSmallImage) return 1;
-    return options_.gpus.empty() ? ceil_div(roster.core_share, 2) : roster.core_share;
+  void settle_options() {
+    check_agreement(group_, options_);
+    Json saved_config;
+    if (options_.resume) {
+      if (group_.is_root()) {
+        folder_ = RunFolder::reopen(options_.output_dir);
+        saved_ = read_saved_run(options_.output_dir);
+      }
+      saved_config = broadcast_json(group_, saved_ ? saved_->record.at("config") : Json());
+      adopt_saved_options(options_, saved_config);
+    } else if (group_.is_root()) {
+      RunFolder::check_unused(options_.output_dir);
+    }
+    resolve_flags(options_);
+    if (!options_.resume) read_init_weights();
+    const std::vector<std::string> layout_notices = resolve_layout(options_, group_.transport().size());
+    if (options_.resume) {
+      keep_saved_bn_group(options_, saved_config);
+    } else {
+      note(layout_notices);
+    }
+    group_ = Group(group_.transport(), *options_.num_servers);
   }
 
   std::string weights_source() const { return "--init-weights " + options_.init_weights; }
 
   /// Rank 0 alone reads the file, and tells the others what model it holds.
-  TensorFile read_init_weights() {
-    if (options_.init_weights.empty()) return {};
-    TensorFile file = group_.is_root() ? read_safetensors(options_.init_weights) : TensorFile{};
-    const std::optional<ModelCard> card = card_of(file, weights_source());
-    const Bytes shared = group_.broadcast(card ? copy_of(bytes_of(card->to_text())) : Bytes{});
-    if (!shared.empty())
-      resolve_from_weights(options_, ModelCard::from_text(text_of(shared), weights_source()));
-    return file;
+  void read_init_weights() {
+    if (options_.init_weights.empty()) return;
+    if (group_.is_root()) init_weights_ = read_safetensors(options_.init_weights);
+    const std::optional<ModelCard> card = card_of(init_weights_, weights_source());
+    const Json shared = broadcast_json(group_, card ? Json(card->to_text()) : Json());
+    if (!shared.is_null())
+      resolve_from_weights(options_, ModelCard::from_text(shared.get<std::string>(), weights_source()));
   }
 
-  ModelState starting_state(TensorFile weights) {
-    if (options_.init_weights.empty()) return ModelState::initial(graph_, options_.seed);
-    if (const auto outputs = replace_classifier(graph_, weights, options_.seed)) {
-      notices_.push_back(
-          fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}",
-                      options_.init_weights, *outputs, graph_.classes()));
+  void set_up() {
+    if (group_.is_worker()) data_ = open_data(data_spec(options_));
+    const Roster roster = exchange_roster(group_, group_.is_worker() ? &data_ : nullptr);
+    note(roster.data.notices);
+    resolve_for_data(options_, roster.data);
+    resolve_threads(options_, roster.data, roster.core_share);
+    if (saved_) note(check_resumable(options_, roster.data.fingerprint, saved_->record));
+    graph_ = build_model(model_spec(options_));
+
+    role_ = group_.is_worker() ? make_worker(options_, graph_, data_, group_, roster, hardware_)
+                               : make_server_role(options_, graph_, group_, hardware_);
+    const Json system = gather_system(group_, role_->devices(), options_.is_distributed());
+    const Snapshot start = group_.is_root() ? starting_state() : Snapshot{};
+    role_->restore(Snapshot::unpack(group_.scatter(
+        [&](int rank) { return start.share_of(rank - group_.servers(), group_.workers()).pack(); })));
+    if (!group_.is_root()) return;
+    if (!uses_gpus(options_) && hardware_.count_gpus() > 0)
+      note({"this host has a GPU: add --gpus 0 to use it"});
+    recorder_.emplace(folder_ ? std::move(*folder_) : RunFolder::create(options_), options_, graph_,
+                      roster.data, system, saved_);
+    recorder_->begin(start, notices_);
+  }
+
+  Snapshot starting_state() {
+    Snapshot state;
+    if (saved_) {
+      state = read_saved_state(options_.output_dir, graph_);
+    } else {
+      const ModelState model =
+          options_.init_weights.empty() ? ModelState::initial(graph_, options_.seed) : adapt_init_weights();
+      state = {.weights = {model.weights}, .statistics = {model.statistics}};
     }
-    return from_tensors(graph_, weights, weights_source());
+    state.reshape(group_.workers() * devices_per_worker(options_), codec_workers(options_));
+    return state;
+  }
+
+  ModelState adapt_init_weights() {
+    TensorFile file = std::move(init_weights_);
+    if (const auto outputs = replace_classifier(graph_, file, options_.seed)) {
+      note({fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}",
+                        options_.init_weights, *outputs, graph_.classes())});
+    }
+    return from_tensors(graph_, file, weights_source());
   }
 
   int train() {
@@ -93,22 +118,21 @@ class Job {
                           [&](int step) {
                             if (recorder_) recorder_->step(step);
                           }};
-    for (int epoch = 1; epoch <= options_.num_epochs; ++epoch) {
+    while (true) {
       // This also starts the workers' clocks together, after rank 0 has written its files.
-      if (load<bool>(group_.broadcast(copy_of(bytes_of_value(recorder_ && recorder_->is_out_of_patience())))))
-        break;
-      EpochReport report;
-      if (worker_) {
-        report = worker_->train_epoch(epoch, hooks);
-      } else {
-        serve_epoch(group_, codec_config(options_).format(), hooks);
-      }
-      const int signal = agree_on_signal();
-      if (signal != 0) {
-        if (recorder_) recorder_->interrupted();
+      hooks.should_stop();
+      const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
+      if (next.epoch == 0) break;
+      EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));
+      if (const int signal = agree_on_signal()) {
+        const Snapshot state = gather_state(true);
+        if (recorder_) recorder_->interrupted(report, state);
         return kExitSignalBase + signal;
       }
-      end_epoch(epoch, report);
+      const Bytes statistics = group_.broadcast(copy_of(bytes_of(gather_state(false).mean_statistics())));
+      report.add(gather_reports(role_->validate(values_of<float>(statistics))));
+      const Snapshot state = gather_state(true);
+      if (recorder_) recorder_->epoch(report, state);
     }
     if (recorder_) recorder_->finished();
     return 0;
@@ -116,43 +140,25 @@ class Job {
 
   int agree_on_signal() const {
     int signal = 0;
-    for (const Bytes& theirs : group_.gather(copy_of(bytes_of_value(stop_signal_()))))
+    for (const Bytes& theirs : group_.gather(packed(stop_signal_())))
       signal = std::max(signal, load<int>(theirs));
-    return load<int>(group_.broadcast(copy_of(bytes_of_value(signal))));
+    return load<int>(group_.broadcast(packed(signal)));
   }
 
-  /// Workers agree on their weights already, but each has running statistics of its own.
-  ModelState average_state() {
-    ModelState state = worker_ ? worker_->replica().state() : ModelState{};
-    const auto weights =
-        group_.gather(group_.worker_index() == 0 ? copy_of(bytes_of(state.weights)) : Bytes{});
-    const auto statistics = group_.gather(copy_of(bytes_of(state.statistics)));
-    std::vector<float> mean;
-    if (group_.is_root()) {
-      state.weights = values_of<float>(weights[group_.servers()]);
-      std::vector<double> sums(graph_.statistics.flat_size());
-      for (const Bytes& theirs : statistics) {
-        for (size_t i = 0; i < theirs.size() / sizeof(float); ++i)
-          sums.at(i) += load<float>(theirs, i * sizeof(float));
-      }
-      for (const double sum : sums) mean.push_back(static_cast<float>(sum / group_.workers()));
-    }
-    state.statistics = values_of<float>(group_.broadcast(copy_of(bytes_of(mean))));
-    return state;
-  }
-
-  void end_epoch(int epoch, EpochReport report) {
-    const ModelState state = average_state();
-    if (worker_) {
-      worker_->replica().load(state);
-      worker_->validate(report);
-    }
-    const auto gathered = group_.gather(copy_of(bytes_of_value(report)));
-    if (!recorder_) return;
+  // These two give their result on rank 0 only.
+  EpochReport gather_reports(const EpochReport& mine) const {
+    const std::vector<Bytes> gathered = group_.gather(packed(mine));
     std::vector<EpochReport> reports;
     for (size_t rank = group_.servers(); rank < gathered.size(); ++rank)
       reports.push_back(load<EpochReport>(gathered[rank]));
-    recorder_->epoch(schedule(options_).epoch_rate(epoch), combine(reports), state);
+    return reports.empty() ? EpochReport{} : combine(reports);
+  }
+
+  Snapshot gather_state(bool whole) const {
+    Snapshot state;
+    for (Bytes& theirs : group_.gather(role_->snapshot(whole).pack()))
+      state.merge(Snapshot::unpack(std::exchange(theirs, {})));
+    return state;
   }
 
   TrainOptions options_;
@@ -161,8 +167,12 @@ class Job {
   std::function<int()> stop_signal_;
   Data data_;
   Graph graph_;
+  std::unique_ptr<Role> role_;
+  // Rank 0's.
   std::vector<std::string> notices_;
-  std::optional<Worker> worker_;
+  TensorFile init_weights_;
+  std::optional<RunFolder> folder_;
+  std::optional<SavedRun> saved_;
   std::optional<Recorder> recorder_;
 };
 
@@ -171,7 +181,6 @@ class Job {
 int run_job(TrainOptions options, Transport& transport, const Hardware& hardware,
             const std::function<int()>& stop_signal) {
   try {
-    resolve_ranks(options, transport.size());
     return Job(std::move(options), transport, hardware, stop_signal).run();
   } catch (const std::exception& error) {
     transport.announce_failure(error);

@@ -8,7 +8,7 @@
 
 namespace trainctl {
 
-/// Plays this rank's part in a run whose options have been through resolve_flags. `stop_signal` gives a
+/// Plays this rank's part in a run, given the options as they were typed. `stop_signal` gives a
 /// signal that asks the run to stop, or 0. Returns the exit status; a failure on any rank throws on all of
 /// them.
 int run_job(TrainOptions options, Transport& transport, const Hardware& hardware,

@@ -52,9 +52,19 @@ std::vector<Flag> data_flags(TrainOptions& o) {
 std::vector<Flag> optimizer_flags(TrainOptions& o) {
   return {
       number_flag("--num-epochs", o.num_epochs, kCount, "Passes over the data"),
-      number_flag("--batch-size", o.batch_size, kCount, "Examples a step on each worker (128)"),
+      number_flag("--batch-size", o.batch_size, kCount,
+                  "Examples a step on each worker, split over its devices (128)"),
+      number_flag("--device-batch-size", o.device_batch_size, kCount,
+                  "Instead: examples a step on each device"),
+      number_flag("--global-batch-size", o.global_batch_size, {1, 1 << 24},
+                  "Instead: examples a step over all devices"),
+      number_flag("--accumulate", o.accumulate, kCount,
+                  "A device takes its share in N passes, to save memory"),
+      number_flag("--bn-group", o.bn_group, kCount,
+                  "Examples that BatchNorm takes its statistics over (one pass)"),
       choice_flag("--optimizer", o.optimizer, {"sgd", "nag", "adam", "signum"}, "Update rule"),
       number_flag("--lr", o.lr, {}, "Learning rate (0.1; lower for adam, signum and SqueezeNet)"),
+      number_flag("--lr-base-batch", o.lr_base_batch, kCount, "Multiply the rate by the global batch over N"),
       number_flag("--mom,--momentum", o.mom, kFraction, "Momentum"),
       number_flag("--wd", o.wd, {}, "Weight decay; biases get none"),
       number_flag("--lr-step-epochs,--lr-decay-epoch", o.lr_step_epochs, kCount,
@@ -72,7 +82,11 @@ std::vector<Flag> optimizer_flags(TrainOptions& o) {
 
 std::vector<Flag> device_flags(TrainOptions& o) {
   return {
-      number_flag("--gpus", o.gpus, {0, 1023}, "The GPU that each worker uses (none: the CPU)"),
+      number_flag("--gpus", o.gpus, {0, 1023}, "The GPUs that each worker uses, such as 0,1 (none: the CPU)"),
+      number_flag("--num-gpus", o.num_gpus, {0, 1024},
+                  "Instead: N for each worker; those on one host take different ones"),
+      number_flag("--cpu-replicas", o.cpu_replicas, {1, 256}, "Replicas of the model on each worker's CPU"),
+      switch_flag("--deterministic", o.deterministic, "On a GPU, only engines that repeat bit for bit"),
       number_flag("--threads", o.threads, kThreads,
                   "Compute threads of each worker (a fair share of the host)"),
       number_flag("--data-nthreads,-j", o.data_nthreads, kThreads,
@@ -82,11 +96,17 @@ std::vector<Flag> device_flags(TrainOptions& o) {
 
 std::vector<Flag> distribution_flags(TrainOptions& o) {
   return {
-      choice_flag("--kv-store", o.kv_store, {"local", "device", "dist_sync", "dist_device_sync"},
-                  "How gradients are summed"),
+      choice_flag(
+          "--kv-store", o.kv_store,
+          {"local", "device", "nccl", "dist_sync", "dist_device_sync", "dist_async", "dist_allreduce"},
+          "How gradients are summed"),
       number_flag("--num-workers,-n", o.num_workers, {1, kMostRanks}, "Worker processes of a dist store (2)"),
       number_flag("--num-servers,-s", o.num_servers, {0, kMostRanks}, "Server processes of a dist store (1)"),
       text_flag("--hostfile,-H", o.hostfile, "FILE", "Hosts to start the ranks on (this one)"),
+      text_flag("--net-interface", o.net_interface, "NAME", "The interface or subnet that ranks talk over"),
+      texts_flag("--mpirun-arg", o.mpirun_args, "WORDS", "Passed on to mpirun; may be repeated"),
+      number_flag("--max-staleness", o.max_staleness, {0, 1e6},
+                  "Steps that a dist_async worker may be ahead of the slowest (4)"),
       number_flag("--timeout", o.timeout, kAtLeastOne, "Seconds that a silent rank is waited for"),
   };
 }
@@ -96,13 +116,16 @@ std::vector<Flag> compression_flags(TrainOptions& o) {
       choice_flag("--gc-type", o.gc_type, {"none", "2bit", "1bit"}, "Gradient compression"),
       text_flag("--gc-threshold", o.gc_threshold, "X|auto",
                 "A number selects MXNet's rule; auto adapts to each tensor"),
-      choice_flag("--gc-pull", o.gc_pull, {"compact", "full"}, "Form of the sum on its way back"),
+      choice_flag("--gc-pull", o.gc_pull, {"compact", "full"}, "Form of the sum on its way back (compact)"),
   };
 }
 
 std::vector<Flag> output_flags(TrainOptions& o) {
   return {
       text_flag("--output-dir", o.output_dir, "DIR", "The run's folder (a new one in runs/)"),
+      switch_flag("--resume", o.resume, "Go on with the run in --output-dir"),
+      number_flag("--max-restarts", o.max_restarts, {0, 1e6},
+                  "After a failure, go on from the last save up to N times"),
       number_flag("--save-period", o.save_period, kCount, "Also keep the weights of every Nth epoch"),
       number_flag("--top-k", o.top_k, kCount, "Also record how often the label is among the N likeliest"),
   };
@@ -117,7 +140,14 @@ std::vector<std::string> dataset_names() {
 std::vector<Flag> train_flags(TrainOptions& options) {
   std::vector<Flag> all;
   const auto add_group = [&](const char* group, std::vector<Flag> flags) {
-    for (Flag& flag : flags) all.emplace_back(std::move(flag)).group = group;
+    for (Flag& flag : flags) {
+      flag.group = group;
+      flag.set = [&options, name = flag.name(), set = flag.set](const std::string& text) {
+        set(text);
+        options.given.emplace_back(name, text);
+      };
+      all.push_back(std::move(flag));
+    }
   };
   add_group("Model", model_flags(options));
   add_group("Data", data_flags(options));

@@ -10,7 +10,7 @@ namespace trainctl {
 
 constexpr int kDefaultBatchSize = 128;
 
-/// The flags of `trainctl train`. What is empty here is filled in by the steps of resolve.h.
+/// The flags of `trainctl train`. What is empty here is filled in by layout.h and resolve.h.
 struct TrainOptions {
   std::string network;
   std::optional<int> num_layers;
@@ -37,8 +37,13 @@ struct TrainOptions {
 
   int num_epochs = 10;
   std::optional<int> batch_size;
+  std::optional<int> device_batch_size;
+  std::optional<int> global_batch_size;
+  int accumulate = 1;
+  std::optional<int> bn_group;
   std::string optimizer = "sgd";
   std::optional<double> lr;
+  std::optional<int> lr_base_batch;
   double mom = 0.9;
   double wd = 1e-4;
   std::optional<std::vector<int>> lr_step_epochs;
@@ -51,6 +56,9 @@ struct TrainOptions {
   std::optional<int> patience;
 
   std::vector<int> gpus;
+  int num_gpus = 0;
+  int cpu_replicas = 1;
+  bool deterministic = false;
   std::optional<int> threads;
   std::optional<int> data_nthreads;
 
@@ -58,16 +66,25 @@ struct TrainOptions {
   std::optional<int> num_workers;
   std::optional<int> num_servers;
   std::string hostfile;
+  std::string net_interface;
+  std::vector<std::string> mpirun_args;
+  std::optional<int> max_staleness;
   double timeout = 300;
 
   std::string gc_type = "none";
   std::string gc_threshold = "auto";
-  std::string gc_pull = "compact";
+  std::string gc_pull;
 
   std::string output_dir;
   std::optional<int> save_period;
+  bool resume = false;
+  int max_restarts = 0;
+
+  /// The flags that were set, and their values as typed.
+  std::vector<std::pair<std::string, std::string>> given;
 
   bool is_distributed() const { return kv_store.starts_with("dist_"); }
+  bool is_asynchronous() const { return kv_store == "dist_async"; }
 };
 
 std::vector<std::string> dataset_names();

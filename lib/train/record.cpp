@@ -1,5 +1,7 @@
 #include "lib/train/record.h"
 
+#include "lib/train/run_folder.h"
+
 namespace trainctl {
 namespace {
 
@@ -15,6 +17,15 @@ Json json_of(const FlagValue& value) {
         }
       },
       value);
+}
+
+void set_status_of(Json& record, const std::string& status, const std::string& error) {
+  record["status"] = status;
+  if (!error.empty()) record["error"] = error;
+}
+
+void write_json(const fs::path& file, const Json& json) {
+  write_file_atomically(file, {bytes_of(json_text(json, 2) + '\n')});
 }
 
 }  // namespace
@@ -43,11 +54,13 @@ RunRecord::RunRecord(fs::path file, const TrainOptions& options, const DataSumma
             {"parameters", parameters},
             {"global_batch_size", global_batch(options)},
             {"best_epoch", nullptr},
-            {"epochs", Json::array()}} {
-  write();
+            {"epochs", Json::array()}} {}
+
+void RunRecord::continue_from(const Json& saved) {
+  for (const char* key : {"best_epoch", "epochs"}) json_[key] = saved.at(key);
 }
 
-const Json& RunRecord::add_epoch(double rate, const EpochReport& r) {
+void RunRecord::add_epoch(double rate, const EpochReport& r) {
   Json& epochs = json_["epochs"];
   const double elsewhere = r.data_seconds + r.store.codec_seconds + r.store.wait_seconds;
   epochs.push_back({{"epoch", epochs.size() + 1},
@@ -79,8 +92,6 @@ const Json& RunRecord::add_epoch(double rate, const EpochReport& r) {
     epoch["skipped_images"] = offered - static_cast<int64_t>(r.train.examples + r.val.examples);
   }
   if (is_best(r)) json_["best_epoch"] = epochs.size();
-  write();
-  return epochs.back();
 }
 
 int RunRecord::best_epoch() const {
@@ -92,12 +103,22 @@ bool RunRecord::is_best(const EpochReport& report) const {
          report.val.correct / report.val.examples > epochs()[best_epoch() - 1]["val_accuracy"].get<double>();
 }
 
-void RunRecord::end(const std::string& status, const std::string& error) {
-  json_["status"] = status;
-  if (!error.empty()) json_["error"] = error;
-  write();
+void RunRecord::set_status(const std::string& status, const std::string& error) {
+  set_status_of(json_, status, error);
 }
 
-void RunRecord::write() const { write_file_atomically(file_, {bytes_of(json_text(json_, 2) + '\n')}); }
+void RunRecord::write() const { write_json(file_, json_); }
+
+void record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error) {
+  const fs::path file = folder / kResultFile;
+  try {
+    const RunFolder lock = RunFolder::reopen(folder);
+    Json record = parse_json(text_of(read_file(file, kMostResultBytes)), file.string());
+    if (record.at("status") != "running") return;
+    set_status_of(record, status, error);
+    write_json(file, record);
+  } catch (const Error&) {  // There is no record yet, or no room to mend it. The user has seen the cause.
+  }
+}
 
 }  // namespace trainctl

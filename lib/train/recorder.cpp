@@ -15,96 +15,135 @@ TrainOptions with_output_dir(TrainOptions options, const fs::path& folder) {
 
 }  // namespace
 
-Recorder::Recorder(const TrainOptions& options, const Graph& graph, const DataSummary& data,
-                   const Json& system, const std::vector<std::string>& notices)
-    : folder_(options.output_dir, options.network + (options.gc_type == "none" ? "" : "-" + options.gc_type)),
+Recorder::Recorder(RunFolder folder, const TrainOptions& options, const Graph& graph, const DataSummary& data,
+                   const Json& system, const std::optional<SavedRun>& saved)
+    : folder_(std::move(folder)),
       options_(with_output_dir(options, folder_.path())),
       graph_(graph),
       card_(model_card(options, data)),
       record_(folder_.path() / kResultFile, options_, data, graph.parameters.count(), system),
+      partial_(saved ? saved->partial : EpochReport{}),
       progress_(terminal_width()) {
-  announce(data, system);
-  for (const std::string& notice : notices) progress_.line("note: " + printable(notice));
-  progress_.start({options.num_epochs, steps_per_epoch(options), global_batch(options)});
+  if (saved) record_.continue_from(saved->record);
 }
 
-void Recorder::announce(const DataSummary& data, const Json& system) {
+void Recorder::begin(const Snapshot& state, const std::vector<std::string>& notices) {
+  save_run(state);
+  announce();
+  for (const std::string& notice : notices) progress_.line("note: " + printable(notice));
+  if (options_.resume)
+    progress_.line(fmt::format("resuming after {} and {}", counted(epochs_done(), "epoch"),
+                               counted(partial_.steps, "step")));
+  const int64_t steps = steps_per_epoch(options_);
+  progress_.start(
+      {options_.num_epochs, steps, global_batch(options_), epochs_done() * steps + partial_.steps});
+}
+
+void Recorder::announce() {
   const TrainOptions& o = options_;
   progress_.line(fmt::format(
       "{} ({} parameters) on {}: {} training and {} validation images, {} classes, {}x{} pixels", o.network,
-      with_commas(graph_.parameters.count()), data.name, with_commas(data.train_examples),
-      with_commas(data.val_examples), data.class_names.size(), o.image_shape[1], o.image_shape[2]));
+      with_commas(graph_.parameters.count()), o.dataset, with_commas(*o.num_examples),
+      with_commas(*o.num_val_examples), card_.class_names.size(), o.image_shape[1], o.image_shape[2]));
+  const Json& system = record_.json().at("system");
   std::string layout = system.at("devices").at(0).get<std::string>();
-  if (o.gpus.empty()) layout += ", " + counted(system.at("threads"), "thread");
-  if (o.is_distributed()) {
-    layout = fmt::format("{} and {} ({}, compression {}); each worker: {}", counted(*o.num_workers, "worker"),
-                         counted(*o.num_servers, "server"), o.kv_store, o.gc_type, layout);
-  }
+  if (!uses_gpus(o)) layout += fmt::format(", {} a worker", counted(system.at("threads"), "thread"));
+  layout += fmt::format("; store {}{}, compression {}", o.kv_store,
+                        *o.num_servers > 0 ? " with " + counted(*o.num_servers, "server") : "", o.gc_type);
   progress_.line(layout);
-  progress_.line(fmt::format("global batch {} = {} x {}; {} steps an epoch; rate {:g}", global_batch(o),
-                             counted(*o.num_workers, "worker"), *o.batch_size, steps_per_epoch(o), *o.lr));
+  progress_.line(fmt::format(
+      "{}; {} an epoch; rate {:g}{}", batch_arithmetic(o), counted(steps_per_epoch(o), "step"),
+      schedule(o).base_rate,
+      o.lr_base_batch ? fmt::format(" = {:g} x {} / {}", *o.lr, global_batch(o), *o.lr_base_batch) : ""));
 }
 
-void Recorder::save_model(int epoch, const ModelState& state, bool is_best) {
-  TensorFile file = to_tensors(graph_, state);
-  card_.epoch = epoch;
+Position Recorder::next() const {
+  const bool out_of_patience =
+      options_.patience && epochs_done() - record_.best_epoch() >= *options_.patience;
+  if (out_of_patience || epochs_done() >= options_.num_epochs) return {};
+  return {epochs_done() + 1, static_cast<int>(partial_.steps)};
+}
+
+void Recorder::save_model(const Snapshot& state, bool is_best) {
+  TensorFile file = to_tensors(graph_, {state.weights.front(), state.statistics.front()});
+  card_.epoch = epochs_done() + 1;
   attach_card(file, card_);
   write_safetensors(folder_.path() / kModelFile, file);
   if (is_best) write_safetensors(folder_.path() / kBestFile, file);
-  if (options_.save_period && epoch % *options_.save_period == 0) {
-    write_safetensors(folder_.path() / fmt::format("epoch-{:04}.safetensors", epoch), file);
+  if (options_.save_period && card_.epoch % *options_.save_period == 0) {
+    write_safetensors(folder_.path() / fmt::format("epoch-{:04}.safetensors", card_.epoch), file);
   }
 }
 
-bool Recorder::is_out_of_patience() const {
-  return options_.patience && std::ssize(record_.epochs()) - record_.best_epoch() >= *options_.patience;
+// The resume file is what commits a save: after a crash before it, the epoch is done again.
+void Recorder::save_run(const Snapshot& state) {
+  SavedRun run{record_.json(), partial_};
+  // A resume may start from another working directory.
+  const DataSpec& data = *card_.data;
+  for (const auto& [key, path] :
+       {std::pair{"data-dir", data.data_dir}, {"data-train", data.data_train}, {"data-val", data.data_val}}) {
+    if (!path.empty()) run.record["config"][key] = path;
+  }
+  write_resume_file(folder_.path(), graph_, state, run);
+  record_.write();
 }
 
-void Recorder::epoch(double rate, const EpochReport& report, const ModelState& state) {
-  const size_t number = record_.epochs().size() + 1;
-  if (!std::isfinite(report.train.loss) || !std::isfinite(report.val.loss)) {
+void Recorder::epoch(const EpochReport& report, const Snapshot& state) {
+  EpochReport whole = std::exchange(partial_, {});
+  whole.add(report);
+  if (!std::isfinite(whole.train.loss) || !std::isfinite(whole.val.loss)) {
     fail("training diverged: non-finite {} loss in epoch {}. Lower --lr",
-         std::isfinite(report.train.loss) ? "validation" : "training", number);
+         std::isfinite(whole.train.loss) ? "validation" : "training", epochs_done() + 1);
   }
-  save_model(static_cast<int>(number), state, record_.is_best(report));
-  const Json& epoch = record_.add_epoch(rate, report);
+  save_model(state, record_.is_best(whole));
+  record_.add_epoch(schedule(options_).epoch_rate(epochs_done() + 1), whole);
+  save_run(state);
+  print_epoch();
+}
+
+void Recorder::print_epoch() {
+  const Json& epoch = record_.epochs().back();
   const auto figure = [&](const char* key) { return epoch.at(key).get<double>(); };
-  std::string line =
-      fmt::format("epoch {}/{}  lr {:g}  loss {:.4f}  train {:.2f}%  val {:.2f}%  {:.1f} s  {:.0f} images/s",
-                  number, options_.num_epochs, rate, figure("train_loss"), 100 * figure("train_accuracy"),
-                  100 * figure("val_accuracy"), figure("time_s"), figure("images_per_s"));
+  std::string line = fmt::format(
+      "epoch {}/{}  lr {:g}  loss {:.4f}  train {:.2f}%  val {:.2f}%  {:.1f} s  {:.0f} images/s",
+      epochs_done(), options_.num_epochs, figure("lr"), figure("train_loss"), 100 * figure("train_accuracy"),
+      100 * figure("val_accuracy"), figure("time_s"), figure("images_per_s"));
   if (options_.top_k)
     line += fmt::format("  val top-{} {:.2f}%", *options_.top_k, 100 * figure("val_top_k_accuracy"));
   if (const int skipped = epoch.value("skipped_images", 0))
     line += "  skipped " + counted(skipped, "bad image");
-  if (options_.is_distributed()) {
-    line += fmt::format("  {} a step",
-                        human_bytes((figure("push_bytes") + figure("pull_bytes")) / figure("steps")));
-  }
+  if (const double bytes = figure("push_bytes") + figure("pull_bytes"); bytes > 0)
+    line += fmt::format("  {} a step", human_bytes(bytes / figure("steps")));
   progress_.line(line);
 }
 
+void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
+  partial_.add(report);
+  record_.set_status("interrupted");
+  save_run(state);
+  progress_.line(
+      fmt::format("interrupted after step {} of epoch {}. To go on: trainctl train --resume --output-dir {}",
+                  partial_.steps, epochs_done() + 1, folder_.path().string()));
+}
+
 void Recorder::finished() {
-  record_.end("finished");
-  if (std::ssize(record_.epochs()) < options_.num_epochs) {
+  record_.set_status("finished");
+  record_.write();
+  if (epochs_done() < options_.num_epochs) {
     progress_.line(fmt::format("stopped early: no epoch has been better than epoch {}, which is in {}",
                                record_.best_epoch(), kBestFile));
   }
   double seconds = 0;
   for (const Json& epoch : record_.epochs()) seconds += epoch.at("time_s").get<double>();
   fmt::print("validation accuracy {:.2f}% after {} and {:.1f} s of training; results in {}\n",
-             100 * record_.epochs().back().at("val_accuracy").get<double>(),
-             counted(static_cast<int>(record_.epochs().size()), "epoch"), seconds, folder_.path().string());
-}
-
-void Recorder::interrupted() {
-  record_.end("interrupted");
-  progress_.line(fmt::format("interrupted; the finished epochs are in {}", folder_.path().string()));
+             100 * record_.epochs().back().at("val_accuracy").get<double>(), counted(epochs_done(), "epoch"),
+             seconds, folder_.path().string());
 }
 
 void Recorder::failed(const std::exception& error) {
   try {
-    record_.end("failed", error.what());
+    record_.set_status("failed", error.what());
+    record_.write();
   } catch (const Error& second) {
     progress_.line(fmt::format("note: the failure is not recorded: {}", second.what()));
   }

@@ -3,33 +3,47 @@
 #include "lib/train/checkpoint.h"
 #include "lib/train/progress.h"
 #include "lib/train/record.h"
+#include "lib/train/resume.h"
 #include "lib/train/run_folder.h"
 
 namespace trainctl {
 
+/// Where a run goes on. Epoch 0 means that it is over.
+struct Position {
+  int epoch = 0;
+  int steps_done = 0;
+};
+
 /// Rank 0's other job: it alone writes the run's files and speaks to the user.
 class Recorder {
  public:
-  Recorder(const TrainOptions& options, const Graph& graph, const DataSummary& data, const Json& system,
-           const std::vector<std::string>& notices);
+  Recorder(RunFolder folder, const TrainOptions& options, const Graph& graph, const DataSummary& data,
+           const Json& system, const std::optional<SavedRun>& saved);
 
+  /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
+  void begin(const Snapshot& state, const std::vector<std::string>& notices);
+  Position next() const;
   void step(int64_t number) { progress_.step(number); }
-  void epoch(double rate, const EpochReport& report, const ModelState& state);
-  bool is_out_of_patience() const;
+  /// Reports cover the steps since next().
+  void epoch(const EpochReport& report, const Snapshot& state);
+  void interrupted(const EpochReport& report, const Snapshot& state);
   void finished();
-  void interrupted();
   /// Does not throw, so that the failure itself is what the user sees.
   void failed(const std::exception& error);
 
  private:
-  void announce(const DataSummary& data, const Json& system);
-  void save_model(int epoch, const ModelState& state, bool is_best);
+  int epochs_done() const { return static_cast<int>(record_.epochs().size()); }
+  void announce();
+  void save_model(const Snapshot& state, bool is_best);
+  void save_run(const Snapshot& state);
+  void print_epoch();
 
   RunFolder folder_;
   TrainOptions options_;
   const Graph& graph_;
   ModelCard card_;
   RunRecord record_;
+  EpochReport partial_;
   Progress progress_;
 };
 

@@ -9,18 +9,27 @@ Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions
   options.label_smoothing = 0;
   inference_ = plan(graph, options);
   allocate_for(memory_, graph, {&training_, &inference_});
-  for (const Segment& segment : training_.segments) training_segments_.emplace_back(segment.ops, memory_);
+  if (options.passes > 1) memory_.allocate(Space::accumulator, memory_.size(Space::gradients));
+  for (const Segment& segment : training_.segments) {
+    Stage& stage = stages_.emplace_back(Stage{Executable(segment.ops, memory_)});
+    if (options.passes == 1) continue;
+    const View gradient = segment.bucket.as_rows(Space::gradients);
+    const View kept = segment.bucket.as_rows(Space::accumulator);
+    stage.keep = Executable({op::Pointwise{.x = gradient, .y = kept}}, memory_);
+    stage.add_to_kept = Executable({op::Pointwise{.x = gradient, .addend = kept, .y = kept}}, memory_);
+    stage.add_kept = Executable({op::Pointwise{.x = gradient, .addend = kept, .y = gradient}}, memory_);
+  }
+  before_step_ = Executable(training_.before_step, memory_);
   inference_pass_ = Executable(inference_.segments.front().ops, memory_);
 }
 
 void Replica::load(const ModelState& state) {
   memory_.upload(memory_.whole(Space::weights), bytes_of(state.weights));
-  memory_.upload(memory_.whole(Space::statistics), bytes_of(state.statistics));
+  load_statistics(state.statistics);
 }
 
-ModelState Replica::state() const {
-  return {memory_.download<float>(memory_.whole(Space::weights)),
-          memory_.download<float>(memory_.whole(Space::statistics))};
+void Replica::load_statistics(const std::vector<float>& statistics) {
+  memory_.upload(memory_.whole(Space::statistics), bytes_of(statistics));
 }
 
 void Replica::upload(const Batch& batch) {
@@ -28,11 +37,21 @@ void Replica::upload(const Batch& batch) {
   memory_.upload(inference_.images, bytes_of(batch.images));
 }
 
-void Replica::train(const Batch& batch, Store& store) {
+void Replica::train_early_pass(const Batch& batch, int pass) {
   upload(batch);
-  for (int segment = 0; segment < std::ssize(training_segments_); ++segment) {
-    training_segments_[segment].launch();
-    store.bucket_ready(segment);
+  if (pass == 0) before_step_.launch();
+  for (const Stage& stage : stages_) {
+    stage.compute.launch();
+    (pass == 0 ? stage.keep : stage.add_to_kept).launch();
+  }
+}
+
+void Replica::train_last_pass(const Batch& batch, Store& store) {
+  upload(batch);
+  for (int bucket = 0; bucket < std::ssize(stages_); ++bucket) {
+    stages_[bucket].compute.launch();
+    stages_[bucket].add_kept.launch();
+    store.bucket_ready(bucket);
   }
 }
 

@@ -18,10 +18,14 @@ class Replica {
   std::vector<Bucket> buckets() const { return training_.buckets(); }
 
   void load(const ModelState& state);
-  ModelState state() const;
+  void load_statistics(const std::vector<float>& statistics);
+  std::vector<float> weights() const { return memory_.download<float>(memory_.whole(Space::weights)); }
+  std::vector<float> statistics() const { return memory_.download<float>(memory_.whole(Space::statistics)); }
 
-  /// Forward and backward, handing each bucket to the store as soon as it is finished.
-  void train(const Batch& batch, Store& store);
+  /// Forward and backward for any pass of a step but its last. Passes count from 0.
+  void train_early_pass(const Batch& batch, int pass);
+  /// The same, handing each bucket to the store as soon as it is finished.
+  void train_last_pass(const Batch& batch, Store& store);
   void infer(const Batch& batch);
   /// Of the last infer(), example by example.
   std::vector<float> logits() const { return memory_.download<float>(inference_.logits); }
@@ -34,8 +38,12 @@ class Replica {
   std::unique_ptr<Device> device_;
   Memory memory_;
   Program training_, inference_;
-  std::vector<Executable> training_segments_;
-  Executable inference_pass_;
+  /// A bucket's segment, and the ops that carry its gradient from pass to pass.
+  struct Stage {
+    Executable compute, keep, add_to_kept, add_kept;
+  };
+  std::vector<Stage> stages_;
+  Executable before_step_, inference_pass_;
 };
 
 }  // namespace trainctl

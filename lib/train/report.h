@@ -4,7 +4,7 @@
 
 namespace trainctl {
 
-/// One worker's epoch. It is sent to rank 0 as it lies in memory.
+/// An epoch, or part of one, on a replica or on many. It is sent to rank 0 as it lies in memory.
 struct EpochReport {
   Metrics train, val;
   int64_t steps = 0;
@@ -12,23 +12,26 @@ struct EpochReport {
   double val_seconds = 0;
   double data_seconds = 0;
   StoreReport store;
+
+  void add(const EpochReport& other, double share_of_time = 1) {
+    train += other.train;
+    val += other.val;
+    steps += other.steps;
+    seconds += other.seconds * share_of_time;
+    val_seconds += other.val_seconds * share_of_time;
+    data_seconds += other.data_seconds * share_of_time;
+    store.codec_seconds += other.store.codec_seconds * share_of_time;
+    store.wait_seconds += other.store.wait_seconds * share_of_time;
+    store.traffic.pushed += other.store.traffic.pushed;
+    store.traffic.pulled += other.store.traffic.pulled;
+  }
 };
 
-/// Counts are summed and times averaged.
+/// Of reports on the same steps, taken side by side: counts are summed and times averaged.
 inline EpochReport combine(const std::vector<EpochReport>& reports) {
-  const auto count = static_cast<double>(reports.size());
-  EpochReport all{.steps = reports.front().steps};
-  for (const EpochReport& report : reports) {
-    all.train += report.train;
-    all.val += report.val;
-    all.seconds += report.seconds / count;
-    all.val_seconds += report.val_seconds / count;
-    all.data_seconds += report.data_seconds / count;
-    all.store.codec_seconds += report.store.codec_seconds / count;
-    all.store.wait_seconds += report.store.wait_seconds / count;
-    all.store.traffic.pushed += report.store.traffic.pushed;
-    all.store.traffic.pulled += report.store.traffic.pulled;
-  }
+  EpochReport all;
+  for (const EpochReport& report : reports) all.add(report, 1 / static_cast<double>(reports.size()));
+  all.steps = reports.front().steps;
   return all;
 }
 

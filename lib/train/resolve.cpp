@@ -5,7 +5,6 @@
 #include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
 #include "lib/core/text.h"
-#include "lib/dist/hostfile.h"
 
 namespace trainctl {
 namespace {
@@ -22,21 +21,18 @@ std::optional<float> numeric_threshold(const TrainOptions& o) {
 void resolve_compression(TrainOptions& o) {
   o.gc_threshold = lower_case(trimmed(o.gc_threshold));
   numeric_threshold(o);
-  if (o.gc_type != "none" && !o.is_distributed()) {
-    refuse("--gc-type {} can have no effect with one device and no server. Add --kv-store dist_sync",
-           o.gc_type);
+  if (!o.is_asynchronous()) {
+    if (o.gc_pull.empty()) o.gc_pull = "compact";
+    return;
   }
-}
-
-void resolve_store(TrainOptions& o) {
-  if (o.kv_store == "dist_device_sync") o.kv_store = "dist_sync";
-  if (!o.is_distributed() &&
-      (o.num_workers.value_or(1) > 1 || o.num_servers.value_or(0) > 0 || !o.hostfile.empty())) {
-    refuse("-n, -s and -H start processes, which --kv-store {} does not use. Add --kv-store dist_sync",
-           o.kv_store);
+  if (o.gc_pull == "compact")
+    refuse("--kv-store dist_async pulls weights, so it has no --gc-pull compact. Drop the flag");
+  o.gc_pull = "full";
+  if (o.gc_type != "none" && !numeric_threshold(o)) {
+    refuse(
+        "--kv-store dist_async shares no levels between workers, so it has no automatic threshold. Add "
+        "--gc-threshold 0.5");
   }
-  if (o.is_distributed() && o.num_servers == 0) refuse("--kv-store {} needs a server. Use -s 1", o.kv_store);
-  if (o.gpus.size() > 1) refuse("--gpus takes one GPU for each worker");
 }
 
 void check_triple(const char* flag, size_t given, const char* example) {
@@ -69,11 +65,10 @@ void resolve_flags(TrainOptions& o) {
   if (!o.network.empty() || o.num_layers || o.init_weights.empty()) resolve_network(o);
   check_triple("--rgb-mean", o.rgb_mean.size(), "125.3,123.0,113.9");
   check_triple("--rgb-std", o.rgb_std.size(), "63.0,62.1,66.7");
-  o.batch_size = o.batch_size.value_or(kDefaultBatchSize);
   if (o.lr_schedule == "cosine" && o.lr_step_epochs)
     refuse("--lr-step-epochs has no effect under --lr-schedule cosine. Drop one");
   if (o.lr_schedule == "step" && !o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
-  resolve_store(o);
+  check_layout_flags(o);
   resolve_compression(o);
 }
 
@@ -95,24 +90,6 @@ void resolve_network(TrainOptions& o) {
   if (!o.image_shape.empty()) image_of(o);
   o.dropout = o.dropout.value_or(default_dropout(o.network));
   o.lr = o.lr.value_or(default_rate(o));
-}
-
-void resolve_ranks(TrainOptions& o, std::optional<int> ranks) {
-  if (!o.is_distributed()) {
-    o.num_servers = 0;
-    o.num_workers = 1;
-    return;
-  }
-  const int servers = o.num_servers.value_or(1);
-  const int workers = o.num_workers.value_or(ranks ? *ranks - servers : 2);
-  if (ranks && (workers < 1 || servers + workers != *ranks)) {
-    refuse("the job has {} ranks, but -s {} and -n {} need {}. Start that many, or change the flags", *ranks,
-           servers, std::max(workers, 1), servers + std::max(workers, 1));
-  }
-  if (servers + workers > kMostRanks)
-    refuse("-n and -s come to more than {} ranks, which is the limit", kMostRanks);
-  o.num_servers = servers;
-  o.num_workers = workers;
 }
 
 DataSummary summarize(const Data& data) {
@@ -143,15 +120,20 @@ void resolve_for_data(TrainOptions& o, const DataSummary& data) {
   if (o.rgb_mean.empty()) o.rgb_mean = Normalization::usual_for(image_of(o)).mean;
   if (o.rgb_std.empty()) o.rgb_std = Normalization::usual_for(image_of(o)).deviation;
   if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
-  if (int64_t{*o.batch_size} * *o.num_workers > data.train_examples) {
-    refuse(
-        "the global batch of {} (--batch-size {} on {} worker{}) is larger than the {} training examples. {}",
-        int64_t{*o.batch_size} * *o.num_workers, *o.batch_size, *o.num_workers,
-        *o.num_workers == 1 ? "" : "s", data.train_examples,
-        data.train_examples < *o.num_workers
-            ? "Use fewer workers"
-            : fmt::format("Use --batch-size {} or less", data.train_examples / *o.num_workers));
-  }
+  if (global_batch(o) <= data.train_examples) return;
+  const int64_t parts = int64_t{devices_per_worker(o)} * o.accumulate;
+  const int64_t fitting = data.train_examples / *o.num_workers / parts * parts;
+  refuse("the {} is larger than the {} training examples. {}", batch_arithmetic(o), data.train_examples,
+         fitting > 0 ? fmt::format("Use --batch-size {} or less", fitting) : "Use fewer workers or devices");
+}
+
+void resolve_threads(TrainOptions& o, const DataSummary& data, int core_share) {
+  o.threads = o.threads.value_or(core_share);
+  // A GPU needs all the cores to decode for it; on the CPU, computing takes most of them.
+  const bool only_copies = !data.streams && image_of(o) == kSmallImage;
+  o.data_nthreads = o.data_nthreads.value_or(only_copies    ? 1
+                                             : uses_gpus(o) ? core_share
+                                                            : ceil_div(core_share, 2));
 }
 
 DataSpec data_spec(const TrainOptions& o) {
@@ -177,14 +159,14 @@ ModelCard model_card(const TrainOptions& o, const DataSummary& data) {
 }
 
 PlanOptions plan_options(const TrainOptions& o, const Target& target) {
-  return {.batch = *o.batch_size,
+  return {.batch = pass_size(o),
+          .norm_groups = pass_size(o) / *o.bn_group,
           .pixels = Normalization{o.rgb_mean, o.rgb_std}.as_statistics(),
           .label_smoothing = static_cast<float>(o.label_smoothing),
           .top_k = o.top_k.value_or(1),
-          .target = target};
+          .target = target,
+          .passes = o.accumulate};
 }
-
-int global_batch(const TrainOptions& o) { return *o.batch_size * *o.num_workers; }
 
 int64_t steps_per_epoch(const TrainOptions& o) { return *o.num_examples / global_batch(o); }
 
@@ -198,7 +180,8 @@ UpdateRule update_rule(const TrainOptions& o) {
 }
 
 Schedule schedule(const TrainOptions& o) {
-  return {*o.lr,           steps_per_epoch(o),        o.num_epochs,
+  const double scale = o.lr_base_batch ? static_cast<double>(global_batch(o)) / *o.lr_base_batch : 1;
+  return {*o.lr * scale,   steps_per_epoch(o),        o.num_epochs,
           o.warmup_epochs, o.lr_schedule == "cosine", o.lr_step_epochs.value_or(std::vector<int>{}),
           o.lr_factor};
 }
@@ -207,7 +190,7 @@ CodecConfig codec_config(const TrainOptions& o) {
   const CodecKind kind = o.gc_type == "1bit"   ? CodecKind::one_bit
                          : o.gc_type == "2bit" ? CodecKind::two_bit
                                                : CodecKind::none;
-  return {kind, numeric_threshold(o), o.gc_pull == "full", *o.num_workers};
+  return {kind, numeric_threshold(o), o.gc_pull == "full", codec_workers(o)};
 }
 
 }  // namespace trainctl

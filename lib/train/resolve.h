@@ -4,8 +4,8 @@
 #include "lib/compress/codec.h"
 #include "lib/optim/schedule.h"
 #include "lib/plan/program.h"
+#include "lib/train/layout.h"
 #include "lib/train/model_card.h"
-#include "lib/train/options.h"
 
 // Options are checked and completed in steps, each as soon as what it needs is known, so that bad input
 // is refused before long work. Every rank reaches the same result.
@@ -18,9 +18,6 @@ void resolve_flags(TrainOptions& options);
 void resolve_from_weights(TrainOptions& options, const ModelCard& card);
 /// The network, and the options whose defaults depend on it. resolve_flags does this if it can.
 void resolve_network(TrainOptions& options);
-
-/// The numbers of workers and servers. `ranks` is the size of the job, or nothing before it is launched.
-void resolve_ranks(TrainOptions& options, std::optional<int> ranks);
 
 /// What ranks that do not read the data need to know about it.
 struct DataSummary {
@@ -37,13 +34,13 @@ struct DataSummary {
 DataSummary summarize(const Data& data);
 
 void resolve_for_data(TrainOptions& options, const DataSummary& data);
+void resolve_threads(TrainOptions& options, const DataSummary& data, int core_share);
 
 // Resolved options, in the terms of the parts that they configure.
 DataSpec data_spec(const TrainOptions& options);
 ModelSpec model_spec(const TrainOptions& options);
 ModelCard model_card(const TrainOptions& options, const DataSummary& data);
 PlanOptions plan_options(const TrainOptions& options, const Target& target);
-int global_batch(const TrainOptions& options);
 int64_t steps_per_epoch(const TrainOptions& options);
 UpdateRule update_rule(const TrainOptions& options);
 Schedule schedule(const TrainOptions& options);

@@ -1,5 +1,6 @@
 #include "lib/train/roster.h"
 
+#include "lib/core/text.h"
 #include "lib/dist/host.h"
 #include "lib/dist/mpi_transport.h"
 #include "lib/train/version.h"
@@ -21,7 +22,8 @@ Json gather_json(const Group& group, const Json& mine) {
 
 Json merge_roster(const Group& group, const Json& ranks) {
   const Json& first = ranks.at(group.servers());
-  Json roster{{"data", first.at("data")}, {"workers_in_pool", Json::object()}};
+  Json roster{{"data", first.at("data")}};
+  std::map<std::string, int> workers_on_host;
   for (size_t rank = group.servers(); rank < ranks.size(); ++rank) {
     const Json& worker = ranks[rank];
     if (worker.at("data").at("fingerprint") != first.at("data").at("fingerprint")) {
@@ -30,24 +32,57 @@ Json merge_roster(const Group& group, const Json& ranks) {
           "every worker",
           rank, worker.at("host").get<std::string>(), group.servers(), first.at("host").get<std::string>());
     }
-    const auto pool = worker.at("pool").get<std::string>();
-    roster["workers_in_pool"][pool] = roster["workers_in_pool"].value(pool, 0) + 1;
+    const auto host = worker.at("host").get<std::string>();
+    roster["places"].push_back(workers_on_host[host]++);
+    roster["cores"].push_back(worker.at("cores"));
+    roster["neighbours"].push_back(
+        std::count_if(ranks.begin() + group.servers(), ranks.end(),
+                      [&](const Json& other) { return other.at("pool") == worker.at("pool"); }));
   }
   return roster;
 }
 
 }  // namespace
 
+Json broadcast_json(const Group& group, const Json& from_root) {
+  return Json::parse(text_of(group.broadcast(copy_of(bytes_of(json_text(from_root))))));
+}
+
+void check_agreement(const Group& group, const TrainOptions& options) {
+  Json config = config_of(options);
+  config["gpus"] = counted(std::ssize(options.gpus), "GPU");
+  for (const char* own : {"threads", "data-nthreads", "data-dir", "data-train", "data-val"})
+    config.erase(own);
+  const Json ranks = gather_json(group, {{"host", host_name()}, {"version", version()}, {"config", config}});
+  for (size_t rank = 1; rank < ranks.size(); ++rank) {
+    const Json& other = ranks[rank];
+    const std::string who = fmt::format("rank {} on {}", rank, other.at("host").get<std::string>());
+    if (other.at("version") != version()) {
+      refuse("{} is trainctl {}, and rank 0 is {}. Install the same version on every host", who,
+             other["version"].get<std::string>(), version());
+    }
+    for (const auto& item : ranks[0].at("config").items()) {
+      const Json theirs = other.at("config").value(item.key(), Json());
+      if (theirs == item.value()) continue;
+      refuse("{} has --{} {}, and rank 0 has {}. Give every rank the same options", who, item.key(),
+             theirs.dump(), item.value().dump());
+    }
+  }
+  group.broadcast();  // No rank acts on options that the others may not share.
+}
+
 Roster exchange_roster(const Group& group, const Data* data) {
   const CorePool pool = core_pool();
-  Json mine{{"host", host_name()}, {"pool", pool.identity}};
+  Json mine{{"host", host_name()}, {"pool", pool.identity}, {"cores", pool.cores}};
   if (data != nullptr) mine["data"] = nlohmann::json(summarize(*data));
   const Json ranks = gather_json(group, mine);
-  const Bytes merged =
-      group.broadcast(group.is_root() ? copy_of(bytes_of(json_text(merge_roster(group, ranks)))) : Bytes{});
-  const auto roster = nlohmann::json::parse(text_of(merged));
-  const int neighbours = roster.at("workers_in_pool").value(pool.identity, 1);
-  return {roster.at("data").get<DataSummary>(), std::max(1, pool.cores / neighbours), neighbours};
+  const nlohmann::json roster = broadcast_json(group, group.is_root() ? merge_roster(group, ranks) : Json());
+  // A server takes the first worker's figures, which are the ones that the run records.
+  const int worker = std::max(0, group.worker_index());
+  const int neighbours = roster.at("neighbours").at(worker);
+  return {roster.at("data").get<DataSummary>(),
+          std::max(1, roster.at("cores").at(worker).get<int>() / neighbours), neighbours,
+          roster.at("places").at(worker)};
 }
 
 Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, bool uses_mpi) {

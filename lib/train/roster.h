@@ -12,7 +12,16 @@ struct Roster {
   int core_share = 1;
   /// Those workers, this one included.
   int neighbours = 1;
+  /// Among the workers on this host, from 0.
+  int place_on_host = 0;
 };
+
+/// Rank 0's value.
+Json broadcast_json(const Group& group, const Json& from_root);
+
+/// Refuses unless all ranks are the same version and were given the same options, but for those of their
+/// host.
+void check_agreement(const Group& group, const TrainOptions& options);
 
 /// Workers pass their data and servers null. Refuses if the workers' data differ.
 Roster exchange_roster(const Group& group, const Data* data);

@@ -25,18 +25,30 @@ fs::path make_fresh_folder(const std::string& label) {
 
 void RunFolder::check_unused(const fs::path& path) {
   std::error_code unreadable;
-  for (const char* name : {kResultFile, kModelFile, kBestFile}) {
+  for (const char* name : {kResultFile, kModelFile, kBestFile, kResumeFile}) {
     if (!path.empty() && fs::exists(path / name, unreadable)) {
-      refuse("--output-dir {} already holds a run ({}). Choose another folder, or move that run away",
-             path.string(), name);
+      refuse(
+          "--output-dir {} already holds a run ({}). Choose another folder, or add --resume to go on with it",
+          path.string(), name);
     }
   }
 }
 
-RunFolder::RunFolder(fs::path path, const std::string& label)
-    : path_(path.empty() ? make_fresh_folder(label) : std::move(path)),
-      lock_(lock_folder(path_, "Choose another --output-dir")) {
-  check_unused(path_);
+RunFolder::RunFolder(fs::path path)
+    : path_(std::move(path)), lock_(lock_folder(path_, "Choose another --output-dir")) {}
+
+RunFolder RunFolder::create(const TrainOptions& options) {
+  const std::string label = (options.network.empty() ? "run" : options.network) +
+                            (options.gc_type == "none" ? "" : "-" + options.gc_type);
+  RunFolder folder(options.output_dir.empty() ? make_fresh_folder(label) : fs::path(options.output_dir));
+  check_unused(folder.path());
+  return folder;
+}
+
+RunFolder RunFolder::reopen(const fs::path& path) {
+  if (!fs::is_directory(path))
+    refuse("--resume needs the --output-dir of a run, and \"{}\" is no folder", path.string());
+  return RunFolder(path);
 }
 
 }  // namespace trainctl

@@ -1,12 +1,15 @@
 #pragma once
 
 #include "lib/core/files.h"
+#include "lib/train/options.h"
 
 namespace trainctl {
 
 constexpr const char* kResultFile = "result.json";
 constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kBestFile = "best.safetensors";
+constexpr const char* kResumeFile = "resume.safetensors";
+constexpr size_t kMostResultBytes = size_t{256} << 20;
 
 /// A run's folder, locked against other jobs for as long as this object lives.
 class RunFolder {
@@ -14,12 +17,15 @@ class RunFolder {
   /// Refuses a folder that holds another run. It writes nothing, so it can come before long work.
   static void check_unused(const fs::path& path);
 
-  /// With an empty `path`, makes a new folder in runs/, named after the time and `label`.
-  RunFolder(fs::path path, const std::string& label);
+  /// With no --output-dir, makes a new folder in runs/, named after the time, the network and the codec.
+  static RunFolder create(const TrainOptions& options);
+  static RunFolder reopen(const fs::path& path);
 
   const fs::path& path() const { return path_; }
 
  private:
+  explicit RunFolder(fs::path path);
+
   fs::path path_;
   Descriptor lock_;
 };

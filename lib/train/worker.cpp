@@ -1,8 +1,13 @@
 #include "lib/train/worker.h"
 
+#include <future>
+
 #include "data/sharding.h"
 #include "lib/core/stopwatch.h"
-#include "lib/train/resolve.h"
+#include "lib/dist/async.h"
+#include "lib/dist/peer_store.h"
+#include "lib/train/footprint.h"
+#include "lib/train/replica.h"
 
 namespace trainctl {
 namespace {
@@ -10,76 +15,202 @@ namespace {
 /// Reading back stalls a GPU, so there divergence is looked for only this often.
 constexpr int kStepsBetweenGpuChecks = 64;
 
-std::unique_ptr<Store> make_store(const TrainOptions& options, const Group& group, Replica& replica) {
-  const StoreSite site{replica.memory(), replica.buckets(), update_rule(options)};
-  if (!options.is_distributed()) return make_solo_store(site);
-  const CodecConfig codec = codec_config(options);
-  return make_exchange_store(site, codec, make_server_exchange(group, codec.format()));
+std::vector<std::unique_ptr<Replica>> make_replicas(const TrainOptions& o, const Graph& graph,
+                                                    const Roster& roster, const Hardware& hardware) {
+  const int count = devices_per_worker(o);
+  std::vector<std::unique_ptr<Device>> devices;
+  for (int i = 0; i < count; ++i) {
+    const int gpu = o.gpus.empty() ? roster.place_on_host * count + i : o.gpus[i];
+    const Device& device = *devices.emplace_back(
+        uses_gpus(o) ? hardware.gpu(gpu, o.deterministic) : hardware.cpu(std::max(1, *o.threads / count)));
+    const int64_t sharers =
+        o.num_gpus > 0
+            ? 1
+            : roster.neighbours * (uses_gpus(o) ? std::count(o.gpus.begin(), o.gpus.end(), gpu) : count);
+    check_fits(graph, plan_options(o, device.info().target), device.free_bytes() / sharers, count);
+  }
+  std::vector<std::unique_ptr<Replica>> replicas;
+  for (auto& device : devices) {
+    const PlanOptions plan = plan_options(o, device->info().target);
+    replicas.push_back(std::make_unique<Replica>(std::move(device), graph, plan));
+  }
+  return replicas;
 }
+
+Stores make_stores(const TrainOptions& o, const std::vector<StoreSite>& sites, const Group& group,
+                   const Links& links, const Hardware& hardware) {
+  const CodecConfig codec = codec_config(o);
+  const auto exchanging = [&](const StoreSite& site, const Group& among) {
+    return make_exchange_store(site, codec, make_exchange(among, codec.format()));
+  };
+  if (o.is_asynchronous())
+    return make_peer_stores(sites, links, make_async_store(sites.front(), codec, group));
+  if (o.is_distributed()) return make_peer_stores(sites, links, exchanging(sites.front(), group));
+  if (sites.size() > 1 && (o.kv_store == "local" || codec.kind != CodecKind::none)) {
+    Stores stores(sites.size());
+    for (size_t i = 0; i < sites.size(); ++i) stores[i] = exchanging(sites[i], Group(*links[i], 0));
+    return stores;
+  }
+  if (o.kv_store != "nccl") return make_peer_stores(sites, links, make_solo_store(sites.front()));
+  std::vector<Device*> devices(sites.size());
+  for (size_t i = 0; i < sites.size(); ++i) devices[i] = &sites[i].memory.device();
+  return make_collective_stores(sites, links, hardware.nccl(devices));
+}
+
+class Worker final : public Role {
+ public:
+  Worker(const TrainOptions& options, const Graph& graph, const Data& data, const Group& group,
+         const Roster& roster, const Hardware& hardware)
+      : options_(options),
+        data_(data),
+        group_(group),
+        pass_shape_{pass_size(options), graph.input_shape().h, graph.input_shape().w, kImageChannels},
+        replicas_(make_replicas(options, graph, roster, hardware)),
+        links_(make_local_transports(replica_count())) {
+    std::vector<StoreSite> sites;
+    for (const auto& replica : replicas_)
+      sites.push_back({replica->memory(), replica->buckets(), update_rule(options)});
+    stores_ = make_stores(options, sites, group, links_, hardware);
+  }
+
+  std::vector<DeviceInfo> devices() const override {
+    std::vector<DeviceInfo> infos;
+    for (const auto& replica : replicas_) infos.push_back(replica->info());
+    return infos;
+  }
+
+  void restore(const Snapshot& state) override {
+    const auto or_empty = [](const Snapshot::Buffers& buffers, size_t i) {
+      return buffers.empty() ? std::vector<float>{} : buffers.at(i);
+    };
+    for (int i = 0; i < replica_count(); ++i) {
+      replicas_[i]->load({state.weights.front(), or_empty(state.statistics, i)});
+      restore_optimizer(replicas_[i]->memory(), state.optimizer);
+      if (Codec* codec = stores_[i]->codec())
+        codec->restore(
+            {or_empty(state.residuals, i), or_empty(state.velocity, i), or_empty(state.levels, 0)});
+    }
+    has_levels_ = !state.levels.empty();
+  }
+
+  Snapshot snapshot(bool whole) const override {
+    Snapshot state;
+    for (const auto& replica : replicas_) state.statistics.push_back(replica->statistics());
+    if (!whole) return state;
+    if (group_.worker_index() == 0) {
+      state.weights = {replicas_.front()->weights()};
+      state.optimizer = save_optimizer(replicas_.front()->memory());
+    }
+    for (const auto& store : stores_) {
+      CodecState codec = store->codec() != nullptr ? store->codec()->state() : CodecState{};
+      if (!codec.residuals.empty()) state.residuals.push_back(std::move(codec.residuals));
+      if (!codec.velocity.empty()) state.velocity.push_back(std::move(codec.velocity));
+      if (!codec.levels.empty() && has_levels_) state.levels = {std::move(codec.levels)};
+    }
+    return state;
+  }
+
+  EpochReport train_epoch(int epoch, int64_t first_step, const StepHooks& hooks) override {
+    const auto order = epoch_order(data_.train->size(), !options_.no_shuffle, options_.seed, epoch);
+    const StepHooks quiet{[] { return false; }, [](int) {}};
+    const EpochReport report = on_each_replica(
+        [&](int i) { return train_replica(i, order, epoch, first_step, i == 0 ? hooks : quiet); });
+    has_levels_ = has_levels_ || report.steps > 0;
+    return report;
+  }
+
+  EpochReport validate(const std::vector<float>& statistics) override {
+    return on_each_replica([&](int i) {
+      const Stopwatch watch;
+      Replica& replica = *replicas_[i];
+      replica.load_statistics(statistics);
+      Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape_, {},
+                    loader_threads());
+      for (int64_t batch = 0; batch < loader.batches(); ++batch) replica.infer(loader.next());
+      return EpochReport{.val = replica.take_metrics(), .val_seconds = watch.seconds()};
+    });
+  }
+
+ private:
+  int replica_count() const { return static_cast<int>(replicas_.size()); }
+  Shard shard(int i) const {
+    return {group_.worker_index() * replica_count() + i, group_.workers() * replica_count()};
+  }
+  int loader_threads() const { return ceil_div(*options_.data_nthreads, replica_count()); }
+
+  /// The first replica works on the calling thread. A failure on one wakes the others from their waits.
+  EpochReport on_each_replica(const std::function<EpochReport(int)>& work) {
+    const auto guarded = [&](int i) {
+      try {
+        return work(i);
+      } catch (const std::exception& error) {
+        links_[i]->announce_failure(error);
+        throw;
+      }
+    };
+    std::vector<std::future<EpochReport>> threads(replica_count());
+    for (int i = 0; i < replica_count(); ++i)
+      threads[i] = std::async(i == 0 ? std::launch::deferred : std::launch::async, guarded, i);
+    std::vector<EpochReport> reports(replica_count());
+    for (int i = 0; i < replica_count(); ++i) reports[i] = threads[i].get();
+    return combine(reports);
+  }
+
+  EpochReport train_replica(int i, const std::vector<int64_t>& order, int epoch, int64_t first_step,
+                            const StepHooks& hooks) {
+    const Stopwatch watch;
+    const TrainOptions& o = options_;
+    Replica& replica = *replicas_[i];
+    Store& store = *stores_[i];
+    Loader loader(*data_.train, training_shard(order, global_batch(o), shard(i), first_step), pass_shape_,
+                  {o.random_crop, o.random_mirror, o.pad_size, static_cast<uint64_t>(o.seed), epoch},
+                  loader_threads());
+    const Schedule rates = schedule(o);
+    const int check_period = replica.info().asynchronous ? kStepsBetweenGpuChecks : 1;
+    const auto check_gradients = [&] {
+      if (const int bad = store.first_bad_step()) fail_diverged(bad, rates.steps_per_epoch);
+    };
+
+    EpochReport report{.data_seconds = watch.seconds()};
+    const auto next_batch = [&]() -> const Batch& {
+      const ScopedTimer timer(report.data_seconds);
+      return loader.next();
+    };
+    for (bool stop = false; !stop && first_step + report.steps < rates.steps_per_epoch; ++report.steps) {
+      const auto step = static_cast<int>((epoch - 1) * rates.steps_per_epoch + first_step + report.steps + 1);
+      for (int pass = 0; pass + 1 < o.accumulate; ++pass) replica.train_early_pass(next_batch(), pass);
+      const Batch& batch = next_batch();
+      store.begin_step({step, rates.rate(step), hooks.should_stop(), report.steps == 0 && !has_levels_});
+      replica.train_last_pass(batch, store);
+      stop = store.finish_step();
+
+      if (step % check_period == 0) check_gradients();
+      hooks.on_step(step);
+    }
+    check_gradients();
+    report.store = store.end_epoch();
+    report.train = replica.take_metrics();
+    // Other workers are reached through the first replica; copies to it are not their traffic.
+    if (o.is_distributed() && i > 0) report.store.traffic = {};
+    report.seconds = watch.seconds();
+    return report;
+  }
+
+  const TrainOptions& options_;
+  const Data& data_;
+  Group group_;
+  Shape pass_shape_;
+  std::vector<std::unique_ptr<Replica>> replicas_;
+  Links links_;
+  Stores stores_;
+  bool has_levels_ = false;  // Whether a step has been taken on this layout.
+};
 
 }  // namespace
 
-Worker::Worker(const TrainOptions& options, const Graph& graph, const Data& data, const Group& group,
-               std::unique_ptr<Device> device, const PlanOptions& plan)
-    : options_(options),
-      graph_(graph),
-      data_(data),
-      group_(group),
-      replica_(std::move(device), graph, plan),
-      store_(make_store(options, group, replica_)) {}
-
-Shape Worker::batch_shape() const {
-  Shape shape = graph_.input_shape();
-  shape.n = *options_.batch_size;
-  return shape;
-}
-
-void Worker::check_gradients() const {
-  const int64_t bad = store_->first_bad_step();
-  if (bad == 0) return;
-  const int64_t steps = steps_per_epoch(options_);
-  fail("training diverged: non-finite gradient in step {} of epoch {}. Lower --lr", (bad - 1) % steps + 1,
-       (bad - 1) / steps + 1);
-}
-
-EpochReport Worker::train_epoch(int epoch, const StepHooks& hooks) {
-  const Stopwatch watch;
-  const auto seed = static_cast<uint64_t>(options_.seed);
-  const auto order = epoch_order(data_.train->size(), !options_.no_shuffle, seed, epoch);
-  Loader loader(*data_.train,
-                training_shard(order, global_batch(options_), {group_.worker_index(), group_.workers()}),
-                batch_shape(), {options_.random_crop, options_.random_mirror, options_.pad_size, seed, epoch},
-                *options_.data_nthreads);
-  const Schedule rates = schedule(options_);
-  const int check_period = replica_.info().asynchronous ? kStepsBetweenGpuChecks : 1;
-
-  EpochReport report{.data_seconds = watch.seconds()};
-  for (bool stop = false; !stop && report.steps < loader.batches();) {
-    const auto step = static_cast<int>((epoch - 1) * loader.batches() + ++report.steps);
-    const Stopwatch data_watch;
-    const Batch& batch = loader.next();
-    report.data_seconds += data_watch.seconds();
-
-    store_->begin_step({step, rates.rate(step), hooks.should_stop()});
-    replica_.train(batch, *store_);
-    stop = store_->finish_step();
-
-    if (step % check_period == 0) check_gradients();
-    hooks.on_step(step);
-  }
-  check_gradients();
-  report.train = replica_.take_metrics();
-  report.store = store_->end_epoch();
-  report.seconds = watch.seconds();
-  return report;
-}
-
-void Worker::validate(EpochReport& report) {
-  const ScopedTimer timer(report.val_seconds);
-  Loader loader(*data_.val, validation_shard(data_.val->size(), {group_.worker_index(), group_.workers()}),
-                batch_shape(), {}, *options_.data_nthreads);
-  for (int64_t batch = 0; batch < loader.batches(); ++batch) replica_.infer(loader.next());
-  report.val = replica_.take_metrics();
+std::unique_ptr<Role> make_worker(const TrainOptions& options, const Graph& graph, const Data& data,
+                                  const Group& group, const Roster& roster, const Hardware& hardware) {
+  return std::make_unique<Worker>(options, graph, data, group, roster, hardware);
 }
 
 }  // namespace trainctl

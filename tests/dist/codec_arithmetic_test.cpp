@@ -85,7 +85,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
 /// A worker's final weights, or nothing on a server.
 std::vector<float> take_part(const Group& group, const std::string& device_name, const CodecConfig& codec) {
   if (!group.is_worker()) {
-    serve_epoch(group, codec.format(), {[] { return false; }, [](int) {}});
+    make_sync_server(group, codec.format())->serve_epoch(0, {[] { return false; }, [](int) {}});
     return {};
   }
   const auto device = make_device(device_name);
@@ -93,9 +93,9 @@ std::vector<float> take_part(const Group& group, const std::string& device_name,
   memory.allocate(Space::weights, kFlatSize * sizeof(float));
   memory.allocate(Space::gradients, kFlatSize * sizeof(float));
   const auto store =
-      make_exchange_store({memory, buckets(), kRule}, codec, make_server_exchange(group, codec.format()));
+      make_exchange_store({memory, buckets(), kRule}, codec, make_exchange(group, codec.format()));
   for (int step = 1; step <= kSteps; ++step) {
-    store->begin_step({step, kRate});
+    store->begin_step({step, kRate, false, step == 1});
     memory.upload(memory.whole(Space::gradients), bytes_of(gradient_of(group.worker_index(), step)));
     store->bucket_ready(0);
     store->bucket_ready(1);
@@ -136,19 +136,21 @@ void check_every_codec(Transport& transport, const std::string& device) {
 
 class CodecArithmetic : public ::testing::TestWithParam<std::string> {};
 
-TEST_P(CodecArithmetic, HoldsWithTwoServers) {
+TEST_P(CodecArithmetic, HoldsWithTwoServersAndWithNone) {
   SKIP_WITHOUT(GetParam());
-  const auto transports = make_local_transports(2 + kWorkers);
-  std::vector<std::jthread> ranks;
-  ranks.reserve(transports.size());
-  for (const auto& transport : transports)
-    ranks.emplace_back([&] { check_every_codec(*transport, GetParam()); });
+  for (const int servers : {2, 0}) {
+    const auto transports = make_local_transports(servers + kWorkers);
+    std::vector<std::jthread> ranks;
+    ranks.reserve(transports.size());
+    for (const auto& transport : transports)
+      ranks.emplace_back([&] { check_every_codec(*transport, GetParam()); });
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(On, CodecArithmetic, ::testing::Values("reference", "cpu", "cuda_on_host", "gpu"),
                          [](const auto& p) { return p.param; });
 
-// CTest starts this one under mpirun.
+// CTest starts this one under mpirun, with one server and with none.
 TEST(OverMpi, CodecArithmeticHolds) {
   if (!launched_rank()) GTEST_SKIP() << "it runs under mpirun";
   const auto transport = make_mpi_transport(60);

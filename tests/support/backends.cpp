@@ -13,7 +13,7 @@ std::unique_ptr<Device> make_device(const std::string& name) {
   if (name == "reference_fused") return make_reference_device(kCpuTarget);
   if (name == "cpu") return make_cpu_device(3);
   if (name == "cuda_on_host") return make_cuda_on_host();
-  if (name == "gpu") return make_cuda_device({.allow_tf32 = false});
+  if (name == "gpu") return make_cuda_device({.allow_tf32 = false, .deterministic = true});
   if (name == "gpu_tf32") return make_cuda_device({});
   fail("no test device is called {}", name);
 }

@@ -2,15 +2,17 @@
 
 #include <future>
 
+#include "lib/backend/cuda/cuda_device.h"
 #include "lib/core/safetensors.h"
 #include "lib/core/text.h"
 #include "lib/train/job.h"
-#include "lib/train/resolve.h"
+#include "lib/train/layout.h"
+#include "lib/train/supervisor.h"
 #include "tests/support/backends.h"
 
 namespace trainctl::testing {
 
-TrainOptions options_from(const std::string& flags) {
+TrainOptions typed_options(const std::string& flags) {
   TrainOptions options;
   const std::vector<Flag> known = train_flags(options);
   std::vector<std::string> words = split(flags, " ");
@@ -23,24 +25,39 @@ TrainOptions options_from(const std::string& flags) {
     if (flag == known.end()) fail("the test uses the unknown flag {}", words[i]);
     flag->set(flag->arity == Flag::Arity::none ? "1" : words.at(++i));
   }
-  resolve_flags(options);
   return options;
+}
+
+TrainOptions options_from(const std::string& flags) {
+  TrainOptions options = preview_options(typed_options(flags));
+  resolve_layout(options, std::nullopt);
+  return options;
+}
+
+int run_in_process(const std::string& flags, const Hardware& hardware,
+                   const std::function<int()>& stop_signal) {
+  const TrainOptions layout = options_from(flags);
+  const auto transports = make_local_transports(*layout.num_servers + *layout.num_workers);
+  std::vector<std::future<int>> ranks;
+  ranks.reserve(transports.size());
+  for (const auto& transport : transports) {
+    ranks.push_back(std::async(std::launch::async, [&] {
+      return run_job(typed_options(flags), *transport, hardware, stop_signal);
+    }));
+  }
+  return ranks.front().get();
+}
+
+Hardware hardware_of(const std::string& device) {
+  const auto make = [device](auto...) { return make_device(device); };
+  return {make, make, [] { return 0; }, make_nccl_collectives};
 }
 
 nlohmann::json train_in_process(const Sandbox& sandbox, const std::string& folder, const std::string& device,
                                 const std::string& flags) {
-  TrainOptions options = options_from(flags + " --output-dir " + (sandbox / folder));
-  resolve_ranks(options, std::nullopt);
-  const auto make = [&](auto...) { return make_device(device); };
-  const Hardware hardware{make, make, [] { return 0; }};
-  const auto transports = make_local_transports(*options.num_servers + *options.num_workers);
-  std::vector<std::future<int>> ranks;
-  ranks.reserve(transports.size());
-  for (const auto& transport : transports) {
-    ranks.push_back(std::async(std::launch::async,
-                               [&] { return run_job(options, *transport, hardware, [] { return 0; }); }));
-  }
-  for (auto& rank : ranks) EXPECT_EQ(rank.get(), 0);
+  EXPECT_EQ(
+      run_in_process(flags + " --output-dir " + (sandbox / folder), hardware_of(device), [] { return 0; }),
+      0);
   return read_json(sandbox.path() / folder / "result.json");
 }
 

@@ -110,11 +110,12 @@ Kernel prepare(const op::TrackStatistics& op, const Memory& memory, ScratchPlan&
   trackers.reserve(op.entries.size());
   for (const auto& entry : op.entries) {
     trackers.emplace_back([mean = memory.tensor(entry.mean), variance = memory.at(entry.variance),
-                           count = entry.count, running_mean = memory.at(entry.running_mean),
+                           count = entry.count, keep = op.keep, share = op.share,
+                           running_mean = memory.at(entry.running_mean),
                            running_variance = memory.at(entry.running_variance)] {
       for (int c = 0; c < mean.shape.c; ++c) {
-        math::track_statistics(mean.data + c, variance + c, mean.shape.n, mean.stride, count, running_mean[c],
-                               running_variance[c]);
+        math::track_statistics(mean.data + c, variance + c, mean.shape.n, mean.stride, count, keep, share,
+                               running_mean[c], running_variance[c]);
       }
     });
   }

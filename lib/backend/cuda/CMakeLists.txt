@@ -1,5 +1,5 @@
 if(NOT HAVE_CUDA)
-  trainctl_library(cuda SOURCES cuda_absent.cpp USES backend)
+  trainctl_library(cuda SOURCES cuda_absent.cpp nccl_absent.cpp USES backend)
   return()
 endif()
 
@@ -9,3 +9,10 @@ trainctl_library(cuda
   USES backend
   PRIVATE cudnn CUDA::cudart_static)
 target_compile_options(trainctl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)
+
+if(TARGET nccl)
+  target_sources(trainctl_cuda PRIVATE nccl.cpp)
+  target_link_libraries(trainctl_cuda PRIVATE nccl)
+else()
+  target_sources(trainctl_cuda PRIVATE nccl_absent.cpp)
+endif()

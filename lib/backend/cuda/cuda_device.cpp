@@ -102,6 +102,18 @@ class GpuTimer final : public DeviceTimer {
   double seconds_ = 0;
 };
 
+class GpuFence final : public Fence {
+ public:
+  explicit GpuFence(const Stream& stream) : stream_(stream) {}
+
+  void record() override { check(cudaEventRecord(event_.get(), stream_.get()), "cudaEventRecord"); }
+  cudaEvent_t event() const { return event_.get(); }
+
+ private:
+  const Stream& stream_;
+  Event event_ = make_event();
+};
+
 class GpuDevice final : public Device {
  public:
   explicit GpuDevice(const CudaOptions& options) : stream_(options.index), convolutions_(stream_, options) {
@@ -140,6 +152,33 @@ class GpuDevice final : public Device {
     return std::make_unique<GpuTimer>(stream_);
   }
 
+  std::unique_ptr<Fence> make_fence() override {
+    stream_.get();
+    return std::make_unique<GpuFence>(stream_);
+  }
+
+  void wait_for(const Fence& fence) override {
+    check(cudaStreamWaitEvent(stream_.get(), dynamic_cast<const GpuFence&>(fence).event(), 0),
+          "cudaStreamWaitEvent");
+  }
+
+  // Cards that cannot reach each other still copy, through the host.
+  void connect(const Device& peer) override {
+    const int other = stream_of(peer).gpu();
+    int reachable = 0;
+    if (other != stream_.gpu())
+      check(cudaDeviceCanAccessPeer(&reachable, stream_.gpu(), other), "cudaDeviceCanAccessPeer");
+    stream_.get();
+    if (reachable != 0 && cudaDeviceEnablePeerAccess(other, 0) != cudaSuccess)
+      cudaGetLastError();  // Open already, or too many peers.
+  }
+
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "cudaMemcpyAsync");
+  }
+
+  const Stream& stream() const { return stream_; }
+
   Kernel prepare(const Op& op, const Memory& memory) override {
     Kernel own = prepare_gpu_kernel(stream_, op, memory);
     return own ? own : convolutions_.prepare(op, memory);
@@ -153,6 +192,9 @@ class GpuDevice final : public Device {
 };
 
 }  // namespace
+
+const Stream& stream_of(const Device& gpu) { return dynamic_cast<const GpuDevice&>(gpu).stream(); }
+
 }  // namespace cuda
 
 int count_gpus() {

@@ -21,4 +21,7 @@ int count_gpus();
 /// Refuses if there is no such GPU, or the build has no CUDA.
 std::unique_ptr<Device> make_cuda_device(const CudaOptions& options);
 
+/// One for each of these devices, which are on different GPUs. Refuses if the build has no NCCL.
+std::vector<std::unique_ptr<Collective>> make_nccl_collectives(const std::vector<Device*>& devices);
+
 }  // namespace trainctl

@@ -215,9 +215,11 @@ Kernel prepare(L& l, const op::TrackStatistics& op, const Memory& memory) {
     }
   }
   const TrackedChannel* table = l.table(channels);
+  const float keep = op.keep;
+  const float share = op.share;
   return l.each(static_cast<int64_t>(channels.size()), [=] TRAINCTL_HD(int64_t index) {
     const TrackedChannel t = table[index];
-    math::track_statistics(t.mean, t.variance, t.groups, t.stride, t.count, *t.running_mean,
+    math::track_statistics(t.mean, t.variance, t.groups, t.stride, t.count, keep, share, *t.running_mean,
                            *t.running_variance);
   });
 }

@@ -26,6 +26,7 @@ class Stream {
 
   /// Also makes the GPU the calling thread's current one, which every launch and allocation needs.
   cudaStream_t get() const;
+  int gpu() const { return gpu_; }
   void synchronize() const;
   size_t free_bytes() const;
   Buffer allocate(size_t bytes) const;
@@ -44,6 +45,9 @@ class Stream {
   size_t workspace_bytes_ = 0;
   std::vector<Buffer> kept_;
 };
+
+/// Of a device from make_cuda_device.
+const Stream& stream_of(const Device& gpu);
 
 /// Empty for a convolution. In launcher.cu.
 Kernel prepare_gpu_kernel(Stream& stream, const Op& op, const Memory& memory);

@@ -201,9 +201,9 @@ void run(const op::TrackStatistics& op, const Memory& memory) {
   const auto blend = [&](const View& batch, double factor, const View& running) {
     Values values(memory.tensor(batch));
     Values blended(memory.tensor(running));
-    for (int c = 0; c < running.shape.c; ++c) blended(0, c) *= 0.9;
+    for (int c = 0; c < running.shape.c; ++c) blended(0, c) *= op.keep;
     for_each_value(batch.shape, [&](int64_t group, int c) {
-      blended(0, c) += 0.1 * factor * values(group, c) / batch.shape.n;
+      blended(0, c) += op.share * factor * values(group, c) / batch.shape.n;
     });
     blended.store(memory.tensor(running));
   };

@@ -1,0 +1,10 @@
+#include "lib/backend/cuda/cuda_device.h"
+#include "lib/core/error.h"
+
+namespace trainctl {
+
+std::vector<std::unique_ptr<Collective>> make_nccl_collectives(const std::vector<Device*>& /*devices*/) {
+  refuse("this trainctl was built without NCCL. Use --kv-store device, or install NCCL and build again");
+}
+
+}  // namespace trainctl

@@ -1,0 +1,95 @@
+#include "lib/dist/exchange.h"
+
+#include <map>
+#include <utility>
+
+#include "lib/dist/server.h"
+
+namespace trainctl {
+namespace {
+
+/// Splits each payload evenly among those who add: the servers, or with none, the workers themselves.
+class SplitExchange final : public Exchange {
+ public:
+  SplitExchange(const Group& group, const WireFormat& format)
+      : group_(group), format_(format), adders_(group.servers() > 0 ? group.servers() : group.workers()) {}
+
+  void push(const WireHeader& header, const Payload& payload) override {
+    step_ = header.step;
+    Reduction reduction{.add = [format = format_](std::vector<Bytes> pushes) {
+      return add_pushes(std::move(pushes), format);
+    }};
+    for (int adder = 0; adder < adders_; ++adder) {
+      const Payload part = part_of(payload, format_, adder, adders_);
+      Bytes message = pack_message(header, part);
+      if (adder != group_.transport().rank()) traffic_.pushed += std::ssize(message);
+      if (group_.servers() > 0) {
+        group_.transport().send(adder, Channel::push, share(std::move(message)));
+        continue;
+      }
+      reduction.parts.push_back(std::move(message));
+      reduction.sum_sizes.push_back(
+          sizeof(WireHeader) + part.codes.size() / format_.push_word_bytes() * format_.pull_word_bytes() +
+          part.floats.size());
+    }
+    if (group_.servers() == 0) group_.transport().all_reduce(std::move(reduction));
+  }
+
+  std::optional<Pulled> pull(bool wait) override {
+    while (auto message = group_.transport().receive(Channel::pull, kAnyRank, wait)) {
+      if (message->source != group_.transport().rank()) traffic_.pulled += std::ssize(message->bytes);
+      const WireHeader header = unpack_message(message->bytes).header;
+      if (header.step != step_)
+        fail("rank {} answered for step {} during step {}", message->source, header.step, step_);
+      auto& parts = parts_[header.bucket];
+      parts[message->source] = std::move(message->bytes);
+      if (std::ssize(parts) == adders_) return join(header.bucket, std::exchange(parts, {}));
+    }
+    return std::nullopt;
+  }
+
+  Traffic end_epoch() override {
+    announce_end_of_epoch(group_);
+    return std::exchange(traffic_, {});
+  }
+
+ private:
+  static Bytes add_pushes(std::vector<Bytes> pushes, const WireFormat& format) {
+    Aggregator aggregator(format);
+    std::optional<Bytes> sum;
+    for (int worker = 0; worker < format.workers; ++worker)
+      sum = aggregator.handle(worker, std::move(pushes[worker]));
+    return std::move(sum.value());
+  }
+
+  static Pulled join(int bucket, const std::map<int, Bytes>& parts) {
+    Pulled pulled{bucket};
+    for (const auto& entry : parts) {
+      const WireMessage part = unpack_message(entry.second);
+      pulled.stop = pulled.stop || (part.header.flags & WireHeader::kStop) != 0;
+      append(pulled.sum.counts, part.payload.codes);
+      append(pulled.sum.floats, part.payload.floats);
+    }
+    return pulled;
+  }
+
+  Group group_;
+  WireFormat format_;
+  int adders_;
+  uint32_t step_ = 0;
+  std::map<int, std::map<int, Bytes>> parts_;  // By bucket, then adder.
+  Traffic traffic_;
+};
+
+}  // namespace
+
+std::unique_ptr<Exchange> make_exchange(const Group& group, const WireFormat& format) {
+  return std::make_unique<SplitExchange>(group, format);
+}
+
+void announce_end_of_epoch(const Group& group) {
+  const SharedBytes end = share(pack_message({.flags = WireHeader::kEndOfEpoch}, {}));
+  for (int server = 0; server < group.servers(); ++server) group.transport().send(server, Channel::push, end);
+}
+
+}  // namespace trainctl

@@ -1,0 +1,150 @@
+#include "lib/train/resume.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "lib/core/text.h"
+#include "lib/train/layout.h"
+#include "lib/train/record.h"
+#include "lib/train/run_folder.h"
+
+namespace trainctl {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, loss, correct, correct_top_k, examples)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, pushed, pulled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreReport, codec_seconds, wait_seconds, traffic)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EpochReport, train, steps, seconds, data_seconds, store)
+
+namespace {
+
+constexpr const char* kMetadataKey = "trainctl-resume";
+constexpr int kFormat = 1;
+
+// The keys of `config` that may differ on resuming. All others must not.
+constexpr std::string_view kLayoutKeys =
+    "kv-store num-workers num-servers gpus num-gpus cpu-replicas accumulate batch-size device-batch-size";
+constexpr std::string_view kPlacementKeys = "hostfile net-interface mpirun-arg threads data-nthreads";
+constexpr std::string_view kDataPathKeys = "data-dir data-train data-val";
+constexpr std::string_view kOtherFreeKeys =
+    "num-epochs num-layers bn-group timeout output-dir resume max-restarts";
+
+bool is_in(std::string_view keys, const std::string& key) {
+  return fmt::format(" {} ", keys).find(' ' + key + ' ') != std::string::npos;
+}
+
+bool is_any_given(const TrainOptions& options, std::string_view keys) {
+  return std::any_of(options.given.begin(), options.given.end(),
+                     [&](const auto& flag) { return is_in(keys, flag.first.substr(2)); });
+}
+
+std::string as_typed(const Json& value) {
+  if (!value.is_array())
+    return value.is_string() ? value.get<std::string>() : value.is_null() ? "unset" : value.dump();
+  std::string list;
+  for (const Json& item : value) list += (list.empty() ? "" : ",") + as_typed(item);
+  return list;
+}
+
+bool should_adopt(const TrainOptions& o, const std::string& key) {
+  if (is_any_given(o, key) || is_in("output-dir resume max-restarts num-layers", key)) return false;
+  if (is_in(kDataPathKeys, key)) return !is_any_given(o, kDataPathKeys);
+  if (key == "growth-rate") return o.network.empty() || lower_case(o.network).starts_with("densenet");
+  if (key == "global-batch-size") return !is_any_given(o, "batch-size device-batch-size");
+  if (key == "kv-store" && is_any_given(o, "num-workers num-servers")) return true;
+  const bool new_layout = is_any_given(o, kLayoutKeys) || is_any_given(o, "global-batch-size");
+  return !new_layout || !(is_in(kLayoutKeys, key) || is_in(kPlacementKeys, key) || key == "bn-group");
+}
+
+TensorFile read_resume_file(const fs::path& folder) {
+  if (!fs::exists(folder / kResumeFile)) {
+    refuse("--resume: {} has no {}. Pass the --output-dir of the run, or drop --resume to start one",
+           folder.string(), kResumeFile);
+  }
+  return read_safetensors(folder / kResumeFile);
+}
+
+}  // namespace
+
+void write_resume_file(const fs::path& folder, const Graph& graph, const Snapshot& state,
+                       const SavedRun& run) {
+  TensorFile file = state.to_tensors(graph);
+  file.metadata[kMetadataKey] = json_text(
+      {{"format", kFormat}, {"record", run.record}, {"partial", Json(nlohmann::json(run.partial))}});
+  write_safetensors(folder / kResumeFile, file);
+}
+
+SavedRun read_saved_run(const fs::path& folder) {
+  if (folder.empty()) refuse("--resume needs the --output-dir of the run to go on with");
+  const std::string source = (folder / kResumeFile).string();
+  try {
+    const Json saved = parse_json(read_resume_file(folder).metadata[kMetadataKey], source);
+    if (saved.at("format") != kFormat)
+      refuse("{} has format {}. Resume it with a newer trainctl", source, saved["format"].dump());
+    return {saved.at("record"), nlohmann::json(saved.at("partial")).get<EpochReport>()};
+  } catch (const Json::exception& error) {
+    refuse("{} is damaged ({}). Start again from the run's weights with --init-weights", source,
+           error.what());
+  }
+}
+
+Snapshot read_saved_state(const fs::path& folder, const Graph& graph) {
+  return Snapshot::from_tensors(graph, read_resume_file(folder), (folder / kResumeFile).string());
+}
+
+void adopt_saved_options(TrainOptions& options, const Json& saved_config) {
+  const TrainOptions typed = options;
+  for (const Flag& flag : train_flags(options)) {
+    const std::string key = flag.name().substr(2);
+    const Json value = saved_config.value(key, Json());
+    if (value.is_null() || !should_adopt(typed, key)) continue;
+    for (const Json& item : flag.arity == Flag::Arity::many ? value : Json::array({value}))
+      flag.set(as_typed(item));
+  }
+  options.given = typed.given;
+}
+
+void keep_saved_bn_group(TrainOptions& options, const Json& saved_config) {
+  const int saved = saved_config.at("bn-group");
+  if (!is_any_given(options, "bn-group") && pass_size(options) % saved == 0) options.bn_group = saved;
+}
+
+std::vector<std::string> check_resumable(const TrainOptions& options, const std::string& data_fingerprint,
+                                         const Json& saved_record) {
+  const Json& saved = saved_record.at("config");
+  const Json config = config_of(options);
+  std::vector<std::string> refused;
+  std::vector<std::string> changed;
+  for (const auto& item : saved.items()) {
+    const std::string& key = item.key();
+    const Json now = config.value(key, Json());
+    if (now == item.value()) continue;
+    const std::string change = fmt::format("--{} {} (it was {})", key, as_typed(now), as_typed(item.value()));
+    const bool is_fixed = (key == "num-epochs" && now < item.value()) ||
+                          (key == "bn-group" && is_any_given(options, key)) ||
+                          (key == "kv-store" && (now == "dist_async" || item.value() == "dist_async")) ||
+                          !(is_in(kLayoutKeys, key) || is_in(kPlacementKeys, key) ||
+                            is_in(kDataPathKeys, key) || is_in(kOtherFreeKeys, key));
+    if (is_fixed) refused.push_back(change);
+    if (is_in(kLayoutKeys, key) || is_in("threads bn-group", key)) changed.push_back(change);
+  }
+  if (!refused.empty()) {
+    refuse("cannot resume with {}. Only more epochs, or another layout of the same global batch, may differ",
+           fmt::join(refused, ", "));
+  }
+  if (saved_record.at("dataset").at("fingerprint") != data_fingerprint) {
+    refuse("cannot resume: the data is not that of the saved run. Pass the --data-dir that it used");
+  }
+  std::vector<std::string> notices;
+  if (!changed.empty()) {
+    notices.push_back(fmt::format("resuming on another layout, which is inexact{}: {}",
+                                  options.gc_type == "none" ? "" : "; residuals are summed and shared out",
+                                  fmt::join(changed, ", ")));
+  }
+  if (options.lr_schedule == "cosine" && saved.at("num-epochs") != options.num_epochs) {
+    notices.emplace_back("the cosine now stretches over the new number of epochs, so the rate rises here");
+  }
+  return notices;
+}
+
+}  // namespace trainctl

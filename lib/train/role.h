@@ -1,0 +1,30 @@
+#pragma once
+
+#include "lib/dist/server.h"
+#include "lib/train/report.h"
+#include "lib/train/snapshot.h"
+
+namespace trainctl {
+
+/// What a rank does in a job. A worker computes and a server adds; the job's sequence is the same for both.
+class Role {
+ public:
+  virtual ~Role() = default;
+
+  virtual std::vector<DeviceInfo> devices() const { return {}; }
+  /// Takes this rank's share of a new or saved state.
+  virtual void restore(const Snapshot& state) = 0;
+  /// Only the running statistics, or also this rank's part of all else that a resume needs.
+  virtual Snapshot snapshot(bool whole) const = 0;
+  /// From after `first_step` steps of the epoch. It ends early, at one step on all ranks, if any asks to
+  /// stop.
+  virtual EpochReport train_epoch(int epoch, int64_t first_step, const StepHooks& hooks) = 0;
+  /// With the running statistics that all replicas now share.
+  virtual EpochReport validate(const std::vector<float>& /*statistics*/) { return {}; }
+};
+
+/// Moves the slots of a Memory's optimizer, if it has one.
+Snapshot::Buffers save_optimizer(const Memory& memory);
+void restore_optimizer(const Memory& memory, const Snapshot::Buffers& slots);
+
+}  // namespace trainctl

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "lib/train/hardware.h"
+#include "lib/train/options.h"
+#include "lib/train/role.h"
+
+namespace trainctl {
+
+std::unique_ptr<Role> make_server_role(const TrainOptions& options, const Graph& graph, const Group& group,
+                                       const Hardware& hardware);
+
+}  // namespace trainctl

@@ -1,0 +1,74 @@
+#include "lib/train/supervisor.h"
+
+#include "lib/core/text.h"
+#include "lib/dist/host.h"
+#include "lib/dist/hostfile.h"
+#include "lib/dist/launcher.h"
+#include "lib/dist/mpi_transport.h"
+#include "lib/train/record.h"
+#include "lib/train/resume.h"
+#include "lib/train/run_folder.h"
+
+namespace trainctl {
+namespace {
+
+/// mpirun looks through the whole command line for its own options and for ":", so each flag is one word.
+std::vector<std::string> rank_arguments(const TrainOptions& typed) {
+  std::vector<std::string> arguments{"train"};
+  for (const auto& [flag, value] : typed.given) {
+    arguments.push_back(value.empty() ? flag : flag + "=" + value);
+    if (value.empty()) arguments.emplace_back();
+  }
+  return arguments;
+}
+
+LaunchPlan launch_plan(TrainOptions o) {
+  resolve_layout(o, std::nullopt);
+  if (!o.is_distributed()) return {};
+  mpi_version();  // Refuses in a build without MPI.
+  LaunchPlan plan{.ranks = *o.num_servers + *o.num_workers, .net_interface = o.net_interface};
+  if (!o.hostfile.empty())
+    plan.hosts = place_ranks(read_hostfile(o.hostfile), *o.num_servers, *o.num_workers, is_this_host);
+  if (!o.net_interface.empty()) check_net_interface(o.net_interface);
+  for (const std::string& words : o.mpirun_args) {
+    for (const std::string& word : split(words, " ")) plan.mpirun_arguments.push_back(word);
+  }
+  std::erase(plan.mpirun_arguments, "");
+  return plan;
+}
+
+}  // namespace
+
+TrainOptions preview_options(TrainOptions typed) {
+  if (typed.resume) adopt_saved_options(typed, read_saved_run(typed.output_dir).record.at("config"));
+  resolve_flags(typed);
+  return typed;
+}
+
+int supervise(const TrainOptions& typed) {
+  const TrainOptions options = preview_options(typed);
+  LaunchPlan plan = launch_plan(options);
+  plan.arguments = rank_arguments(typed);
+  // A restart has to know the folder, so it is chosen here.
+  const fs::path folder =
+      typed.output_dir.empty() ? RunFolder::create(options).path() : fs::path(typed.output_dir);
+  plan.arguments.push_back("--output-dir=" + folder.string());
+  if (!typed.resume) RunFolder::check_unused(folder);
+
+  Launcher launcher;
+  for (int restarts = 0;; ++restarts) {
+    const LaunchOutcome outcome = launcher.run(plan);
+    std::error_code holds_a_run;
+    if (outcome.status == kExitUsage && typed.output_dir.empty()) fs::remove(folder, holds_a_run);
+    if (outcome.status == 0 || outcome.status == kExitUsage) return outcome.status;
+    record_sudden_end(folder, outcome.status == kExitFailure ? "failed" : "interrupted", outcome.cause);
+    // A run that diverged would do so again.
+    if (outcome.status != kExitFailure || restarts == typed.max_restarts ||
+        outcome.cause.starts_with("training diverged"))
+      return outcome.status;
+    fmt::print(stderr, "restart {} of {}\n", restarts + 1, typed.max_restarts);
+    if (fs::exists(folder / kResumeFile)) plan.arguments.emplace_back("--resume");
+  }
+}
+
+}  // namespace trainctl
