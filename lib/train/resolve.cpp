@@ -48,11 +48,11 @@ Shape image_of(const TrainOptions& o) {
 }
 
 double default_rate(const TrainOptions& o) {
-  // With no BatchNorm, a rate of 0.1 kills SqueezeNet's ReLUs.
+  // With no BatchNorm, a rate of 0.1 kills SqueezeNet's last ReLUs, and on small images 0.01 often does.
   const bool is_fragile = family_of(o.network) == Family::squeezenet;
   if (o.optimizer == "adam") return is_fragile ? 3e-4 : 1e-3;
   if (o.optimizer == "signum") return is_fragile ? 1e-4 : 1e-3;
-  return is_fragile ? 0.01 : 0.1;
+  return is_fragile ? 0.003 : 0.1;
 }
 
 std::string absolute_or_empty(const std::string& path) {

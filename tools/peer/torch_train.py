@@ -7,6 +7,7 @@ from pathlib import Path
 import networks
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 
@@ -29,6 +30,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--network", required=True)
     parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--init-weights", type=Path)
     parser.add_argument("--lr", type=float, default=0.1)
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--num-epochs", type=int, default=3)
@@ -41,6 +43,8 @@ def main() -> None:
     images, labels = read(sorted(options.data_dir.glob("data_batch_?.bin")), options.num_examples)
     val_images, val_labels = read([options.data_dir / "test_batch.bin"], options.num_val_examples)
     model = networks.build(options.network).to(memory_format=torch.channels_last)
+    if options.init_weights:
+        model.load_state_dict(load_file(options.init_weights))
     optimizer = networks.MxnetOptimizer(model, decay=1e-4)
     steps = len(labels) // options.batch_size
     for epoch in range(1, options.num_epochs + 1):

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <omp.h>
-
-#include <exception>
+#include <algorithm>
 
 #include "lib/backend/cpu/simd/kernels.h"
+#include "lib/backend/cpu/thread_team.h"
 #include "lib/backend/device.h"
 
 namespace trainctl::cpu {
@@ -12,7 +11,7 @@ namespace trainctl::cpu {
 /// What the kernels of one CPU device share: its threads, its SIMD code and one scratch buffer.
 class Context {
  public:
-  Context(Device& device, int threads) : device_(device), threads_(threads) {}
+  Context(Device& device, int threads) : device_(device), threads_(threads), team_(threads) {}
 
   const RowKernels rows = row_kernels();
   const StateKernels state = state_kernels();
@@ -26,18 +25,12 @@ class Context {
   /// bit for bit, and a core finds in its cache the examples that it worked on in the op before.
   template <class Work>
   void parallel_for(int64_t count, const Work& work) const {
-    std::exception_ptr error;
-#pragma omp parallel for num_threads(threads_) schedule(static) if (threads_ > 1 && count > 1)
-    for (int thread = 0; thread < threads_; ++thread) {
-      try {
-        const int64_t end = first_index(count, thread + 1);
-        for (int64_t index = first_index(count, thread); index < end; ++index) work(index, thread);
-      } catch (...) {
-#pragma omp critical
-        error = std::current_exception();
-      }
-    }
-    if (error) std::rethrow_exception(error);
+    const auto do_share = [&](int thread) {
+      const int64_t end = first_index(count, thread + 1);
+      for (int64_t index = first_index(count, thread); index < end; ++index) work(index, thread);
+    };
+    if (count == 1) return do_share(0);
+    team_.run(std::ref(do_share));
   }
 
   /// With fewer indices than threads, the first threads get one each.
@@ -48,6 +41,7 @@ class Context {
  private:
   Device& device_;
   int threads_;
+  mutable ThreadTeam team_;
   std::shared_ptr<std::byte> scratch_;
   size_t scratch_floats_ = 0;
 };

@@ -3,15 +3,33 @@
 #include "lib/backend/cpu/chunks.h"
 #include "lib/backend/cpu/conv_engine.h"
 #include "lib/backend/cpu/prepare.h"
+#include "lib/backend/operands.h"
 
 // A convolution takes each chunk through all its stages while the chunk is in cache: BatchNorm + ReLU into
 // scratch memory, the engine, then the bias, sum, ReLU and reductions.
 namespace trainctl::cpu {
 namespace {
 
+/// Our matrix product does not block for filters that outgrow the cache.
+bool is_small_pointwise(const Shape& x, const Shape& y, const Window& window) {
+  return window == Window{} && int64_t{x.c} * y.c <= 256 * 256;
+}
+
+/// To a 1x1 convolution each row of an image may as well be an example, and then a chunk fits in the cache
+/// however large the images are.
+template <class Conv>
+Conv with_rows_as_examples(const Conv& conv, const Shape& x, const Shape& y) {
+  if (!is_small_pointwise(x, y, conv.window)) return conv;
+  Op op = conv;
+  for (const Operand& operand : operands_of(op)) {
+    Shape& shape = operand.view->shape;
+    if (shape.n == x.n && shape.h == x.h && shape.w == x.w) shape = {x.n * x.h, 1, x.w, shape.c};
+  }
+  return std::get<Conv>(op);
+}
+
 ConvMethod choose_method(const Shape& x, const Shape& y, const Window& window) {
-  // Our matrix product does not block for filters that outgrow the cache.
-  if (window == Window{} && int64_t{x.c} * y.c <= 256 * 256) return pointwise_method();
+  if (is_small_pointwise(x, y, window)) return pointwise_method();
   // Winograd's filters are four times larger, and it needs whole tiles and whole vectors to win.
   const bool winograd_wins = window == Window{3, 3, 1, 1} && std::min(x.h, x.w) >= 7 &&
                              std::min(x.c, y.c) >= 8 && int64_t{x.c} * y.c <= 256 * 256;
@@ -22,7 +40,8 @@ struct ConvPlan {
   ConvPlan(const View& x, const View& y, const Window& window, int groups, int threads)
       // Large filters are read once a chunk, so they want more pixels to pay for that.
       : chunks(y.shape, groups, threads,
-               std::max<int64_t>(512, int64_t{window.h} * window.w * std::min(x.shape.c, y.shape.c))),
+               std::max<int64_t>(is_small_pointwise(x.shape, y.shape, window) ? 192 : 512,
+                                 int64_t{window.h} * window.w * std::min(x.shape.c, y.shape.c))),
         problem{x.shape, y.shape, window},
         method(choose_method(x.shape, y.shape, window)) {
     problem.x.n = problem.y.n = chunks.examples;
@@ -115,7 +134,8 @@ class Sink {
 
 }  // namespace
 
-Kernel prepare(const op::ConvForward& op, const Memory& memory, ScratchPlan& scratch) {
+Kernel prepare(const op::ConvForward& conv, const Memory& memory, ScratchPlan& scratch) {
+  const auto op = with_rows_as_examples(conv, conv.x.shape, conv.y.shape);
   const Context& context = scratch.context();
   const int groups =
       std::max(op.input_norm ? op.input_norm->groups() : 1, op.moments ? op.moments->mean.shape.n : 1);
@@ -136,7 +156,8 @@ Kernel prepare(const op::ConvForward& op, const Memory& memory, ScratchPlan& scr
   };
 }
 
-Kernel prepare(const op::ConvBackwardData& op, const Memory& memory, ScratchPlan& scratch) {
+Kernel prepare(const op::ConvBackwardData& conv, const Memory& memory, ScratchPlan& scratch) {
+  const auto op = with_rows_as_examples(conv, conv.dx.shape, conv.dy.shape);
   const Context& context = scratch.context();
   const ConvPlan plan(op.dx, op.dy, op.window, op.sums ? op.sums->norm.groups() : 1, context.threads());
   const std::shared_ptr engine = plan.method.activations(plan.problem, Flow::backward, scratch);
@@ -155,7 +176,8 @@ Kernel prepare(const op::ConvBackwardData& op, const Memory& memory, ScratchPlan
   };
 }
 
-Kernel prepare(const op::ConvBackwardWeights& op, const Memory& memory, ScratchPlan& scratch) {
+Kernel prepare(const op::ConvBackwardWeights& conv, const Memory& memory, ScratchPlan& scratch) {
+  const auto op = with_rows_as_examples(conv, conv.x.shape, conv.dy.shape);
   const Context& context = scratch.context();
   const ConvPlan plan(op.x, op.dy, op.window, op.input_norm ? op.input_norm->groups() : 1, context.threads());
   const std::shared_ptr engine = plan.method.filter_gradient(plan.problem, scratch);

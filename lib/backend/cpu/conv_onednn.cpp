@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <omp.h>
 
 #include <oneapi/dnnl/dnnl.hpp>
 

@@ -6,6 +6,7 @@
 #define TRAINCTL_LANES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>

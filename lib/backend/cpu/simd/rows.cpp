@@ -8,16 +8,25 @@ HWY_BEFORE_NAMESPACE();
 namespace trainctl::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr int64_t kStripRows = 8;
+
 /// Calls body(tag, channel, first row, end row). A strip of rows is long enough to keep a channel's factors
 /// and sums in registers, and short enough that memory is still read nearly in order.
 template <class Body>
 HWY_INLINE void for_strips(const Shape& shape, const Body& body) {
-  constexpr int64_t kStripRows = 8;
   const int64_t rows = shape.pixels();
   for (int64_t first = 0; first < rows; first += kStripRows) {
     const int64_t end = std::min(rows, first + kStripRows);
     for_lanes(shape.c, [&](auto d, int c) HWY_ATTR { body(d, c, first, end); });
   }
+}
+
+/// In a wide tensor, also asks for the same channels two strips on. The processor foresees reads of narrow
+/// ones.
+template <class D>
+HWY_INLINE Vec<D> load_ahead(D d, const Tensor& tensor, int64_t row, int c) {
+  if (tensor.stride > 64) hwy::Prefetch(tensor.row(row + 2 * kStripRows) + c);
+  return LoadU(d, tensor.row(row) + c);
 }
 
 template <class D>
@@ -38,7 +47,7 @@ HWY_FLATTEN void pointwise(Tensor x, const float* bias, Tensor addend, bool relu
     const auto offset = bias != nullptr ? LoadU(d, bias + c) : Zero(d);
     for (int64_t row = first; row < end; ++row) {
       auto value = LoadU(d, x.row(row) + c) + offset;
-      if (addend) value = value + LoadU(d, addend.row(row) + c);
+      if (addend) value = value + load_ahead(d, addend, row, c);
       StoreU(relu ? rectified(value) : value, d, y.row(row) + c);
     }
   });
@@ -82,8 +91,8 @@ HWY_FLATTEN void normalize(Tensor x, ChannelNorm norm, Tensor addend, bool relu,
   for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     for (int64_t row = first; row < end; ++row) {
-      auto value = lanes.output(LoadU(d, x.row(row) + c));
-      if (addend) value = value + LoadU(d, addend.row(row) + c);
+      auto value = lanes.output(load_ahead(d, x, row, c));
+      if (addend) value = value + load_ahead(d, addend, row, c);
       StoreU(relu ? rectified(value) : value, d, y.row(row) + c);
     }
   });
@@ -97,8 +106,8 @@ HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, bool relu, flo
     auto sum = Zero(d);
     auto products = Zero(d);
     for (int64_t row = first; row < end; ++row) {
-      const auto input = LoadU(d, x.row(row) + c);
-      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, relu);
+      const auto input = load_ahead(d, x, row, c);
+      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, relu);
       sum = sum + gradient;
       products = MulAdd(gradient, input - lanes.mean, products);
     }
@@ -114,11 +123,11 @@ HWY_FLATTEN void norm_backward(Tensor dy, Tensor x, ChannelNorm norm, bool relu,
     const auto mean_gradient = LoadU(d, mean_dy + c);
     const auto channel_slope = LoadU(d, slope + c);
     for (int64_t row = first; row < end; ++row) {
-      const auto input = LoadU(d, x.row(row) + c);
-      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, relu);
+      const auto input = load_ahead(d, x, row, c);
+      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, relu);
       auto value =
           norm_input_gradient(gradient, input, lanes.mean, lanes.scale, mean_gradient, channel_slope);
-      if (accumulate) value = value + LoadU(d, dx.row(row) + c);
+      if (accumulate) value = value + load_ahead(d, dx, row, c);
       StoreU(value, d, dx.row(row) + c);
     }
   });
