@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ROUNDS = 3
+TIMERS_AND_BYTES = ("time_s", "compute_s", "wait_s", "push_bytes", "pull_bytes")
 
 
 def step_seconds(flags: str, link: str = "") -> dict[str, float]:
@@ -23,14 +24,14 @@ def step_seconds(flags: str, link: str = "") -> dict[str, float]:
             command = [str(ROOT / "tools/netlab"), "2", link, *command, "-H", "/run/hosts"]
         subprocess.run([*command, *flags.split()], check=True, capture_output=True)
         epoch = json.loads(Path(folder, "result.json").read_text())["epochs"][-1]
-    return {key: epoch[key] / epoch["steps"] for key in ("time_s", "compute_s", "wait_s", "push_bytes")}
+    return {key: epoch[key] / epoch["steps"] for key in TIMERS_AND_BYTES}
 
 
 def overlap() -> tuple[float, str]:
     one_worker = "--kv-store dist_sync -n 1"
     alone = step_seconds(f"{one_worker} --num-examples 1280")
     backward = alone["compute_s"] * 2 / 3  # It has two of a step's three convolutions.
-    link = f"{alone['push_bytes'] * 8 / backward / 1e6:.0f}mbit"
+    link = f"{(alone['push_bytes'] + alone['pull_bytes']) * 8 / backward / 1e6:.0f}mbit"
     # With one image there is no backward to hide behind, and the same bytes travel.
     transfer = step_seconds(f"{one_worker} --num-examples 10 --batch-size 1", link)["time_s"]
     exposed = step_seconds(f"{one_worker} --num-examples 1280", link)["wait_s"]

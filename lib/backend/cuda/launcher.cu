@@ -86,6 +86,7 @@ struct GpuLauncher {
   Kernel each(int64_t count, Body body) const {
     const auto blocks = static_cast<unsigned>(ceil_div<int64_t>(count, kBlockThreads));
     return [stream = stream, blocks, count, body] {
+      if (blocks == 0) return;  // CUDA refuses an empty grid.
       each_kernel<<<blocks, kBlockThreads, 0, stream->get()>>>(count, body);
       check_launch();
     };
