@@ -4,7 +4,6 @@ usage: python3 tools/bench_scaling.py      (after tools/setup --tests; tools/net
 """
 
 import json
-import statistics
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -44,14 +43,15 @@ def overlap() -> tuple[float, str]:
 
 def second_worker() -> tuple[float, str]:
     one = step_seconds("--num-examples 1280")["time_s"]
-    two = step_seconds("--num-examples 2560 --kv-store dist_sync -n 2")["time_s"]
+    two = step_seconds("--num-examples 2560 --kv-store dist_sync -n 2")
     # Two runs that never talk show what the cores themselves allow.
     with ThreadPoolExecutor() as pool:
         apart = max(run["time_s"] for run in pool.map(step_seconds, ["--num-examples 1280"] * 2))
-    gain = 2 * one / two
-    return gain, f"two one-thread workers: {gain:.2f}x one; two unrelated runs: {2 * one / apart:.2f}x"
+    gain = 2 * one / two["time_s"]
+    waiting = f"waiting for {two['wait_s'] / two['time_s']:.1%} of the time"
+    return gain, f"two workers: {gain:.2f}x one, {waiting}; two unrelated runs: {2 * one / apart:.2f}x"
 
 
 if __name__ == "__main__":
     for measure in (overlap, second_worker):
-        print(statistics.median_low(measure() for _ in range(ROUNDS))[1], flush=True)
+        print(*(line for _, line in sorted(measure() for _ in range(ROUNDS))), sep="\n", flush=True)

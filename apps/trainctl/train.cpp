@@ -28,13 +28,14 @@ int take_part(const TrainOptions& options, bool over_mpi) {
 }
 
 int train(const TrainOptions& typed) {
+  const bool has_launch_flags = typed.max_restarts > 0 || !typed.hostfile.empty() ||
+                                !typed.net_interface.empty() || !typed.mpirun_args.empty();
+  if (has_launch_flags && launched_rank() && !is_supervised()) {
+    refuse(
+        "-H, --max-restarts, --net-interface and --mpirun-arg work only when trainctl starts the ranks. Drop "
+        "them, or drop mpirun");
+  }
   if (launched_ranks() > 1) {
-    if (!is_supervised() &&
-        (typed.max_restarts > 0 || !typed.net_interface.empty() || !typed.mpirun_args.empty())) {
-      refuse(
-          "--max-restarts, --net-interface and --mpirun-arg work only when trainctl starts the ranks. Drop "
-          "them, or drop mpirun");
-    }
     // The ranks of a resumed job learn their store from rank 0.
     if (typed.resume || preview_options(typed).is_distributed()) return take_part(typed, true);
     refuse("this is one of {} ranks, but --kv-store {} would train each alone. Add --kv-store dist_sync",

@@ -20,6 +20,10 @@ class Group {
   std::vector<Bytes> gather(Bytes mine) const;
   /// Rank 0's bytes.
   Bytes broadcast(Bytes from_root = {}) const;
+  void barrier() const {
+    gather({});
+    broadcast();
+  }
   /// What rank 0's `share_of` gives for this rank.
   Bytes scatter(const std::function<Bytes(int rank)>& share_of) const;
 

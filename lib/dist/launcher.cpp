@@ -121,7 +121,10 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
 
   const int status = WIFEXITED(raw) ? WEXITSTATUS(raw) : kExitFailure;
   if (status == 0) return {};
-  if (interruption != 0) return {kExitSignalBase + interruption, output.cause()};
+  if (interruption != 0) {
+    const bool failed = status == kExitFailure && !output.cause().empty();
+    return {failed ? kExitFailure : kExitSignalBase + interruption, output.cause(), true};
+  }
   if (!output.cause().empty()) return {status == kExitUsage ? kExitUsage : kExitFailure, output.cause()};
   // The ranks themselves were asked to stop, and did.
   if (status == kExitSignalBase + SIGINT || status == kExitSignalBase + SIGTERM ||

@@ -25,6 +25,7 @@ struct LaunchOutcome {
   int status = 0;
   /// Why the job failed, which the user has already been told.
   std::string cause;
+  bool interrupted = false;
 };
 
 /// Runs this executable as a job. A first SIGINT or SIGTERM asks the job to stop at a step boundary, and a

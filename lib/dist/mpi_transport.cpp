@@ -77,6 +77,7 @@ class MpiTransport final : public Transport {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  void set_timeout(double seconds) override { timeout_ = seconds; }
   bool speaks() const override { return rank_ == 0 || lost_a_rank_; }
 
   void send(int to, Channel channel, SharedBytes bytes) override {
@@ -103,7 +104,7 @@ class MpiTransport final : public Transport {
   void close(int status) override {
     {
       const std::scoped_lock lock(mutex_);
-      close_limit_ = status != 0 && rank_ == 0 ? kGraceSeconds : timeout_;
+      close_limit_ = status != 0 && rank_ == 0 ? kGraceSeconds : timeout_.load();
       wake();
     }
     thread_.join();
@@ -238,11 +239,11 @@ class MpiTransport final : public Transport {
       mailbox_.poison(
           Error(kExitFailure,
                 fmt::format("rank {} on {} has been silent for {:g} s. Check that host, or raise --timeout",
-                            peer, hosts_[peer].data(), timeout_)));
+                            peer, hosts_[peer].data(), timeout_.load())));
     }
   }
 
-  const double timeout_;
+  std::atomic<double> timeout_;
   int rank_ = 0;
   int size_ = 1;
   std::vector<HostName> hosts_;

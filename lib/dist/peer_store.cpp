@@ -165,18 +165,20 @@ class CollectiveStore final : public Store {
   CollectiveStore(const StoreSite& site, Transport& link, std::unique_ptr<Collective> collective)
       : site_(site), replicas_(link, 0), collective_(std::move(collective)), inner_(make_solo_store(site)) {}
 
-  /// The replicas enter a step together or not at all: a collective that one never joins would hang the rest.
   void begin_step(const StepInfo& step) override {
     StepInfo agreed = step;
     const ScopedTimer timer(wait_seconds_);
-    replicas_.gather({});
     agreed.request_stop = load<bool>(replicas_.broadcast(packed(step.request_stop)));
     inner_->begin_step(agreed);
   }
 
+  /// The threads launch a collective together or not at all. Were one to fail before joining it, the others'
+  /// devices would wait for ever; were one to go on and load a kernel, it might hold up the others' launches.
   void bucket_ready(int bucket) override {
+    replicas_.barrier();
     collective_->all_reduce(site_.memory.at(site_.buckets[bucket].in(Space::gradients)),
                             site_.buckets[bucket].count);
+    replicas_.barrier();
     inner_->bucket_ready(bucket);
   }
 

@@ -61,6 +61,8 @@ class Transport {
   /// Throws the job's failure, if there is one.
   virtual std::optional<Message> receive(Channel channel, int source, bool wait) = 0;
 
+  /// Seconds that a silent rank is waited for.
+  virtual void set_timeout(double /*seconds*/) {}
   /// Whether this rank is the one to tell the user of a failure.
   virtual bool speaks() const { return rank() == 0; }
   /// Ends this rank's part in the job, with the exit status that it reached.

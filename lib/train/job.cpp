@@ -42,6 +42,7 @@ class Job {
       }
       saved_config = broadcast_json(group_, saved_ ? saved_->record.at("config") : Json());
       adopt_saved_options(options_, saved_config);
+      group_.transport().set_timeout(options_.timeout);
     } else if (group_.is_root()) {
       RunFolder::check_unused(options_.output_dir);
     }

@@ -1,5 +1,7 @@
 #include "lib/train/options.h"
 
+#include <algorithm>
+
 #include "lib/dist/hostfile.h"
 #include "models/zoo.h"
 
@@ -132,6 +134,10 @@ std::vector<Flag> output_flags(TrainOptions& o) {
 }
 
 }  // namespace
+
+bool TrainOptions::was_given(std::string_view flag) const {
+  return std::any_of(given.begin(), given.end(), [&](const auto& typed) { return typed.first == flag; });
+}
 
 std::vector<std::string> dataset_names() {
   return {"auto", "cifar10", "cifar100", "folder", "recordio", "shapes"};

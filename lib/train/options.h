@@ -83,6 +83,7 @@ struct TrainOptions {
   /// The flags that were set, and their values as typed.
   std::vector<std::pair<std::string, std::string>> given;
 
+  bool was_given(std::string_view flag) const;
   bool is_distributed() const { return kv_store.starts_with("dist_"); }
   bool is_asynchronous() const { return kv_store == "dist_async"; }
 };

@@ -91,16 +91,12 @@ void RunRecord::add_epoch(double rate, const EpochReport& r) {
         r.steps * json_["global_batch_size"].get<int64_t>() + json_["dataset"]["val_examples"].get<int64_t>();
     epoch["skipped_images"] = offered - static_cast<int64_t>(r.train.examples + r.val.examples);
   }
-  if (is_best(r)) json_["best_epoch"] = epochs.size();
+  if (best_epoch() == 0 || epoch["val_accuracy"] > epochs[best_epoch() - 1]["val_accuracy"])
+    json_["best_epoch"] = epochs.size();
 }
 
 int RunRecord::best_epoch() const {
   return json_["best_epoch"].is_null() ? 0 : json_["best_epoch"].get<int>();
-}
-
-bool RunRecord::is_best(const EpochReport& report) const {
-  return best_epoch() == 0 ||
-         report.val.correct / report.val.examples > epochs()[best_epoch() - 1]["val_accuracy"].get<double>();
 }
 
 void RunRecord::set_status(const std::string& status, const std::string& error) {

@@ -22,7 +22,6 @@ class RunRecord {
   const Json& epochs() const { return json_["epochs"]; }
   /// The first with the highest validation accuracy; 0 before any.
   int best_epoch() const;
-  bool is_best(const EpochReport& report) const;
   void set_status(const std::string& status, const std::string& error = "");
   void write() const;
 

@@ -64,18 +64,19 @@ Position Recorder::next() const {
   return {epochs_done() + 1, static_cast<int>(partial_.steps)};
 }
 
-void Recorder::save_model(const Snapshot& state, bool is_best) {
+void Recorder::save_models(const Snapshot& state) {
   TensorFile file = to_tensors(graph_, {state.weights.front(), state.statistics.front()});
-  card_.epoch = epochs_done() + 1;
+  card_.epoch = epochs_done();
   attach_card(file, card_);
   write_safetensors(folder_.path() / kModelFile, file);
-  if (is_best) write_safetensors(folder_.path() / kBestFile, file);
+  if (record_.best_epoch() == card_.epoch) write_safetensors(folder_.path() / kBestFile, file);
   if (options_.save_period && card_.epoch % *options_.save_period == 0) {
     write_safetensors(folder_.path() / fmt::format("epoch-{:04}.safetensors", card_.epoch), file);
   }
 }
 
-// The resume file is what commits a save: after a crash before it, the epoch is done again.
+// The resume file is what commits a save: after a crash before it the epoch is done again, and after a
+// crash behind it a resume writes the other files from it.
 void Recorder::save_run(const Snapshot& state) {
   SavedRun run{record_.json(), partial_};
   // A resume may start from another working directory.
@@ -84,7 +85,9 @@ void Recorder::save_run(const Snapshot& state) {
        {std::pair{"data-dir", data.data_dir}, {"data-train", data.data_train}, {"data-val", data.data_val}}) {
     if (!path.empty()) run.record["config"][key] = path;
   }
+  if (!options_.hostfile.empty()) run.record["config"]["hostfile"] = fs::absolute(options_.hostfile).string();
   write_resume_file(folder_.path(), graph_, state, run);
+  if (epochs_done() > 0 && partial_.steps == 0) save_models(state);
   record_.write();
 }
 
@@ -95,7 +98,6 @@ void Recorder::epoch(const EpochReport& report, const Snapshot& state) {
     fail("training diverged: non-finite {} loss in epoch {}. Lower --lr",
          std::isfinite(whole.train.loss) ? "validation" : "training", epochs_done() + 1);
   }
-  save_model(state, record_.is_best(whole));
   record_.add_epoch(schedule(options_).epoch_rate(epochs_done() + 1), whole);
   save_run(state);
   print_epoch();

@@ -34,7 +34,7 @@ class Recorder {
  private:
   int epochs_done() const { return static_cast<int>(record_.epochs().size()); }
   void announce();
-  void save_model(const Snapshot& state, bool is_best);
+  void save_models(const Snapshot& state);
   void save_run(const Snapshot& state);
   void print_epoch();
 

@@ -65,8 +65,10 @@ void resolve_flags(TrainOptions& o) {
   if (!o.network.empty() || o.num_layers || o.init_weights.empty()) resolve_network(o);
   check_triple("--rgb-mean", o.rgb_mean.size(), "125.3,123.0,113.9");
   check_triple("--rgb-std", o.rgb_std.size(), "63.0,62.1,66.7");
-  if (o.lr_schedule == "cosine" && o.lr_step_epochs)
-    refuse("--lr-step-epochs has no effect under --lr-schedule cosine. Drop one");
+  if (o.lr_schedule == "cosine" && (o.lr_step_epochs || o.was_given("--lr-factor"))) {
+    refuse(
+        "--lr-step-epochs and --lr-factor have no effect under --lr-schedule cosine. Drop one or the other");
+  }
   if (o.lr_schedule == "step" && !o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
   check_layout_flags(o);
   resolve_compression(o);

@@ -11,6 +11,7 @@ class ServerRole final : public Role {
  public:
   ServerRole(const TrainOptions& options, const Graph& graph, const Group& group, const Hardware& hardware)
       : group_(group), steps_per_epoch_(steps_per_epoch(options)) {
+    group.barrier();  // The workers' own, after they have looked at their free memory.
     if (!options.is_asynchronous()) {
       server_ = make_sync_server(group, codec_config(options).format());
       return;

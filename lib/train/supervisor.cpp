@@ -63,7 +63,7 @@ int supervise(const TrainOptions& typed) {
     if (outcome.status == 0 || outcome.status == kExitUsage) return outcome.status;
     record_sudden_end(folder, outcome.status == kExitFailure ? "failed" : "interrupted", outcome.cause);
     // A run that diverged would do so again.
-    if (outcome.status != kExitFailure || restarts == typed.max_restarts ||
+    if (outcome.status != kExitFailure || outcome.interrupted || restarts == typed.max_restarts ||
         outcome.cause.starts_with("training diverged"))
       return outcome.status;
     fmt::print(stderr, "restart {} of {}\n", restarts + 1, typed.max_restarts);

@@ -16,7 +16,8 @@ namespace {
 constexpr int kStepsBetweenGpuChecks = 64;
 
 std::vector<std::unique_ptr<Replica>> make_replicas(const TrainOptions& o, const Graph& graph,
-                                                    const Roster& roster, const Hardware& hardware) {
+                                                    const Group& group, const Roster& roster,
+                                                    const Hardware& hardware) {
   const int count = devices_per_worker(o);
   std::vector<std::unique_ptr<Device>> devices;
   for (int i = 0; i < count; ++i) {
@@ -29,6 +30,7 @@ std::vector<std::unique_ptr<Replica>> make_replicas(const TrainOptions& o, const
             : roster.neighbours * (uses_gpus(o) ? std::count(o.gpus.begin(), o.gpus.end(), gpu) : count);
     check_fits(graph, plan_options(o, device.info().target), device.free_bytes() / sharers, count);
   }
+  group.barrier();  // No worker takes memory until all have seen how much is free.
   std::vector<std::unique_ptr<Replica>> replicas;
   for (auto& device : devices) {
     const PlanOptions plan = plan_options(o, device->info().target);
@@ -65,7 +67,7 @@ class Worker final : public Role {
         data_(data),
         group_(group),
         pass_shape_{pass_size(options), graph.input_shape().h, graph.input_shape().w, kImageChannels},
-        replicas_(make_replicas(options, graph, roster, hardware)),
+        replicas_(make_replicas(options, graph, group, roster, hardware)),
         links_(make_local_transports(replica_count())) {
     std::vector<StoreSite> sites;
     for (const auto& replica : replicas_)
@@ -149,10 +151,14 @@ class Worker final : public Role {
       }
     };
     std::vector<std::future<EpochReport>> threads(replica_count());
-    for (int i = 0; i < replica_count(); ++i)
-      threads[i] = std::async(i == 0 ? std::launch::deferred : std::launch::async, guarded, i);
+    try {
+      for (int i = 1; i < replica_count(); ++i) threads[i] = std::async(std::launch::async, guarded, i);
+    } catch (const std::system_error& no_thread) {
+      links_[0]->announce_failure(no_thread);
+      throw;
+    }
     std::vector<EpochReport> reports(replica_count());
-    for (int i = 0; i < replica_count(); ++i) reports[i] = threads[i].get();
+    for (int i = 0; i < replica_count(); ++i) reports[i] = i == 0 ? guarded(0) : threads[i].get();
     return combine(reports);
   }
 

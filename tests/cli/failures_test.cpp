@@ -148,6 +148,9 @@ TEST_F(Cli, AFullDiskLeavesTheLastSaveWhole) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("No space left"));
   EXPECT_TRUE(read_text(box / "run/resume.safetensors") == before);
+  // Now the save commits, and what follows it fails. A resume must make up for that.
+  fs::create_symlink("/dev/full", box / "run/.model.safetensors.partial");
+  EXPECT_EQ(run(box, "trainctl train --resume --num-epochs 3 --output-dir run").status, 1);
   train("run", "--resume --num-epochs 3");
   train("whole", "--lr-step-epochs 1 --num-epochs 3");
   EXPECT_TRUE(weights("run") == weights("whole"));

@@ -1,7 +1,7 @@
 """Time trainctl's whole training step beside PyTorch's, and compare their peak memory.
 
-PyTorch is tried in each mode, and its fastest is the peer. The two programs then take turns, and the
-median round counts, because shared machines drift.
+In each round trainctl runs, and then PyTorch in each mode; its fastest is the peer. The median round counts,
+because shared machines drift.
 """
 
 import json
@@ -103,13 +103,12 @@ class Bench:
 
     def row(self) -> list[str]:
         modes = ["channels-last", "channels-first", *(["compiled"] if self.options.compile else [])]
-        mode = max(modes, key=lambda mode: self.pytorch(mode, FAST_MALLOC)[0])
         rounds = []
         for _ in range(self.options.rounds):
             epoch, our_memory = self.trainctl()
-            theirs, their_memory = self.pytorch(mode, FAST_MALLOC)
-            rounds.append((epoch["images_per_s"] / theirs, epoch["images_per_s"], theirs))
-        ratio, ours, theirs = statistics.median_low(rounds)
+            (theirs, their_memory), mode = max((self.pytorch(mode, FAST_MALLOC), mode) for mode in modes)
+            rounds.append((epoch["images_per_s"] / theirs, epoch["images_per_s"], theirs, mode))
+        ratio, ours, theirs, mode = statistics.median_low(rounds)
         cells = [
             self.case.network,
             str(self.case.batch),

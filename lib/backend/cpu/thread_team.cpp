@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
 
 namespace trainctl::cpu {
@@ -17,10 +18,15 @@ void wait_for_change(const std::atomic<int>& value, int old) {
 }  // namespace
 
 ThreadTeam::ThreadTeam(int size) : shares_(size) {
-  for (int share = 1; share < size; ++share) helpers_.emplace_back([this, share] { help(share); });
+  try {
+    for (int share = 1; share < size; ++share) helpers_.emplace_back([this, share] { help(share); });
+  } catch (const std::system_error& error) {
+    dismiss();
+    fail("cannot start {} threads: {}. Lower --threads", size, error.what());
+  }
 }
 
-ThreadTeam::~ThreadTeam() {
+void ThreadTeam::dismiss() {
   stopping_ = true;
   ++round_;
   round_.notify_all();

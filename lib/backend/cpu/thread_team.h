@@ -15,7 +15,7 @@ class ThreadTeam {
   explicit ThreadTeam(int size);
   ThreadTeam(const ThreadTeam&) = delete;
   ThreadTeam& operator=(const ThreadTeam&) = delete;
-  ~ThreadTeam();
+  ~ThreadTeam() { dismiss(); }
 
   /// Calls work(share) once for each share below the team's size, and returns when all are done.
   void run(const std::function<void(int)>& work);
@@ -26,6 +26,7 @@ class ThreadTeam {
     std::exception_ptr error;
   };
 
+  void dismiss();
   void help(int share);
   void take_if_open(int share);
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kEnginesTimed = 10;
 constexpr int kTimedRuns = 5;
+constexpr size_t kDeterministicWorkspace = size_t{512} << 20;
 
 cudnnHandle_t create_handle(const Stream& stream) {
   stream.get();  // A handle belongs to the GPU that is current when it is made.
@@ -26,7 +27,8 @@ Convolutions::Convolutions(Stream& stream, const CudaOptions& options)
 }
 
 double Convolutions::seconds_of(const ExecutionPlan& plan, const Addresses& at) {
-  if (plan.workspace_bytes > stream_.free_bytes() / 2)
+  // What is free varies, so a deterministic choice goes by a fixed limit.
+  if (plan.workspace_bytes > (deterministic_ ? kDeterministicWorkspace : stream_.free_bytes() / 2))
     fail("its workspace does not fit in memory. Lower --batch-size");
   const Buffer workspace = stream_.allocate(plan.workspace_bytes);
   const Descriptor pack = variant_pack(at.x, at.w, at.y, workspace.get());
