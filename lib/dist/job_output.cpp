@@ -32,6 +32,7 @@ std::string JobOutput::end_line(const std::string& line) {
   const size_t error = line.find(kErrorPrefix);
   if (error != std::string::npos && cause_.empty())
     cause_ = trimmed(line.substr(error + kErrorPrefix.size()));
+  if (contains(line, "Forwarding signal")) return line.substr(0, shown_);
   if (shown_ > 0 || error != std::string::npos) return line;
   if (line.starts_with("----------------")) {
     if (box_) return end_box(*std::exchange(box_, std::nullopt));
@@ -39,7 +40,7 @@ std::string JobOutput::end_line(const std::string& line) {
     return "";
   }
   if (box_) *box_ += line;
-  return box_ || contains(line, "Forwarding signal") ? "" : line;
+  return box_ ? "" : line;
 }
 
 std::string JobOutput::end_box(const std::string& box) {

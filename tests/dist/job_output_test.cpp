@@ -27,7 +27,9 @@ TEST(JobOutput, KeepsWhatIsNewsHoweverItIsCut) {
 }
 
 TEST(JobOutput, TheBarDoesNotWaitForALineEnd) {
-  EXPECT_EQ(JobOutput().feed("\repoch 1/2 [="), "\repoch 1/2 [=");
+  JobOutput output;
+  EXPECT_EQ(output.feed("\repoch 1/2 [="), "\repoch 1/2 [=");
+  EXPECT_EQ(output.feed("mpirun: Forwarding signal 10 to job\n"), "");
 }
 
 }  // namespace
