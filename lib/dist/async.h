@@ -11,8 +11,8 @@ namespace trainctl {
 /// empty.
 std::vector<Bucket> split_among_servers(const std::vector<Bucket>& buckets, int servers);
 
-/// `codec` has a numeric threshold, or is none.
-std::unique_ptr<Store> make_async_store(const StoreSite& site, CodecConfig codec, const Group& group);
+/// Here and on the server, `codec` is for one worker, and has a numeric threshold or is none.
+std::unique_ptr<Store> make_async_store(const StoreSite& site, const CodecConfig& codec, const Group& group);
 
 struct AsyncServerConfig {
   CodecConfig codec;

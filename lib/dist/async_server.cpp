@@ -104,10 +104,7 @@ std::unique_ptr<Server> make_async_server(StoreSite site, const AsyncServerConfi
   site.buckets = split_among_servers(site.buckets, group.servers());
   // A push is one worker's share of the global gradient, so it gets that share of the decay.
   site.rule.decay /= static_cast<float>(group.workers());
-  AsyncServerConfig one_at_a_time = config;
-  one_at_a_time.codec.workers = 1;
-  one_at_a_time.codec.full_pull = false;
-  return std::make_unique<AsyncServer>(site, one_at_a_time, group);
+  return std::make_unique<AsyncServer>(site, config, group);
 }
 
 }  // namespace trainctl

@@ -100,9 +100,7 @@ std::vector<Bucket> split_among_servers(const std::vector<Bucket>& buckets, int 
   return pieces;
 }
 
-std::unique_ptr<Store> make_async_store(const StoreSite& site, CodecConfig codec, const Group& group) {
-  codec.workers = 1;
-  codec.full_pull = false;
+std::unique_ptr<Store> make_async_store(const StoreSite& site, const CodecConfig& codec, const Group& group) {
   return std::make_unique<AsyncStore>(site, codec, group);
 }
 

@@ -120,8 +120,8 @@ class Job {
                             if (recorder_) recorder_->step(step);
                           }};
     while (true) {
+      hooks.should_stop();  // Once asked for, a signal waits for a step boundary rather than ending the rank.
       // This also starts the workers' clocks together, after rank 0 has written its files.
-      hooks.should_stop();
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
       EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));

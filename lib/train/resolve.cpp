@@ -192,6 +192,8 @@ CodecConfig codec_config(const TrainOptions& o) {
   const CodecKind kind = o.gc_type == "1bit"   ? CodecKind::one_bit
                          : o.gc_type == "2bit" ? CodecKind::two_bit
                                                : CodecKind::none;
+  // An asynchronous server decodes each push alone, and no counts travel back.
+  if (o.is_asynchronous()) return {kind, numeric_threshold(o), false, 1};
   return {kind, numeric_threshold(o), o.gc_pull == "full", codec_workers(o)};
 }
 
