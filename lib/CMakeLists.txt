@@ -1,3 +1,3 @@
-foreach(folder core graph backend plan optim compress dist train experiment)
+foreach(folder core graph backend plan optim compress dist train explain experiment)
   add_subdirectory(${folder})
 endforeach()

@@ -4,11 +4,13 @@ include(GoogleTest)
 add_executable(trainctl_tests
   backend/op_cases.cpp
   backend/ops_test.cpp
+  cli/explain_test.cpp
   cli/failures_test.cpp
   cli/fetch_test.cpp
   cli/inference_test.cpp
   cli/layouts_test.cpp
   cli/train_test.cpp
+  compress/codec_test.cpp
   core/core_test.cpp
   data/data_test.cpp
   data/images_test.cpp
@@ -16,6 +18,7 @@ add_executable(trainctl_tests
   dist/hostfile_test.cpp
   dist/job_output_test.cpp
   dist/server_test.cpp
+  explain/step_model_test.cpp
   models/zoo_test.cpp
   plan/plan_test.cpp
   support/backends.cpp
@@ -28,7 +31,7 @@ add_executable(trainctl_tests
   train/stream_order_test.cpp
   train/pytorch_parity_test.cpp)
 target_link_libraries(trainctl_tests PRIVATE
-  trainctl_cpu trainctl_cuda trainctl_experiment trainctl_ref GTest::gmock GTest::gtest_main)
+  trainctl_cpu trainctl_cuda trainctl_experiment trainctl_explain trainctl_ref GTest::gmock GTest::gtest_main)
 # Most of the tests' time goes into compiling them.
 target_compile_options(trainctl_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(trainctl_tests trainctl)

@@ -18,6 +18,7 @@ struct Command {
 };
 
 Command train_command();
+Command explain_command();
 Command eval_command();
 Command predict_command();
 Command compare_command();

@@ -1,30 +1,19 @@
-#include "apps/trainctl/command.h"
 #include "apps/trainctl/hardware.h"
+#include "apps/trainctl/rank.h"
 #include "lib/core/signals.h"
 #include "lib/dist/host.h"
 #include "lib/dist/launcher.h"
-#include "lib/dist/mpi_transport.h"
 #include "lib/train/job.h"
 #include "lib/train/supervisor.h"
 
 namespace trainctl {
 namespace {
 
-int take_part(const TrainOptions& options, bool over_mpi) {
+int train_as_rank(const TrainOptions& options, bool over_mpi) {
   StopRequest stop;
-  const auto transport =
-      over_mpi ? make_mpi_transport(options.timeout) : std::move(make_local_transports(1).front());
-  int status = 0;
-  try {
-    status = run_job(options, *transport, real_hardware(), [&] { return stop.signal(); });
-  } catch (const std::exception& error) {
-    status = exit_status_of(error);
-    if (transport->speaks()) print_error(error);
-  }
-  std::fflush(stdout);
-  transport->close(status);
-  // mpirun kills the job when a rank fails, so only the one that reports the failure carries its status.
-  return transport->speaks() ? status : 0;
+  return take_part(over_mpi, options.timeout, [&](Transport& transport) {
+    return run_job(options, transport, real_hardware(), [&] { return stop.signal(); });
+  });
 }
 
 int train(const TrainOptions& typed) {
@@ -37,13 +26,13 @@ int train(const TrainOptions& typed) {
   }
   if (launched_ranks() > 1) {
     // The ranks of a resumed job learn their store from rank 0.
-    if (typed.resume || preview_options(typed).is_distributed()) return take_part(typed, true);
+    if (typed.resume || preview_options(typed).is_distributed()) return train_as_rank(typed, true);
     refuse("this is one of {} ranks, but --kv-store {} would train each alone. Add --kv-store dist_sync",
            launched_ranks(), typed.kv_store);
   }
   const bool distributed = preview_options(typed).is_distributed();
-  if (launched_rank() || is_supervised()) return take_part(typed, distributed);
-  return distributed || typed.max_restarts > 0 ? supervise(typed) : take_part(typed, false);
+  if (launched_rank() || is_supervised()) return train_as_rank(typed, distributed);
+  return distributed || typed.max_restarts > 0 ? supervise(typed) : train_as_rank(typed, false);
 }
 
 }  // namespace

@@ -46,6 +46,16 @@ class Collector {
     read(o.gradients, o.levels).modify(o.residuals, o.velocity).write(o.codes, o.floats);
   }
   void operator()(op::Decode& o) { read(o.counts, o.floats, o.levels).write(o.gradients); }
+  void operator()(op::LowRank& o) {
+    using enum op::LowRank::Phase;
+    if (o.phase == left) read(o.gradients, o.right).modify(o.residuals).write(o.left);
+    if (o.phase == right) read(o.residuals, o.left).write(o.right);
+    if (o.phase == expand) read(o.left, o.right).modify(o.residuals).write(o.gradients);
+  }
+  void operator()(op::SelectLargest& o) {
+    read(o.gradients).modify(o.residuals, o.velocity).write(o.entries);
+  }
+  void operator()(op::Scatter& o) { read(o.count, o.entries).write(o.gradients); }
 
  private:
   Collector& add(View& view, Access access) {
@@ -93,7 +103,8 @@ std::string_view name_of(const Op& op) {
                                      "ConvForward",  "ConvBackwardData", "ConvBackwardWeights",
                                      "PoolForward",  "PoolBackward",     "Dropout",
                                      "Loss",         "Update",           "Encode",
-                                     "Decode"};
+                                     "Decode",       "LowRank",          "SelectLargest",
+                                     "Scatter"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

@@ -140,6 +140,7 @@ struct Slice {
   int64_t offset = 0;
   int64_t count = 0;
   bool decays = false;
+  int rows = 1;  ///< As a matrix: its output channels, or 1 for a vector.
 };
 
 /// An optimizer step. A non-finite gradient puts the step's number in `first_bad_step`, if that is still 0.
@@ -177,13 +178,53 @@ struct Decode {
   std::vector<CodedTensor> tensors;
 };
 
+/// A tensor M of rows x columns, approximated as P' Q. P is rank x rows, and Q is rank x columns.
+struct FactoredTensor {
+  int64_t offset = 0;
+  int64_t count = 0;
+  int rows = 1;
+  int rank = 0;       ///< 0: it travels whole, in P's place.
+  int64_t left = 0;   ///< Where P starts.
+  int64_t right = 0;  ///< Where Q starts.
+
+  TRAINCTL_HD int columns() const { return static_cast<int>(count / rows); }
+};
+
+/// One of PowerSGD's three products. Between them, the residuals hold M.
+struct LowRank {
+  enum class Phase {
+    left,    ///< Adds the gradient to the residual, and P = Q M'.
+    right,   ///< Q = P M.
+    expand,  ///< The gradient is P' Q, and `share` of it leaves the residual.
+  };
+  Phase phase = Phase::left;
+  View gradients, residuals, left, right;
+  float share = 1;
+  std::vector<FactoredTensor> tensors;
+};
+
+/// Adds the gradient to the residual, through `velocity` if there is one, and moves its largest magnitudes
+/// to `entries`, in the order of their indices. Of equal ones, the first are taken.
+struct SelectLargest {
+  View gradients, residuals, velocity, entries;
+  float momentum = 0;
+
+  int wanted() const { return static_cast<int>(entries.extent() / sizeof(SparseEntry)); }
+};
+
+/// The gradient becomes the first `count` entries, whose indices differ, and zero elsewhere.
+struct Scatter {
+  View count, entries, gradients;
+};
+
 }  // namespace trainctl::op
 
 namespace trainctl {
 
-using Op = std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize,
-                        op::NormSums, op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward,
-                        op::ConvBackwardData, op::ConvBackwardWeights, op::PoolForward, op::PoolBackward,
-                        op::Dropout, op::Loss, op::Update, op::Encode, op::Decode>;
+using Op =
+    std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize, op::NormSums,
+                 op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward, op::ConvBackwardData,
+                 op::ConvBackwardWeights, op::PoolForward, op::PoolBackward, op::Dropout, op::Loss,
+                 op::Update, op::Encode, op::Decode, op::LowRank, op::SelectLargest, op::Scatter>;
 
 }  // namespace trainctl

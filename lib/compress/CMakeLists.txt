@@ -1,3 +1,6 @@
-trainctl_library(compress SOURCES codec.cpp payload.cpp sign_codec.cpp USES plan)
+trainctl_library(compress
+  SOURCES codec.cpp low_rank_codec.cpp payload.cpp requantize.cpp sign_codec.cpp sparse_codec.cpp summation.cpp
+  USES plan)
 # The server's additions are plain loops, which -O3 vectorizes.
-set_source_files_properties(payload.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(payload.cpp requantize.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-trapping-math")

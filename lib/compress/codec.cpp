@@ -1,6 +1,8 @@
 #include "lib/compress/codec.h"
 
+#include "lib/compress/low_rank_codec.h"
 #include "lib/compress/sign_codec.h"
+#include "lib/compress/sparse_codec.h"
 
 namespace trainctl {
 namespace {
@@ -31,9 +33,10 @@ class PlainCodec final : public Codec {
 }  // namespace
 
 void move_momentum_into_codec(CodecConfig& codec, UpdateRule& rule) {
+  const bool gains =
+      codec.kind == CodecKind::sparse || (codec.kind == CodecKind::one_bit && !codec.threshold);
   // Clipping is defined on the gradient, which the workers would no longer see apart from its momentum.
-  if (codec.kind != CodecKind::one_bit || codec.threshold || rule.kind != OptimizerKind::sgd || rule.clip > 0)
-    return;
+  if (!gains || rule.kind != OptimizerKind::sgd || rule.clip > 0) return;
   codec.momentum_first = rule.momentum;
   rule.decay /= 1 - rule.momentum;
   rule.momentum = 0;
@@ -42,7 +45,30 @@ void move_momentum_into_codec(CodecConfig& codec, UpdateRule& rule) {
 std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
                                   const std::vector<Bucket>& buckets) {
   if (config.kind == CodecKind::none) return std::make_unique<PlainCodec>(memory, buckets);
+  if (config.kind == CodecKind::low_rank) return make_low_rank_codec(config, memory, buckets);
+  if (config.kind == CodecKind::sparse) return make_sparse_codec(config, memory, buckets);
   return make_sign_codec(config, memory, buckets);
+}
+
+std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket, bool first_step) {
+  if (config.kind == CodecKind::none) return {{.floats = bucket.count * sizeof(float)}};
+  if (config.kind == CodecKind::sparse) return {sparse_round(bucket, config.ratio, config.workers)};
+  if (config.kind != CodecKind::low_rank) return sign_rounds(config, bucket, first_step);
+  Placement unused;
+  const op::LowRank op = low_rank_op(config, bucket, unused);
+  std::vector<RoundSize> rounds{{.floats = op.left.extent()}};
+  if (op.right) rounds.push_back({.floats = op.right.extent()});
+  return rounds;
+}
+
+void save_part(const Memory& memory, const View& part, std::vector<float>& buffer) {
+  const std::vector<float> values = memory.download<float>(part);
+  buffer.insert(buffer.end(), values.begin(), values.end());
+}
+
+void restore_part(const Memory& memory, const View& part, const View& gradients,
+                  const std::vector<float>& buffer) {
+  if (part && !buffer.empty()) memory.upload(part, bytes_of(buffer).subspan(gradients.offset, part.extent()));
 }
 
 }  // namespace trainctl

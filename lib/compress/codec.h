@@ -1,34 +1,23 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "lib/backend/device.h"
-#include "lib/compress/payload.h"
+#include "lib/compress/config.h"
 #include "lib/plan/bucket.h"
 
 namespace trainctl {
 
-enum class CodecKind { none, one_bit, two_bit };
-
-struct CodecConfig {
-  CodecKind kind = CodecKind::none;
-  std::optional<float> threshold;  ///< Nothing means `auto`.
-  bool full_pull = false;
-  int workers = 1;
-  float momentum_first = 0;  ///< See move_momentum_into_codec.
-
-  WireFormat format() const { return {kind == CodecKind::two_bit ? 2 : 1, workers, full_pull}; }
-};
-
-/// Automatic 1bit loses less when SGD's momentum comes before the quantizer. Where that applies, this moves
+/// Automatic 1bit and top-k lose less when SGD's momentum comes before them. Where that applies, this moves
 /// it there, and rescales the decay, which no longer passes through the momentum.
 void move_momentum_into_codec(CodecConfig& codec, UpdateRule& rule);
 
 /// All that a codec keeps between steps. What it does not keep is empty.
 struct CodecState {
   std::vector<float> residuals, velocity;  ///< Laid out as the gradients are.
-  std::vector<float> levels;  ///< One for each tensor, in the same order; the same on all workers.
+  // These are the same on all workers.
+  std::vector<float> levels;   ///< One for each tensor, in the gradients' order.
+  std::vector<float> factors;  ///< PowerSGD's Q of each tensor that has one, in that order.
 };
 
 /// Turns a worker's gradient into payloads, and the sum of all workers' payloads into the summed gradient.
@@ -37,6 +26,8 @@ class Codec {
  public:
   virtual ~Codec() = default;
 
+  /// Steps count from 1 over the whole run.
+  virtual void begin_step(int /*step*/) {}
   /// Launches the first round's encoding. `first_step`: there is nothing from a step before to go by.
   virtual void start(int bucket, bool first_step) = 0;
   /// Waits for the round that was last launched.
@@ -52,5 +43,21 @@ class Codec {
 
 std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
                                   const std::vector<Bucket>& buckets);
+
+/// A bucket's rounds, after any warm-up. Top-k's pull is the most that it can be.
+std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket, bool first_step = false);
+
+// For codecs: the part of a CodecState's buffer that belongs to the bucket with these gradients.
+void save_part(const Memory& memory, const View& part, std::vector<float>& buffer);
+void restore_part(const Memory& memory, const View& part, const View& gradients,
+                  const std::vector<float>& buffer);
+
+/// A bucket's two timers. Reading a GPU's timer waits for it, so none is started twice in quick succession.
+struct CodecTimers {
+  explicit CodecTimers(Device& device) : encode(device.make_timer()), decode(device.make_timer()) {}
+  double take_seconds() const { return encode->take_seconds() + decode->take_seconds(); }
+
+  std::unique_ptr<DeviceTimer> encode, decode;
+};
 
 }  // namespace trainctl

@@ -1,16 +1,16 @@
 #include "lib/compress/payload.h"
 
+#include <algorithm>
 #include <array>
 
-#include "lib/math/scalar.h"
+#include "lib/core/error.h"
 
 namespace trainctl {
 namespace {
 
 ByteSpan piece(ByteSpan bytes, size_t unit, size_t index, size_t parts) {
-  const size_t units = bytes.size() / unit;
-  const size_t first = units * index / parts;
-  return bytes.subspan(first * unit, (units * (index + 1) / parts - first) * unit);
+  const Cut cut = cut_of(bytes.size(), unit, index, parts);
+  return bytes.subspan(cut.first, cut.count);
 }
 
 /// Counts 32 elements at once: plane p holds bit p of each element's count.
@@ -28,9 +28,9 @@ class BitCounter {
   std::array<float, kWordElements> as_floats(int width) const {
     std::array<float, kWordElements> counts{};
     for (int plane = 0; plane < width; ++plane) {
-      for (int i = 0; i < kWordElements; ++i) {
-        counts[i] += static_cast<float>(((planes_[plane] >> math::code_shift(1, i)) & 1) << plane);
-      }
+      const auto weight = static_cast<float>(1 << plane);
+      for (int i = 0; i < kWordElements; ++i)
+        counts[i] += (planes_[plane] & kElementBits[i]) != 0 ? weight : 0.0F;
     }
     return counts;
   }
@@ -90,6 +90,24 @@ Bytes add_floats(const std::vector<Payload>& payloads) {
 }
 
 }  // namespace
+
+Cut cut_of(size_t size, size_t unit, size_t index, size_t parts) {
+  const size_t units = size / unit;
+  const size_t first = units * index / parts;
+  return {first * unit, (units * (index + 1) / parts - first) * unit};
+}
+
+void check_sizes(int bucket, const std::vector<Payload>& parts, const std::vector<PartSize>& due) {
+  const auto size_of = [&](size_t worker) {
+    return PartSize{parts[worker].codes.size(), parts[worker].floats.size()};
+  };
+  const PartSize expected = std::count(due.begin(), due.end(), size_of(0)) > 0 ? size_of(0) : due.back();
+  for (size_t worker = 0; worker < parts.size(); ++worker) {
+    if (size_of(worker) == expected) continue;
+    fail("worker {} pushed {} bytes of codes and {} of floats for bucket {}, where {} and {} were due",
+         worker, size_of(worker).codes, size_of(worker).floats, bucket, expected.codes, expected.floats);
+  }
+}
 
 Payload part_of(const Payload& payload, const WireFormat& format, int index, int parts) {
   return {piece(payload.codes, format.push_word_bytes(), index, parts),

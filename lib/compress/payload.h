@@ -1,13 +1,21 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "lib/core/bytes.h"
-#include "lib/math/types.h"
+#include "lib/math/scalar.h"
 
-// What workers send and what their sum looks like. Whoever adds payloads needs to know nothing of tensors:
-// there are words of codes, which are counted, and floats, which are added.
+// What workers send and what their sum looks like: codes, which the exact pulls count, and floats, which are
+// added.
 namespace trainctl {
+
+/// The bit of each element in a word of a plane. A table, unlike a shift by lane, vectorizes on any x86.
+inline constexpr std::array<uint32_t, kWordElements> kElementBits = [] {
+  std::array<uint32_t, kWordElements> bits{};
+  for (int i = 0; i < kWordElements; ++i) bits[i] = uint32_t{1} << math::code_shift(1, i);
+  return bits;
+}();
 
 struct Payload {
   ByteSpan codes;
@@ -29,7 +37,20 @@ struct WireFormat {
   size_t pull_word_bytes() const { return sizeof(uint32_t) * (full_pull ? kWordElements : count_bits()); }
 };
 
-/// The `index`-th of `parts` nearly equal pieces, cut between words. Their sums, joined, are the whole's sum.
+struct Cut {
+  size_t first, count;
+};
+/// The `index`-th of `parts` nearly equal pieces of `size`, in whole units.
+Cut cut_of(size_t size, size_t unit, size_t index, size_t parts);
+
+struct PartSize {
+  size_t codes, floats;
+  bool operator==(const PartSize&) const = default;
+};
+/// Throws unless the workers' parts all have the same one of the sizes that are due.
+void check_sizes(int bucket, const std::vector<Payload>& parts, const std::vector<PartSize>& due);
+
+/// Such a piece of a payload, cut between words. Their sums, joined, are the whole's sum.
 Payload part_of(const Payload& payload, const WireFormat& format, int index, int parts);
 
 /// Adds one payload from each worker, all of one size, in the order given.

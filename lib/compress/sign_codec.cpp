@@ -6,21 +6,17 @@ namespace {
 /// Under `auto`, tensors up to this size travel as floats: they cost few bytes and suffer most from rounding.
 constexpr int64_t kLargestPlainTensor = 1024;
 
-View take_floats(Space space, size_t& end, int64_t count) {
-  if (count == 0) return {};
-  const View view = View::dense(space, end, vector_shape(count));
-  end += round_up<size_t>(view.extent(), 64);
-  return view;
-}
+size_t bytes_in(const View& view) { return view ? view.extent() : 0; }
 
 class SignCodec final : public Codec {
  public:
   SignCodec(const CodecConfig& config, Memory& memory, const std::vector<Bucket>& buckets)
       : memory_(memory), automatic_(!config.threshold) {
-    SignCodecOps ops;
-    for (const Bucket& bucket : buckets) lanes_.push_back({.ops = ops = sign_codec_ops(config, bucket, ops)});
-    memory.allocate(Space::wire, ops.wire_end);
-    memory.allocate(Space::codec, ops.state_end);
+    Placement placement;
+    for (const Bucket& bucket : buckets)
+      lanes_.push_back({sign_codec_ops(config, bucket, placement), CodecTimers(memory.device())});
+    memory.allocate(Space::wire, placement.wire_end);
+    memory.allocate(Space::codec, placement.state_end);
     for (Lane& lane : lanes_) prepare(lane);
   }
 
@@ -28,17 +24,25 @@ class SignCodec final : public Codec {
     Lane& lane = lanes_[bucket];
     // Levels come from the step before, so the first step has a round of its own to share them.
     lane.measuring = first_step && automatic_ && lane.ops.encode.levels;
-    lane.encode_timer->start();
+    lane.timers.encode->start();
     (lane.measuring ? lane.measure : lane.encode).launch();
     lane.codes->start();
     lane.floats->start();
-    lane.encode_timer->stop();
+    if (lane.levels) lane.levels->start();
+    lane.timers.encode->stop();
   }
 
   Payload payload(int bucket) override {
-    const Lane& lane = lanes_[bucket];
+    Lane& lane = lanes_[bucket];
     if (lane.measuring) return {{}, lane.floats->wait().first(lane.ops.encode.levels.extent())};
-    return {lane.codes->wait(), lane.floats->wait()};
+    const Payload payload{lane.codes->wait(), lane.floats->wait()};
+    if (lane.ops.blocks.empty()) return payload;
+    const Quantizer& quantizer = lane.ops.encode.quantizer;
+    std::vector<float> levels = values_of<float>(lane.levels->wait());
+    for (size_t i = 0; i < levels.size(); ++i)
+      levels[i] = math::decoding_level(quantizer, levels[i], load<float>(payload.floats, i * sizeof(float)));
+    pack_blocks(lane.ops.blocks, quantizer.bits, payload.codes, levels, lane.packed);
+    return {lane.packed, payload.floats};
   }
 
   bool accept(int bucket, const PayloadSum& sum) override {
@@ -48,18 +52,24 @@ class SignCodec final : public Codec {
       start(bucket, false);
       return false;
     }
-    lane.decode_timer->start();
-    memory_.upload(lane.ops.decode.counts, sum.counts);
-    memory_.upload(lane.ops.decode.floats, sum.floats);
+    lane.timers.decode->start();
+    if (lane.ops.blocks.empty()) {
+      memory_.upload(lane.ops.decode.counts, sum.counts);
+      memory_.upload(lane.ops.decode.floats, sum.floats);
+    } else {
+      PayloadSum blocks = unpack_blocks(lane.ops.blocks, lane.ops.decode.quantizer.bits, sum.counts);
+      blocks.floats.insert(blocks.floats.begin(), sum.floats.begin(), sum.floats.end());
+      memory_.upload(lane.ops.decode.counts, blocks.counts);
+      memory_.upload(lane.ops.decode.floats, blocks.floats);
+    }
     lane.decode.launch();
-    lane.decode_timer->stop();
+    lane.timers.decode->stop();
     return true;
   }
 
   double take_seconds() override {
     double seconds = 0;
-    for (const Lane& lane : lanes_)
-      seconds += lane.encode_timer->take_seconds() + lane.decode_timer->take_seconds();
+    for (const Lane& lane : lanes_) seconds += lane.timers.take_seconds();
     return seconds;
   }
 
@@ -67,8 +77,8 @@ class SignCodec final : public Codec {
     CodecState state;
     for (const Lane& lane : lanes_) {
       const op::Encode& op = lane.ops.encode;
-      for (const float value : memory_.download<float>(op.residuals)) state.residuals.push_back(value);
-      for (const float value : memory_.download<float>(op.velocity)) state.velocity.push_back(value);
+      save_part(memory_, op.residuals, state.residuals);
+      save_part(memory_, op.velocity, state.velocity);
       if (!automatic_) continue;
       const std::vector<float> levels = memory_.download<float>(op.levels);
       for (const op::CodedTensor& tensor : op.tensors)
@@ -81,11 +91,8 @@ class SignCodec final : public Codec {
     size_t next_level = 0;
     for (const Lane& lane : lanes_) {
       const op::Encode& op = lane.ops.encode;
-      for (const auto& [view, values] :
-           {std::pair{op.residuals, &state.residuals}, {op.velocity, &state.velocity}}) {
-        if (view && !values->empty())
-          memory_.upload(view, bytes_of(*values).subspan(op.gradients.offset, view.extent()));
-      }
+      restore_part(memory_, op.residuals, op.gradients, state.residuals);
+      restore_part(memory_, op.velocity, op.gradients, state.velocity);
       if (state.levels.empty()) continue;
       std::vector<float> levels;
       for (const op::CodedTensor& tensor : op.tensors) {
@@ -98,9 +105,10 @@ class SignCodec final : public Codec {
  private:
   struct Lane {
     SignCodecOps ops;
+    CodecTimers timers;
     Executable measure, encode, decode;
-    std::unique_ptr<Readback> codes, floats;
-    std::unique_ptr<DeviceTimer> encode_timer, decode_timer;
+    std::unique_ptr<Readback> codes, floats, levels;
+    Bytes packed;
     bool measuring = false;
   };
 
@@ -110,7 +118,7 @@ class SignCodec final : public Codec {
     lane.measure = Executable({measure}, memory_);
     lane.encode = Executable({lane.ops.encode}, memory_);
     std::vector<Op> decode{lane.ops.decode};
-    if (const View& levels = lane.ops.decode.levels) {
+    if (const View& levels = lane.ops.encode.levels) {
       // The summed statistics lead the floats, and are the next step's levels.
       decode.emplace_back(
           op::Pointwise{.x = lane.ops.decode.floats.channels(0, levels.shape.c), .y = levels});
@@ -118,8 +126,7 @@ class SignCodec final : public Codec {
     lane.decode = Executable(decode, memory_);
     lane.codes = memory_.make_readback(lane.ops.encode.codes);
     lane.floats = memory_.make_readback(lane.ops.encode.floats);
-    lane.encode_timer = memory_.device().make_timer();
-    lane.decode_timer = memory_.device().make_timer();
+    if (!lane.ops.blocks.empty()) lane.levels = memory_.make_readback(lane.ops.encode.levels);
   }
 
   const Memory& memory_;
@@ -129,7 +136,7 @@ class SignCodec final : public Codec {
 
 }  // namespace
 
-SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, const SignCodecOps& previous) {
+SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, Placement& placement) {
   const WireFormat format = config.format();
   const Quantizer quantizer{format.bits, !config.threshold, config.threshold.value_or(0),
                             config.momentum_first, config.workers};
@@ -148,28 +155,49 @@ SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, con
     floats += tensor.count;
   }
 
-  SignCodecOps ops{.wire_end = previous.wire_end, .state_end = previous.state_end};
-  const auto state = [&](int64_t count) { return take_floats(Space::codec, ops.state_end, count); };
-  const auto wire = [&](int64_t count) { return take_floats(Space::wire, ops.wire_end, count); };
   const View gradients = bucket.in(Space::gradients);
-  const View levels = state(statistics);
+  const View levels = placement.state(statistics);
+  SignCodecOps ops;
   ops.encode = {gradients,
-                state(bucket.count),
-                state(quantizer.momentum > 0 ? bucket.count : 0),
+                placement.state(bucket.count),
+                placement.state(quantizer.momentum > 0 ? bucket.count : 0),
                 levels,
-                wire(words * format.bits),
-                wire(floats),
+                placement.wire(words * format.bits),
+                placement.wire(floats),
                 quantizer,
                 false,
                 tensors};
-  ops.decode = {wire(words * static_cast<int64_t>(format.pull_word_bytes() / sizeof(float))),
-                wire(floats),
-                levels,
-                gradients,
-                quantizer,
-                format.full_pull,
-                tensors};
+  if (config.pull != Pull::requantize) {
+    ops.decode = {placement.wire(words * static_cast<int64_t>(format.pull_word_bytes() / sizeof(float))),
+                  placement.wire(floats),
+                  levels,
+                  gradients,
+                  quantizer,
+                  format.full_pull,
+                  tensors};
+    return ops;
+  }
+  // Each block is decoded as one worker's tensor, whose level follows the summed floats.
+  ops.blocks = blocks_of(tensors);
+  std::erase_if(tensors, [](const op::CodedTensor& tensor) { return !tensor.plain; });
+  for (const Block& block : ops.blocks)
+    tensors.push_back({block.offset, block.count, false, block.word, floats++});
+  const View pulled = placement.wire(floats);
+  ops.decode = {
+      placement.wire(words * format.bits), pulled, pulled, gradients, {format.bits, true}, false, tensors};
   return ops;
+}
+
+std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket, bool first_step) {
+  Placement unused;
+  const SignCodecOps ops = sign_codec_ops(config, bucket, unused);
+  std::vector<RoundSize> rounds;
+  if (first_step && !config.threshold && ops.encode.levels)
+    rounds.push_back({.floats = ops.encode.levels.extent()});
+  const size_t block_levels = ops.blocks.size() * sizeof(float);
+  rounds.push_back({bytes_in(ops.encode.codes) + block_levels, bytes_in(ops.decode.counts) + block_levels,
+                    bytes_in(ops.encode.floats)});
+  return rounds;
 }
 
 std::unique_ptr<Codec> make_sign_codec(const CodecConfig& config, Memory& memory,

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "lib/compress/codec.h"
+#include "lib/compress/placement.h"
+#include "lib/compress/requantize.h"
 
 namespace trainctl {
 
@@ -8,15 +10,13 @@ namespace trainctl {
 std::unique_ptr<Codec> make_sign_codec(const CodecConfig& config, Memory& memory,
                                        const std::vector<Bucket>& buckets);
 
-/// The ops of one bucket, and the bytes of Space::wire and Space::codec that they use up to.
 struct SignCodecOps {
   op::Encode encode;
   op::Decode decode;
-  size_t wire_end = 0;
-  size_t state_end = 0;
+  std::vector<Block> blocks;  ///< If the pull is requantized.
 };
 
-/// Places a bucket's buffers after those of `previous`.
-SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, const SignCodecOps& previous);
+SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, Placement& placement);
+std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket, bool first_step);
 
 }  // namespace trainctl

@@ -139,7 +139,7 @@ Flag texts_flag(const std::string& names, std::vector<std::string>& target, cons
 
 Flag choice_flag(const std::string& names, std::string& target, const std::vector<std::string>& choices,
                  const std::string& help) {
-  Flag flag = bound_flag(names, target, "NAME", fmt::format("{}: {}", help, fmt::join(choices, ", ")));
+  Flag flag = text_flag(names, target, "NAME", fmt::format("{}: {}", help, fmt::join(choices, ", ")));
   flag.set = [&target, choices, name = flag.name()](const std::string& text) {
     target = lower_case(trimmed(text));
     if (std::count(choices.begin(), choices.end(), target) > 0) return;

@@ -14,7 +14,8 @@ enum class Purpose : uint64_t {
   augmentation = 3,
   dropout = 4,
   shapes = 5,
-  split = 6
+  split = 6,
+  factors = 7
 };
 
 /// Counter-based random numbers: a draw depends on the key and its index, never on a thread or a rank.

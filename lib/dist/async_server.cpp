@@ -11,6 +11,7 @@ class AsyncServer final : public Server {
       : memory_(site.memory),
         config_(config),
         group_(group),
+        track_(site.track),
         pieces_(site.buckets),
         optimizer_(site.memory, pieces_, site.rule),
         codec_(make_codec(config.codec, site.memory, pieces_)) {}
@@ -35,6 +36,8 @@ class AsyncServer final : public Server {
           (hooks.should_stop() || (message.header.flags & WireHeader::kStop) != 0)) {
         stop_step_ = newest_step_ + 1;
       }
+      if (track_ != nullptr) track_->enter_step(static_cast<int>(message.header.step));
+      const Span span(track_, Activity::apply, message.header.bucket, push.bytes.size());
       const int slowest = apply(push.source - group_.servers(), message);
       if (message.header.bucket == 0 && slowest > steps_done) hooks.on_step(slowest);
     }
@@ -89,6 +92,7 @@ class AsyncServer final : public Server {
   const Memory& memory_;
   AsyncServerConfig config_;
   Group group_;
+  Track* track_;
   std::vector<Bucket> pieces_;
   Optimizer optimizer_;
   std::unique_ptr<Codec> codec_;

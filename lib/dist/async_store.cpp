@@ -11,6 +11,7 @@ class AsyncStore final : public Store {
   AsyncStore(const StoreSite& site, const CodecConfig& codec, const Group& group)
       : memory_(site.memory),
         group_(group),
+        track_(site.track),
         pieces_(split_among_servers(site.buckets, group.servers())),
         codec_(make_codec(codec, site.memory, pieces_)),
         lag_(memory_.device().info().asynchronous ? group.servers() : 0) {}
@@ -23,7 +24,10 @@ class AsyncStore final : public Store {
 
   void bucket_ready(int bucket) override {
     const int end = (bucket + 1) * group_.servers();
-    for (int piece = end - group_.servers(); piece < end; ++piece) codec_->start(piece, false);
+    for (int piece = end - group_.servers(); piece < end; ++piece) {
+      const Span span(track_, Activity::encode, piece);
+      codec_->start(piece, false);
+    }
     push_until(end - lag_);
     while (pulled_ < pushed_ && take_weights(false)) ++pulled_;
   }
@@ -36,6 +40,7 @@ class AsyncStore final : public Store {
 
   int first_bad_step() const override { return 0; }  // The servers see it.
   Codec* codec() override { return codec_.get(); }
+  double seconds_waited() const override { return report_.wait_seconds; }
 
   /// Every worker validates the same weights: those after the last push of all.
   StoreReport end_epoch() override {
@@ -49,18 +54,24 @@ class AsyncStore final : public Store {
   void push_until(int end) {
     for (; pushed_ < end; ++pushed_) {
       Bytes message = pack_message(push_header(step_, pushed_), codec_->payload(pushed_));
+      const Span span(track_, Activity::push, pushed_, message.size());
       report_.traffic.pushed += std::ssize(message);
       group_.transport().send(pushed_ % group_.servers(), Channel::push, share(std::move(message)));
     }
   }
 
+  std::optional<Message> receive(bool wait) {
+    const ScopedTimer timer(report_.wait_seconds);
+    const Span span(wait ? track_ : nullptr, Activity::wait);
+    return group_.transport().receive(Channel::pull, kAnyRank, wait);
+  }
+
   bool take_weights(bool wait) {
-    const Stopwatch watch;
-    const std::optional<Message> message = group_.transport().receive(Channel::pull, kAnyRank, wait);
-    report_.wait_seconds += watch.seconds();
+    const std::optional<Message> message = receive(wait);
     if (!message) return false;
     report_.traffic.pulled += std::ssize(message->bytes);
     const WireMessage pull = unpack_message(message->bytes);
+    const Span span(track_, Activity::apply, pull.header.bucket, message->bytes.size());
     memory_.upload(pieces_.at(pull.header.bucket).in(Space::weights), pull.payload.floats);
     stop_ = stop_ || (pull.header.flags & WireHeader::kStop) != 0;
     return true;
@@ -68,6 +79,7 @@ class AsyncStore final : public Store {
 
   const Memory& memory_;
   Group group_;
+  Track* track_;
   std::vector<Bucket> pieces_;
   std::unique_ptr<Codec> codec_;
   int lag_;

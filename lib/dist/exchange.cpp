@@ -11,16 +11,24 @@ namespace {
 /// Splits each payload evenly among those who add: the servers, or with none, the workers themselves.
 class SplitExchange final : public Exchange {
  public:
-  SplitExchange(const Group& group, const WireFormat& format)
-      : group_(group), format_(format), adders_(group.servers() > 0 ? group.servers() : group.workers()) {}
+  SplitExchange(const Group& group, const CodecConfig& codec, const std::vector<Bucket>& buckets)
+      : group_(group),
+        adders_(group.servers() > 0 ? group.servers() : group.workers()),
+        aggregator_(
+            std::make_shared<Aggregator>(codec, buckets, Share{group.worker_index() % adders_, adders_})) {}
 
   void push(const WireHeader& header, const Payload& payload) override {
     step_ = header.step;
-    Reduction reduction{.add = [format = format_](std::vector<Bytes> pushes) {
-      return add_pushes(std::move(pushes), format);
+    // The transport's thread adds, and after a failure it may outlive this object.
+    Reduction reduction{.add = [aggregator = aggregator_](std::vector<Bytes> pushes) {
+      std::optional<Bytes> sum;
+      for (int worker = 0; worker < std::ssize(pushes); ++worker)
+        sum = aggregator->handle(worker, std::move(pushes[worker]));
+      return std::move(sum.value());
     }};
+    const Summation& summation = aggregator_->summation();
     for (int adder = 0; adder < adders_; ++adder) {
-      const Payload part = part_of(payload, format_, adder, adders_);
+      const Payload part = summation.part(header.bucket, payload, adder);
       Bytes message = pack_message(header, part);
       if (adder != group_.transport().rank()) traffic_.pushed += std::ssize(message);
       if (group_.servers() > 0) {
@@ -28,9 +36,8 @@ class SplitExchange final : public Exchange {
         continue;
       }
       reduction.parts.push_back(std::move(message));
-      reduction.sum_sizes.push_back(
-          sizeof(WireHeader) + part.codes.size() / format_.push_word_bytes() * format_.pull_word_bytes() +
-          part.floats.size());
+      if (const auto bytes = summation.sum_bytes(part))
+        reduction.sum_sizes.push_back(sizeof(WireHeader) + *bytes);
     }
     if (group_.servers() == 0) group_.transport().all_reduce(std::move(reduction));
   }
@@ -53,15 +60,10 @@ class SplitExchange final : public Exchange {
     return std::exchange(traffic_, {});
   }
 
- private:
-  static Bytes add_pushes(std::vector<Bytes> pushes, const WireFormat& format) {
-    Aggregator aggregator(format);
-    std::optional<Bytes> sum;
-    for (int worker = 0; worker < format.workers; ++worker)
-      sum = aggregator.handle(worker, std::move(pushes[worker]));
-    return std::move(sum.value());
-  }
+  bool needs_order() const override { return group_.servers() == 0; }
+  Summation* summation() override { return group_.servers() == 0 ? &aggregator_->summation() : nullptr; }
 
+ private:
   static Pulled join(int bucket, const std::map<int, Bytes>& parts) {
     Pulled pulled{bucket};
     for (const auto& entry : parts) {
@@ -74,8 +76,8 @@ class SplitExchange final : public Exchange {
   }
 
   Group group_;
-  WireFormat format_;
   int adders_;
+  std::shared_ptr<Aggregator> aggregator_;  // With servers it only cuts payloads.
   uint32_t step_ = 0;
   std::map<int, std::map<int, Bytes>> parts_;  // By bucket, then adder.
   Traffic traffic_;
@@ -83,8 +85,9 @@ class SplitExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_exchange(const Group& group, const WireFormat& format) {
-  return std::make_unique<SplitExchange>(group, format);
+std::unique_ptr<Exchange> make_exchange(const Group& group, const CodecConfig& codec,
+                                        const std::vector<Bucket>& buckets) {
+  return std::make_unique<SplitExchange>(group, codec, buckets);
 }
 
 void announce_end_of_epoch(const Group& group) {

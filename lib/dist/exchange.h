@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "lib/compress/summation.h"
 #include "lib/dist/group.h"
 #include "lib/dist/wire.h"
 
@@ -29,10 +30,15 @@ class Exchange {
   /// The sum for some pushed bucket; without `wait`, only if one is ready.
   virtual std::optional<Pulled> pull(bool wait) = 0;
   virtual Traffic end_epoch() = 0;
+  /// Whether every worker must push in the same order.
+  virtual bool needs_order() const = 0;
+  /// Null unless this worker adds a share itself.
+  virtual Summation* summation() = 0;
 };
 
-/// Through the group's servers, or with none, by all-reduce. Then every worker must push in the same order.
-std::unique_ptr<Exchange> make_exchange(const Group& group, const WireFormat& format);
+/// Through the group's servers, or with none, by all-reduce.
+std::unique_ptr<Exchange> make_exchange(const Group& group, const CodecConfig& codec,
+                                        const std::vector<Bucket>& buckets);
 
 /// Tells the servers that this worker has no more to push for now.
 void announce_end_of_epoch(const Group& group);

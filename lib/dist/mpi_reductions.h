@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <array>
 #include <list>
 
 #include "lib/dist/transport.h"
@@ -24,7 +25,7 @@ class MpiReductions {
   void start(Reduction reduction);
   /// Delivers what has finished; true if anything happened.
   bool advance(Mailbox& mailbox);
-  bool idle() const { return scattering_.empty() && gathering_.empty(); }
+  bool idle() const { return pending_ == 0; }
 
  private:
   /// Each rank's bytes, end to end.
@@ -32,20 +33,25 @@ class MpiReductions {
     Bytes bytes;
     std::vector<int> sizes, offsets;
 
-    explicit Joined(const std::vector<size_t>& part_sizes = {});
+    explicit Joined(std::vector<int> part_sizes = {});
     Bytes part(size_t rank) const { return copy_of(ByteSpan(bytes).subspan(offsets[rank], sizes[rank])); }
   };
   struct Pending {
     Reduction reduction;
-    Joined out, in;
+    Joined out = Joined();
+    Joined in = Joined();
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
-  // The two phases interleave differently on each rank, so each needs a communicator of its own.
-  MPI_Comm scatter_ = MPI_COMM_NULL;
-  MPI_Comm gather_ = MPI_COMM_NULL;
+  enum Phase { part_sizes, parts, sum_sizes, sums, kPhases };
+
+  void begin(Phase phase, Pending& pending) const;
+
+  // The phases interleave differently on each rank, so each needs a communicator of its own.
+  std::array<MPI_Comm, kPhases> communicators_{};
+  std::array<std::list<Pending>, kPhases> queues_;
   int rank_ = 0;
-  std::list<Pending> scattering_, gathering_;
+  int pending_ = 0;
 };
 
 }  // namespace trainctl

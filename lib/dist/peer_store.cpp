@@ -67,6 +67,8 @@ class Leader final : public Store {
 
   int first_bad_step() const override { return inner_->first_bad_step(); }
   Codec* codec() override { return inner_->codec(); }
+  Summation* summation() override { return inner_->summation(); }
+  double seconds_waited() const override { return inner_->seconds_waited(); }
 
   StoreReport end_epoch() override {
     // Once the others have copied the step's weights, the inner store may replace them with the epoch's.

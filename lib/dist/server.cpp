@@ -5,51 +5,65 @@ namespace {
 
 class SyncServer final : public Server {
  public:
-  SyncServer(const Group& group, const WireFormat& format) : group_(group), aggregator_(format) {}
+  SyncServer(const Group& group, const CodecConfig& codec, const std::vector<Bucket>& buckets, Track* track)
+      : group_(group),
+        aggregator_(codec, buckets, {group.transport().rank(), group.servers()}),
+        track_(track) {}
 
-  void serve_epoch(int /*steps_done*/, const StepHooks& hooks) override {
+  void serve_epoch(int steps_done, const StepHooks& hooks) override {
     Transport& transport = group_.transport();
+    aggregator_.continue_after(steps_done);
     for (int finished = 0; finished < group_.workers();) {
       Message push = *transport.receive(Channel::push, kAnyRank, true);
       const WireHeader header = unpack_message(push.bytes).header;
       if ((header.flags & WireHeader::kEndOfEpoch) != 0) {
         ++finished;
-      } else if (auto pull = aggregator_.handle(push.source - group_.servers(), std::move(push.bytes),
-                                                hooks.should_stop())) {
-        const SharedBytes shared = share(std::move(*pull));
-        for (int rank = group_.servers(); rank < transport.size(); ++rank)
-          transport.send(rank, Channel::pull, shared);
-        if (header.bucket == 0) hooks.on_step(static_cast<int>(header.step));
+        continue;
       }
+      if (track_ != nullptr) track_->enter_step(static_cast<int>(header.step));
+      Span span(track_, Activity::receive, header.bucket, push.bytes.size());
+      auto pull =
+          aggregator_.handle(push.source - group_.servers(), std::move(push.bytes), hooks.should_stop());
+      if (!pull) continue;
+      span.rename(Activity::add);
+      const SharedBytes shared = share(std::move(*pull));
+      for (int rank = group_.servers(); rank < transport.size(); ++rank)
+        transport.send(rank, Channel::pull, shared);
+      if (header.bucket == 0) hooks.on_step(static_cast<int>(header.step));
     }
   }
+
+  Summation* summation() override { return &aggregator_.summation(); }
 
  private:
   Group group_;
   Aggregator aggregator_;
+  Track* track_;
 };
 
 }  // namespace
 
+void Aggregator::continue_after(int steps_done) {
+  for (Lane& lane : lanes_) lane = {.last_step = steps_done};
+}
+
 std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_stop) {
   WireHeader header = unpack_message(push).header;
-  if (header.code_bytes % format_.push_word_bytes() != 0)
-    fail("worker {} pushed a broken word of codes", worker);
-  auto& pushes = waiting_[header.bucket];
-  if (!pushes.empty()) {
-    const auto& [other_worker, other_push] = *pushes.begin();
-    const WireHeader other = unpack_message(other_push).header;
-    if (other.step != header.step || other.code_bytes != header.code_bytes ||
-        other.float_bytes != header.float_bytes) {
-      fail(
-          "workers disagree on bucket {}: worker {} pushed {} bytes for step {}, and worker {} pushed {} for "
-          "step {}",
-          header.bucket, worker, push.size(), header.step, other_worker, other_push.size(), other.step);
-    }
+  if (header.bucket >= lanes_.size())
+    fail("worker {} pushed bucket {}, and there are only {}", worker, header.bucket, lanes_.size());
+  Lane& lane = lanes_[header.bucket];
+  auto& pushes = lane.waiting;
+  if (lane.last_step && !(lane.may_repeat && header.step == *lane.last_step)) {
+    const uint32_t due = *lane.last_step + (pushes.empty() ? 1 : 0);
+    if (header.step != due)
+      fail("worker {} pushed bucket {} for step {}, where step {} was due", worker, header.bucket,
+           header.step, due);
   }
+  lane.last_step = header.step;
+  lane.may_repeat = true;
   if (!pushes.emplace(worker, std::move(push)).second)
     fail("worker {} pushed bucket {} twice", worker, header.bucket);
-  if (std::ssize(pushes) < format_.workers) return std::nullopt;
+  if (std::ssize(pushes) < workers_) return std::nullopt;
 
   if (request_stop) header.flags |= WireHeader::kStop;
   std::vector<Payload> payloads;
@@ -58,13 +72,14 @@ std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_sto
     header.flags |= message.header.flags;
     payloads.push_back(message.payload);
   }
-  const PayloadSum sum = add_payloads(payloads, format_);
+  const PayloadSum sum = summation_->add(header.bucket, payloads);
   pushes.clear();
   return pack_message(header, {sum.counts, sum.floats});
 }
 
-std::unique_ptr<Server> make_sync_server(const Group& group, const WireFormat& format) {
-  return std::make_unique<SyncServer>(group, format);
+std::unique_ptr<Server> make_sync_server(const Group& group, const CodecConfig& codec,
+                                         const std::vector<Bucket>& buckets, Track* track) {
+  return std::make_unique<SyncServer>(group, codec, buckets, track);
 }
 
 }  // namespace trainctl

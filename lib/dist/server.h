@@ -3,22 +3,35 @@
 #include <functional>
 #include <map>
 
+#include "lib/compress/summation.h"
+#include "lib/core/track.h"
 #include "lib/dist/group.h"
 #include "lib/dist/wire.h"
 
 namespace trainctl {
 
-/// The synchronous server: it only adds. It knows nothing of MPI, the model or the optimizer.
+/// The synchronous server: it only adds. It knows nothing of MPI or the optimizer.
 class Aggregator {
  public:
-  explicit Aggregator(const WireFormat& format) : format_(format) {}
+  Aggregator(const CodecConfig& codec, const std::vector<Bucket>& buckets, Share share)
+      : workers_(codec.workers), summation_(make_summation(codec, buckets, share)), lanes_(buckets.size()) {}
 
   /// Takes one worker's push. The last push for a bucket returns the pull, which is the same for all.
   std::optional<Bytes> handle(int worker, Bytes push, bool request_stop = false);
+  /// Only the step after these may come next.
+  void continue_after(int steps_done);
+  Summation& summation() const { return *summation_; }
 
  private:
-  WireFormat format_;
-  std::map<uint16_t, std::map<int, Bytes>> waiting_;  // By bucket, then worker.
+  struct Lane {
+    std::map<int, Bytes> waiting;  // By worker.
+    std::optional<uint32_t> last_step;
+    bool may_repeat = false;  // A codec's later rounds have the step of its first.
+  };
+
+  int workers_;
+  std::unique_ptr<Summation> summation_;
+  std::vector<Lane> lanes_;
 };
 
 /// What an epoch's loop asks of, and tells, the rank that runs it.
@@ -32,8 +45,11 @@ class Server {
   virtual ~Server() = default;
   /// Answers pushes until every worker has ended its epoch. `steps_done` counts over the whole run.
   virtual void serve_epoch(int steps_done, const StepHooks& hooks) = 0;
+  /// Null unless it adds.
+  virtual Summation* summation() { return nullptr; }
 };
 
-std::unique_ptr<Server> make_sync_server(const Group& group, const WireFormat& format);
+std::unique_ptr<Server> make_sync_server(const Group& group, const CodecConfig& codec,
+                                         const std::vector<Bucket>& buckets, Track* track = nullptr);
 
 }  // namespace trainctl

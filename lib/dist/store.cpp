@@ -32,6 +32,7 @@ class ExchangeStore final : public Store {
       : optimizer_(site.memory, site.buckets, site.rule),
         codec_(make_codec(codec, site.memory, site.buckets)),
         exchange_(std::move(exchange)),
+        track_(site.track),
         // Waiting for the newest bucket would idle a GPU; waiting for the one before leaves it a segment to
         // run.
         lag_(site.memory.device().info().asynchronous ? 1 : 0) {}
@@ -39,16 +40,20 @@ class ExchangeStore final : public Store {
   void begin_step(const StepInfo& step) override {
     step_ = step;
     stop_ = false;
+    codec_->begin_step(step.number);
     optimizer_.begin_step(step.number, step.rate);
   }
 
   void bucket_ready(int bucket) override {
-    codec_->start(bucket, step_.is_first);
+    {
+      const Span span(track_, Activity::encode, bucket);
+      codec_->start(bucket, step_.is_first);
+    }
     encoded_.push_back(bucket);
     ++unfinished_;
-    push_encoded(encoded_, lag_);
-    while (apply_a_sum(false)) {
-    }
+    do {
+      push_encoded(encoded_, lag_);
+    } while (apply_a_sum(false));
   }
 
   bool finish_step() override {
@@ -63,6 +68,8 @@ class ExchangeStore final : public Store {
   int first_bad_step() const override { return optimizer_.first_bad_step(); }
 
   Codec* codec() override { return codec_.get(); }
+  Summation* summation() override { return exchange_->summation(); }
+  double seconds_waited() const override { return wait_seconds_; }
 
   StoreReport end_epoch() override {
     return {codec_->take_seconds(), std::exchange(wait_seconds_, 0), exchange_->end_epoch()};
@@ -73,21 +80,28 @@ class ExchangeStore final : public Store {
     for (; buckets.size() > leave; buckets.pop_front()) {
       const Payload payload = codec_->payload(buckets.front());
       const ScopedTimer timer(wait_seconds_);
+      const Span span(track_, Activity::push, buckets.front(), payload.codes.size() + payload.floats.size());
       exchange_->push(push_header(step_, buckets.front()), payload);
     }
   }
 
+  std::optional<Pulled> pull(bool wait) {
+    const ScopedTimer timer(wait_seconds_);
+    const Span span(wait ? track_ : nullptr, Activity::wait);
+    return exchange_->pull(wait);
+  }
+
   bool apply_a_sum(bool wait) {
-    const Stopwatch watch;
-    const std::optional<Pulled> pulled = exchange_->pull(wait);
-    wait_seconds_ += watch.seconds();
+    const std::optional<Pulled> pulled = pull(wait);
     if (!pulled) return false;
+    const Span span(track_, Activity::apply, pulled->bucket,
+                    pulled->sum.counts.size() + pulled->sum.floats.size());
     stop_ = stop_ || pulled->stop;
     if (codec_->accept(pulled->bucket, pulled->sum)) {
       optimizer_.update(pulled->bucket);
       --unfinished_;
     } else {
-      later_rounds_.push_back(pulled->bucket);
+      (exchange_->needs_order() ? later_rounds_ : encoded_).push_back(pulled->bucket);
     }
     return true;
   }
@@ -95,6 +109,7 @@ class ExchangeStore final : public Store {
   Optimizer optimizer_;
   std::unique_ptr<Codec> codec_;
   std::unique_ptr<Exchange> exchange_;
+  Track* track_;
   size_t lag_;
   StepInfo step_;
   std::deque<int> encoded_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/compress/codec.h"
+#include "lib/core/track.h"
 #include "lib/dist/exchange.h"
 #include "lib/optim/optimizer.h"
 
@@ -40,6 +41,10 @@ class Store {
   virtual StoreReport end_epoch() = 0;
   /// Null unless this replica encodes.
   virtual Codec* codec() { return nullptr; }
+  /// Null unless this replica adds a share of all workers' payloads.
+  virtual Summation* summation() { return nullptr; }
+  /// The time spent on other ranks' sums so far in this epoch.
+  virtual double seconds_waited() const { return 0; }
 };
 
 /// What a store works on.
@@ -47,6 +52,7 @@ struct StoreSite {
   Memory& memory;
   std::vector<Bucket> buckets;
   UpdateRule rule;
+  Track* track = nullptr;
 };
 
 /// For a replica whose gradient is already the whole sum.

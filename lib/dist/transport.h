@@ -43,8 +43,9 @@ class Mailbox {
 
 /// One rank's part in an all-reduce.
 struct Reduction {
-  std::vector<Bytes> parts;  ///< Rank r adds part r of every rank, and those have one size.
+  std::vector<Bytes> parts;  ///< Rank r adds part r of every rank.
   std::function<Bytes(std::vector<Bytes>)> add;
+  /// With these, every rank's part r has one size. Without them, sizes are exchanged first.
   std::vector<size_t> sum_sizes;
 };
 

@@ -23,6 +23,8 @@ struct Parameter {
   int64_t offset = 0;  ///< In elements.
 
   int64_t count() const { return shape.elements(); }
+  /// As a matrix of output channels by the rest; a vector is one row.
+  int rows() const { return dims.size() > 1 ? static_cast<int>(dims.front()) : 1; }
   bool decays() const { return !name.ends_with("bias"); }
 };
 

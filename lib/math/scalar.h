@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 
 #include "lib/core/random.h"
 #include "lib/core/shape.h"
@@ -117,6 +118,13 @@ TRAINCTL_HD constexpr int code_shift(int bits, int index) { return (bits * index
 TRAINCTL_HD inline uint32_t code_of(int bits, float sign) {
   if (bits == 1) return sign > 0 ? 1 : 0;
   return sign > 0 ? 3 : sign < 0 ? 2 : 0;
+}
+
+/// Orders floats by magnitude, with infinity and NaN above all others.
+TRAINCTL_HD inline uint32_t magnitude_key(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits & 0x7fffffff;
 }
 
 }  // namespace trainctl::math

@@ -66,6 +66,11 @@ struct PixelStatistics {
 /// Codes and counts are packed in words of this many elements.
 constexpr int kWordElements = 32;
 
+struct SparseEntry {
+  uint32_t index = 0;
+  float value = 0;
+};
+
 struct Quantizer {
   int bits = 1;
   bool automatic = false;  ///< Levels come from the workers' shared statistics, not from `threshold`.

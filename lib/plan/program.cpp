@@ -63,7 +63,7 @@ std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const ParameterTabl
   size_t begin = 0;
   size_t end = 0;
   for (auto entry = parameters.entries().rbegin(); entry != parameters.entries().rend(); ++entry) {
-    bucket.slices.push_back({bucket.count, entry->count(), entry->decays()});
+    bucket.slices.push_back({bucket.count, entry->count(), entry->decays(), entry->rows()});
     bucket.count += round_up(entry->count(), ParameterTable::kAlignment);
     const int64_t next = bucket.first + bucket.count;
     const bool is_last = next == parameters.flat_size();

@@ -1,7 +1,11 @@
 #include "lib/train/job.h"
 
+#include <numeric>
+
+#include "lib/train/init_weights.h"
 #include "lib/train/recorder.h"
 #include "lib/train/server_role.h"
+#include "lib/train/trace.h"
 #include "lib/train/worker.h"
 
 namespace trainctl {
@@ -47,7 +51,7 @@ class Job {
       RunFolder::check_unused(options_.output_dir);
     }
     resolve_flags(options_);
-    if (!options_.resume) read_init_weights();
+    if (!options_.resume) init_weights_ = read_init_weights(group_, options_);
     const std::vector<std::string> layout_notices = resolve_layout(options_, group_.transport().size());
     if (options_.resume) {
       keep_saved_bn_group(options_, saved_config);
@@ -55,18 +59,6 @@ class Job {
       note(layout_notices);
     }
     group_ = Group(group_.transport(), *options_.num_servers);
-  }
-
-  std::string weights_source() const { return "--init-weights " + options_.init_weights; }
-
-  /// Rank 0 alone reads the file, and tells the others what model it holds.
-  void read_init_weights() {
-    if (options_.init_weights.empty()) return;
-    if (group_.is_root()) init_weights_ = read_safetensors(options_.init_weights);
-    const std::optional<ModelCard> card = card_of(init_weights_, weights_source());
-    const Json shared = broadcast_json(group_, card ? Json(card->to_text()) : Json());
-    if (!shared.is_null())
-      resolve_from_weights(options_, ModelCard::from_text(shared.get<std::string>(), weights_source()));
   }
 
   void set_up() {
@@ -84,11 +76,12 @@ class Job {
     const Snapshot start = group_.is_root() ? starting_state() : Snapshot{};
     role_->restore(Snapshot::unpack(group_.scatter(
         [&](int rank) { return start.share_of(rank - group_.servers(), group_.workers()).pack(); })));
+    if (group_.is_root() && !folder_) folder_ = RunFolder::create(options_);  // The trace may go into it.
+    if (!options_.trace.empty()) trace_.emplace(options_.trace, group_, role_->tracks);
     if (!group_.is_root()) return;
     if (!uses_gpus(options_) && hardware_.count_gpus() > 0)
       note({"this host has a GPU: add --gpus 0 to use it"});
-    recorder_.emplace(folder_ ? std::move(*folder_) : RunFolder::create(options_), options_, graph_,
-                      roster.data, system, saved_);
+    recorder_.emplace(std::move(*folder_), options_, graph_, roster.data, system, saved_);
     recorder_->begin(start, notices_);
   }
 
@@ -111,7 +104,7 @@ class Job {
       note({fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}",
                         options_.init_weights, *outputs, graph_.classes())});
     }
-    return from_tensors(graph_, file, weights_source());
+    return from_tensors(graph_, file, init_weights_source(options_));
   }
 
   int train() {
@@ -125,6 +118,8 @@ class Job {
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
       EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));
+      if (options_.is_distributed()) report.network_seconds = gather_least_waits();
+      if (trace_) trace_->update();
       if (const int signal = agree_on_signal()) {
         const Snapshot state = gather_state(true);
         if (recorder_) recorder_->interrupted(report, state);
@@ -146,13 +141,24 @@ class Job {
     return load<int>(group_.broadcast(packed(signal)));
   }
 
-  // These two give their result on rank 0 only.
+  // These three give their result on rank 0 only.
   EpochReport gather_reports(const EpochReport& mine) const {
     const std::vector<Bytes> gathered = group_.gather(packed(mine));
     std::vector<EpochReport> reports;
     for (size_t rank = group_.servers(); rank < gathered.size(); ++rank)
       reports.push_back(load<EpochReport>(gathered[rank]));
     return reports.empty() ? EpochReport{} : combine(reports);
+  }
+
+  double gather_least_waits() const {
+    std::vector<float> least;
+    for (const Bytes& theirs : group_.gather(copy_of(bytes_of(role_->step_waits())))) {
+      const std::vector<float> waits = values_of<float>(theirs);
+      if (least.empty()) least = waits;
+      for (size_t step = 0; step < std::min(least.size(), waits.size()); ++step)
+        least[step] = std::min(least[step], waits[step]);
+    }
+    return std::accumulate(least.begin(), least.end(), 0.0);
   }
 
   Snapshot gather_state(bool whole) const {
@@ -169,6 +175,7 @@ class Job {
   Data data_;
   Graph graph_;
   std::unique_ptr<Role> role_;
+  std::optional<Trace> trace_;
   // Rank 0's.
   std::vector<std::string> notices_;
   TensorFile init_weights_;

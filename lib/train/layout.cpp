@@ -155,6 +155,8 @@ int global_batch(const TrainOptions& o) { return *o.global_batch_size; }
 
 int pass_size(const TrainOptions& o) { return *o.device_batch_size / o.accumulate; }
 
+int64_t steps_per_epoch(const TrainOptions& o) { return *o.num_examples / global_batch(o); }
+
 std::string batch_arithmetic(const TrainOptions& o) {
   return fmt::format(
       "global batch {} = {} x {} x {}{}", global_batch(o), counted(*o.num_workers, "worker"),

@@ -20,6 +20,8 @@ int codec_workers(const TrainOptions& options);
 // These need resolve_layout.
 int global_batch(const TrainOptions& options);
 int pass_size(const TrainOptions& options);
+/// This one also needs the number of examples.
+int64_t steps_per_epoch(const TrainOptions& options);
 /// Such as "global batch 384 = 3 workers x 4 devices x 32".
 std::string batch_arithmetic(const TrainOptions& options);
 

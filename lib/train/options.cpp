@@ -115,10 +115,18 @@ std::vector<Flag> distribution_flags(TrainOptions& o) {
 
 std::vector<Flag> compression_flags(TrainOptions& o) {
   return {
-      choice_flag("--gc-type", o.gc_type, {"none", "2bit", "1bit"}, "Gradient compression"),
+      choice_flag("--gc-type", o.gc_type, {"none", "2bit", "1bit", "powersgd", "topk"},
+                  "Gradient compression"),
       text_flag("--gc-threshold", o.gc_threshold, "X|auto",
-                "A number selects MXNet's rule; auto adapts to each tensor"),
-      choice_flag("--gc-pull", o.gc_pull, {"compact", "full"}, "Form of the sum on its way back (compact)"),
+                "For 1bit and 2bit: a number selects MXNet's rule; auto adapts to each tensor"),
+      choice_flag("--gc-pull", o.gc_pull, {"compact", "full", "requantize"},
+                  "For 1bit and 2bit: form of the sum on its way back (compact)"),
+      number_flag("--gc-rank", o.gc_rank, {1, 256}, "For powersgd: rank of each tensor's approximation (4)"),
+      number_flag("--gc-ratio", o.gc_ratio, {.high = 1, .low_open = true},
+                  "For topk: share of the entries that a worker sends (0.01)"),
+      number_flag(
+          "--gc-warmup-epochs", o.gc_warmup_epochs, {0, 1e6},
+          "For topk: epochs in which that share falls from a quarter (a tenth of the run, at most 4)"),
   };
 }
 
@@ -130,6 +138,7 @@ std::vector<Flag> output_flags(TrainOptions& o) {
                   "After a failure, go on from the last save up to N times"),
       number_flag("--save-period", o.save_period, kCount, "Also keep the weights of every Nth epoch"),
       number_flag("--top-k", o.top_k, kCount, "Also record how often the label is among the N likeliest"),
+      text_flag("--trace", o.trace, "FILE", "Write a timeline of all ranks' first steps, for Perfetto"),
   };
 }
 

@@ -74,11 +74,15 @@ struct TrainOptions {
   std::string gc_type = "none";
   std::string gc_threshold = "auto";
   std::string gc_pull;
+  std::optional<int> gc_rank;
+  std::optional<double> gc_ratio;
+  std::optional<int> gc_warmup_epochs;
 
   std::string output_dir;
   std::optional<int> save_period;
   bool resume = false;
   int max_restarts = 0;
+  std::string trace;
 
   /// The flags that were set, and their values as typed.
   std::vector<std::pair<std::string, std::string>> given;

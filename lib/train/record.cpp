@@ -79,6 +79,7 @@ void RunRecord::add_epoch(double rate, const EpochReport& r) {
                     {"compute_s", std::max(0.0, r.seconds - elsewhere)},
                     {"codec_s", r.store.codec_seconds},
                     {"wait_s", r.store.wait_seconds},
+                    {"network_s", r.network_seconds},
                     {"push_bytes", r.store.traffic.pushed},
                     {"pull_bytes", r.store.traffic.pulled}});
   Json& epoch = epochs.back();

@@ -23,6 +23,7 @@ class RunRecord {
   /// The first with the highest validation accuracy; 0 before any.
   int best_epoch() const;
   void set_status(const std::string& status, const std::string& error = "");
+  void set_diagnosis(Json diagnosis) { json_["diagnosis"] = std::move(diagnosis); }
   void write() const;
 
  private:

@@ -4,6 +4,7 @@
 
 #include "lib/core/text.h"
 #include "lib/dist/launcher.h"
+#include "lib/train/diagnosis.h"
 
 namespace trainctl {
 namespace {
@@ -130,6 +131,11 @@ void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
 
 void Recorder::finished() {
   record_.set_status("finished");
+  if (options_.is_distributed()) {
+    const Diagnosis diagnosis = diagnose(record_.epochs());
+    record_.set_diagnosis(diagnosis.to_json());
+    progress_.line(diagnosis.to_text(options_.gc_type));
+  }
   record_.write();
   if (epochs_done() < options_.num_epochs) {
     progress_.line(fmt::format("stopped early: no epoch has been better than epoch {}, which is in {}",

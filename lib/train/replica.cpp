@@ -37,7 +37,8 @@ void Replica::upload(const Batch& batch) {
   memory_.upload(inference_.images, bytes_of(batch.images));
 }
 
-void Replica::train_early_pass(const Batch& batch, int pass) {
+void Replica::train_early_pass(const Batch& batch, int pass, Track* track) {
+  const Span span(track, Activity::compute);
   upload(batch);
   if (pass == 0) before_step_.launch();
   for (const Stage& stage : stages_) {
@@ -46,11 +47,14 @@ void Replica::train_early_pass(const Batch& batch, int pass) {
   }
 }
 
-void Replica::train_last_pass(const Batch& batch, Store& store) {
+void Replica::train_last_pass(const Batch& batch, Store& store, Track* track) {
   upload(batch);
   for (int bucket = 0; bucket < std::ssize(stages_); ++bucket) {
-    stages_[bucket].compute.launch();
-    stages_[bucket].add_kept.launch();
+    {
+      const Span span(track, Activity::compute, bucket);
+      stages_[bucket].compute.launch();
+      stages_[bucket].add_kept.launch();
+    }
     store.bucket_ready(bucket);
   }
 }

@@ -23,9 +23,9 @@ class Replica {
   std::vector<float> statistics() const { return memory_.download<float>(memory_.whole(Space::statistics)); }
 
   /// Forward and backward for any pass of a step but its last. Passes count from 0.
-  void train_early_pass(const Batch& batch, int pass);
+  void train_early_pass(const Batch& batch, int pass, Track* track = nullptr);
   /// The same, handing each bucket to the store as soon as it is finished.
-  void train_last_pass(const Batch& batch, Store& store);
+  void train_last_pass(const Batch& batch, Store& store, Track* track = nullptr);
   void infer(const Batch& batch);
   /// Of the last infer(), example by example.
   std::vector<float> logits() const { return memory_.download<float>(inference_.logits); }

@@ -12,6 +12,8 @@ struct EpochReport {
   double val_seconds = 0;
   double data_seconds = 0;
   StoreReport store;
+  /// The part of the waiting that slower workers do not explain: in each step, that of whoever waited least.
+  double network_seconds = 0;
 
   void add(const EpochReport& other, double share_of_time = 1) {
     train += other.train;
@@ -20,6 +22,7 @@ struct EpochReport {
     seconds += other.seconds * share_of_time;
     val_seconds += other.val_seconds * share_of_time;
     data_seconds += other.data_seconds * share_of_time;
+    network_seconds += other.network_seconds * share_of_time;
     store.codec_seconds += other.store.codec_seconds * share_of_time;
     store.wait_seconds += other.store.wait_seconds * share_of_time;
     store.traffic.pushed += other.store.traffic.pushed;

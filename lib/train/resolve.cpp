@@ -9,32 +9,6 @@
 namespace trainctl {
 namespace {
 
-std::optional<float> numeric_threshold(const TrainOptions& o) {
-  if (o.gc_threshold == "auto") return std::nullopt;
-  if (!parse_number<double>(o.gc_threshold))
-    refuse("--gc-threshold takes auto or a number, not \"{}\"", o.gc_threshold);
-  // 1bit cuts at the threshold, wherever it is; for 2bit it is also the size of what is sent.
-  const Range range = o.gc_type == "2bit" ? Range{.high = 1e30, .low_open = true} : Range{-1e30, 1e30};
-  return static_cast<float>(parse_real("--gc-threshold", o.gc_threshold, range));
-}
-
-void resolve_compression(TrainOptions& o) {
-  o.gc_threshold = lower_case(trimmed(o.gc_threshold));
-  numeric_threshold(o);
-  if (!o.is_asynchronous()) {
-    if (o.gc_pull.empty()) o.gc_pull = "compact";
-    return;
-  }
-  if (o.gc_pull == "compact")
-    refuse("--kv-store dist_async pulls weights, so it has no --gc-pull compact. Drop the flag");
-  o.gc_pull = "full";
-  if (o.gc_type != "none" && !numeric_threshold(o)) {
-    refuse(
-        "--kv-store dist_async shares no levels between workers, so it has no automatic threshold. Add "
-        "--gc-threshold 0.5");
-  }
-}
-
 void check_triple(const char* flag, size_t given, const char* example) {
   if (given != 0 && given != 3) refuse("{} takes three numbers, such as {}", flag, example);
 }
@@ -71,7 +45,7 @@ void resolve_flags(TrainOptions& o) {
   }
   if (o.lr_schedule == "step" && !o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
   check_layout_flags(o);
-  resolve_compression(o);
+  resolve_codec_flags(o);
 }
 
 void resolve_from_weights(TrainOptions& o, const ModelCard& card) {
@@ -170,8 +144,6 @@ PlanOptions plan_options(const TrainOptions& o, const Target& target) {
           .passes = o.accumulate};
 }
 
-int64_t steps_per_epoch(const TrainOptions& o) { return *o.num_examples / global_batch(o); }
-
 UpdateRule update_rule(const TrainOptions& o) {
   const std::map<std::string, OptimizerKind> kinds{{"sgd", OptimizerKind::sgd},
                                                    {"nag", OptimizerKind::nag},
@@ -186,15 +158,6 @@ Schedule schedule(const TrainOptions& o) {
   return {*o.lr * scale,   steps_per_epoch(o),        o.num_epochs,
           o.warmup_epochs, o.lr_schedule == "cosine", o.lr_step_epochs.value_or(std::vector<int>{}),
           o.lr_factor};
-}
-
-CodecConfig codec_config(const TrainOptions& o) {
-  const CodecKind kind = o.gc_type == "1bit"   ? CodecKind::one_bit
-                         : o.gc_type == "2bit" ? CodecKind::two_bit
-                                               : CodecKind::none;
-  // An asynchronous server decodes each push alone, and no counts travel back.
-  if (o.is_asynchronous()) return {kind, numeric_threshold(o), false, 1};
-  return {kind, numeric_threshold(o), o.gc_pull == "full", codec_workers(o)};
 }
 
 }  // namespace trainctl

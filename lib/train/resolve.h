@@ -1,9 +1,9 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "lib/compress/codec.h"
 #include "lib/optim/schedule.h"
 #include "lib/plan/program.h"
+#include "lib/train/codec_options.h"
 #include "lib/train/layout.h"
 #include "lib/train/model_card.h"
 
@@ -41,9 +41,7 @@ DataSpec data_spec(const TrainOptions& options);
 ModelSpec model_spec(const TrainOptions& options);
 ModelCard model_card(const TrainOptions& options, const DataSummary& data);
 PlanOptions plan_options(const TrainOptions& options, const Target& target);
-int64_t steps_per_epoch(const TrainOptions& options);
 UpdateRule update_rule(const TrainOptions& options);
 Schedule schedule(const TrainOptions& options);
-CodecConfig codec_config(const TrainOptions& options);
 
 }  // namespace trainctl

@@ -14,7 +14,8 @@ namespace trainctl {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, loss, correct, correct_top_k, examples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, pushed, pulled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreReport, codec_seconds, wait_seconds, traffic)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EpochReport, train, steps, seconds, data_seconds, store)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EpochReport, train, steps, seconds, data_seconds, store,
+                                                network_seconds)
 
 namespace {
 
@@ -27,7 +28,7 @@ constexpr std::string_view kLayoutKeys =
 constexpr std::string_view kPlacementKeys = "hostfile net-interface mpirun-arg threads data-nthreads";
 constexpr std::string_view kDataPathKeys = "data-dir data-train data-val";
 constexpr std::string_view kOtherFreeKeys =
-    "num-epochs num-layers bn-group timeout output-dir resume max-restarts";
+    "num-epochs num-layers bn-group timeout output-dir resume max-restarts trace";
 
 bool is_in(std::string_view keys, const std::string& key) {
   return fmt::format(" {} ", keys).find(' ' + key + ' ') != std::string::npos;
@@ -47,7 +48,7 @@ std::string as_typed(const Json& value) {
 }
 
 bool should_adopt(const TrainOptions& o, const std::string& key) {
-  if (is_any_given(o, key) || is_in("output-dir resume max-restarts num-layers", key)) return false;
+  if (is_any_given(o, key) || is_in("output-dir resume max-restarts num-layers trace", key)) return false;
   if (is_in(kDataPathKeys, key)) return !is_any_given(o, kDataPathKeys);
   if (key == "growth-rate") return o.network.empty() || lower_case(o.network).starts_with("densenet");
   if (key == "global-batch-size") return !is_any_given(o, "batch-size device-batch-size");

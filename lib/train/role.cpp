@@ -24,4 +24,13 @@ void restore_optimizer(const Memory& memory, const Snapshot::Buffers& slots) {
     memory.upload(slot_view(memory, slot), bytes_of(slots.at(slot)));
 }
 
+Snapshot save_summation(const Summation* summation) {
+  std::vector<float> residuals = summation != nullptr ? summation->residuals() : std::vector<float>{};
+  return residuals.empty() ? Snapshot{} : Snapshot{.pull_residuals = {std::move(residuals)}};
+}
+
+void restore_summation(Summation* summation, const Snapshot& state) {
+  if (summation != nullptr && !state.pull_residuals.empty()) summation->restore(state.pull_residuals.front());
+}
+
 }  // namespace trainctl

@@ -12,14 +12,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, name, train_examples, val_exampl
 
 namespace {
 
-/// On rank 0, an array with each rank's value.
-Json gather_json(const Group& group, const Json& mine) {
-  Json all = Json::array();
-  for (const Bytes& bytes : group.gather(copy_of(bytes_of(json_text(mine)))))
-    all.push_back(Json::parse(text_of(bytes)));
-  return all;
-}
-
 Json merge_roster(const Group& group, const Json& ranks) {
   const Json& first = ranks.at(group.servers());
   Json roster{{"data", first.at("data")}};
@@ -43,6 +35,13 @@ Json merge_roster(const Group& group, const Json& ranks) {
 }
 
 }  // namespace
+
+Json gather_json(const Group& group, const Json& mine) {
+  Json all = Json::array();
+  for (const Bytes& bytes : group.gather(copy_of(bytes_of(json_text(mine)))))
+    all.push_back(Json::parse(text_of(bytes)));
+  return all;
+}
 
 Json broadcast_json(const Group& group, const Json& from_root) {
   return Json::parse(text_of(group.broadcast(copy_of(bytes_of(json_text(from_root))))));

@@ -16,6 +16,8 @@ struct Roster {
   int place_on_host = 0;
 };
 
+/// On rank 0, an array with each rank's value.
+Json gather_json(const Group& group, const Json& mine);
 /// Rank 0's value.
 Json broadcast_json(const Group& group, const Json& from_root);
 

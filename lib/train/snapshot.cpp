@@ -10,21 +10,26 @@ namespace {
 
 using Buffers = Snapshot::Buffers;
 
+constexpr const char* kFactorsName = "factors";
+
 struct Field {
   const char* name;
   Buffers Snapshot::*buffers;
-  /// Null for the levels, which are one number a tensor.
+  /// Null for the levels, which are one number a tensor, and for the factors, which are stored as they lie.
   ParameterTable Graph::*table;
 };
 
-constexpr std::array<Field, 6> kFields{{{"weights", &Snapshot::weights, &Graph::parameters},
+constexpr std::array<Field, 8> kFields{{{"weights", &Snapshot::weights, &Graph::parameters},
                                         {"optimizer", &Snapshot::optimizer, &Graph::parameters},
                                         {"level", &Snapshot::levels, nullptr},
+                                        {kFactorsName, &Snapshot::factors, nullptr},
+                                        {"pull_residual", &Snapshot::pull_residuals, &Graph::parameters},
                                         {"statistics", &Snapshot::statistics, &Graph::statistics},
                                         {"residual", &Snapshot::residuals, &Graph::parameters},
                                         {"velocity", &Snapshot::velocity, &Graph::parameters}}};
 
 std::vector<Parameter> entries_of(const Field& field, const Graph& graph) {
+  if (field.buffers == &Snapshot::factors) return {};
   if (field.table != nullptr) return (graph.*field.table).entries();
   std::vector<Parameter> levels = graph.parameters.entries();
   auto offset = std::ssize(levels);
@@ -69,10 +74,14 @@ Snapshot Snapshot::unpack(ByteSpan bytes) {
 }
 
 void Snapshot::merge(Snapshot next) {
-  for (size_t slot = 0; slot < std::min(optimizer.size(), next.optimizer.size()); ++slot) {
-    optimizer[slot] = sum_divided({optimizer[slot], next.optimizer[slot]}, 1);
+  for (const auto shared_out : {&Snapshot::optimizer, &Snapshot::pull_residuals}) {
+    Buffers& ours = this->*shared_out;
+    const Buffers& theirs = next.*shared_out;
+    for (size_t slot = 0; slot < std::min(ours.size(), theirs.size()); ++slot)
+      ours[slot] = sum_divided({ours[slot], theirs[slot]}, 1);
   }
-  for (const auto common : {&Snapshot::weights, &Snapshot::optimizer, &Snapshot::levels}) {
+  for (const auto common : {&Snapshot::weights, &Snapshot::optimizer, &Snapshot::levels, &Snapshot::factors,
+                            &Snapshot::pull_residuals}) {
     if ((this->*common).empty()) this->*common = std::move(next.*common);
   }
   for (const auto own : {&Snapshot::statistics, &Snapshot::residuals, &Snapshot::velocity}) {
@@ -85,7 +94,8 @@ Snapshot Snapshot::share_of(int worker, int workers) const {
     const auto each = std::ssize(all) / workers;
     return worker < 0 ? Buffers{} : Buffers(all.begin() + worker * each, all.begin() + (worker + 1) * each);
   };
-  return {weights, optimizer, levels, share(statistics), share(residuals), share(velocity)};
+  return {weights,        optimizer,         levels,           factors,
+          pull_residuals, share(statistics), share(residuals), share(velocity)};
 }
 
 std::vector<float> Snapshot::mean_statistics() const { return sum_divided(statistics, statistics.size()); }
@@ -100,6 +110,8 @@ void Snapshot::reshape(int replicas, int codec_workers) {
 
 TensorFile Snapshot::to_tensors(const Graph& graph) const {
   TensorFile file;
+  if (!factors.empty())
+    file.tensors[kFactorsName] = {"F32", {std::ssize(factors.front())}, copy_of(bytes_of(factors.front()))};
   for (const Field& field : kFields) {
     const Buffers& buffers = this->*field.buffers;
     for (const Parameter& entry : buffers.empty() ? std::vector<Parameter>{} : entries_of(field, graph)) {
@@ -137,6 +149,8 @@ Snapshot Snapshot::from_tensors(const Graph& graph, const TensorFile& file, cons
         insert_tensor(entry, std::span(values).subspan(i * entry.count()), buffers[i]);
     }
   }
+  if (const auto found = file.tensors.find(kFactorsName); found != file.tensors.end())
+    snapshot.factors = {values_of<float>(found->second.bytes)};
   if (snapshot.weights.size() != 1) refuse("{} is damaged: it holds no weights. Start the run again", source);
   return snapshot;
 }

@@ -11,17 +11,20 @@ namespace trainctl {
 struct Snapshot {
   using Buffers = std::vector<std::vector<float>>;
 
-  Buffers weights;     ///< One.
-  Buffers optimizer;   ///< One for each slot.
-  Buffers levels;      ///< One, if the codec has levels.
-  Buffers statistics;  ///< One for each replica.
-  Buffers residuals;   ///< One for each worker that encodes, as is `velocity`.
+  Buffers weights;         ///< One.
+  Buffers optimizer;       ///< One for each slot.
+  Buffers levels;          ///< One, if the codec has levels.
+  Buffers factors;         ///< One, under PowerSGD.
+  Buffers pull_residuals;  ///< One, if the pull is requantized.
+  Buffers statistics;      ///< One for each replica.
+  Buffers residuals;       ///< One for each worker that encodes, as is `velocity`.
   Buffers velocity;
 
   Bytes pack() const;
   static Snapshot unpack(ByteSpan bytes);
 
-  /// Takes in the next rank's. Optimizers are added, since each server's is zero outside its own pieces.
+  /// Takes in the next rank's. Optimizers and pull residuals are added: a rank's are zero outside its own
+  /// pieces.
   void merge(Snapshot next);
   /// What is common to all, and the `worker`-th share of the rest; a negative one gets no share.
   Snapshot share_of(int worker, int workers) const;

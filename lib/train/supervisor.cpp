@@ -13,8 +13,8 @@ namespace trainctl {
 namespace {
 
 /// mpirun looks through the whole command line for its own options and for ":", so each flag is one word.
-std::vector<std::string> rank_arguments(const TrainOptions& typed) {
-  std::vector<std::string> arguments{"train"};
+std::vector<std::string> rank_arguments(const std::string& command, const TrainOptions& typed) {
+  std::vector<std::string> arguments{command};
   for (const auto& [flag, value] : typed.given) {
     arguments.push_back(value.empty() ? flag : flag + "=" + value);
     if (value.empty()) arguments.emplace_back();
@@ -22,11 +22,14 @@ std::vector<std::string> rank_arguments(const TrainOptions& typed) {
   return arguments;
 }
 
-LaunchPlan launch_plan(TrainOptions o) {
+}  // namespace
+
+LaunchPlan launch_plan(TrainOptions o, const std::string& command, const TrainOptions& typed) {
   resolve_layout(o, std::nullopt);
-  if (!o.is_distributed()) return {};
+  LaunchPlan plan{.net_interface = o.net_interface, .arguments = rank_arguments(command, typed)};
+  if (!o.is_distributed()) return plan;
   mpi_version();  // Refuses in a build without MPI.
-  LaunchPlan plan{.ranks = *o.num_servers + *o.num_workers, .net_interface = o.net_interface};
+  plan.ranks = *o.num_servers + *o.num_workers;
   if (!o.hostfile.empty())
     plan.hosts = place_ranks(read_hostfile(o.hostfile), *o.num_servers, *o.num_workers, is_this_host);
   if (!o.net_interface.empty()) check_net_interface(o.net_interface);
@@ -37,8 +40,6 @@ LaunchPlan launch_plan(TrainOptions o) {
   return plan;
 }
 
-}  // namespace
-
 TrainOptions preview_options(TrainOptions typed) {
   if (typed.resume) adopt_saved_options(typed, read_saved_run(typed.output_dir).record.at("config"));
   resolve_flags(typed);
@@ -47,8 +48,7 @@ TrainOptions preview_options(TrainOptions typed) {
 
 int supervise(const TrainOptions& typed) {
   const TrainOptions options = preview_options(typed);
-  LaunchPlan plan = launch_plan(options);
-  plan.arguments = rank_arguments(typed);
+  LaunchPlan plan = launch_plan(options, "train", typed);
   // A restart has to know the folder, so it is chosen here.
   const fs::path folder =
       typed.output_dir.empty() ? RunFolder::create(options).path() : fs::path(typed.output_dir);

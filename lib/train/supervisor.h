@@ -1,11 +1,15 @@
 #pragma once
 
+#include "lib/dist/launcher.h"
 #include "lib/train/options.h"
 
 namespace trainctl {
 
 /// The options as the job will see them, as far as this host can tell. It reads a saved run, if there is one.
 TrainOptions preview_options(TrainOptions typed);
+
+/// Starts `command` with the flags that were typed, on the ranks that the previewed options ask for.
+LaunchPlan launch_plan(TrainOptions previewed, const std::string& command, const TrainOptions& typed);
 
 /// Runs the job in other processes, through mpirun if it is distributed, and starts it again from its last
 /// save up to --max-restarts times. Returns the exit status.

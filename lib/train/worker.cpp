@@ -21,13 +21,11 @@ std::vector<std::unique_ptr<Replica>> make_replicas(const TrainOptions& o, const
   const int count = devices_per_worker(o);
   std::vector<std::unique_ptr<Device>> devices;
   for (int i = 0; i < count; ++i) {
-    const int gpu = o.gpus.empty() ? roster.place_on_host * count + i : o.gpus[i];
-    const Device& device = *devices.emplace_back(
-        uses_gpus(o) ? hardware.gpu(gpu, o.deterministic) : hardware.cpu(std::max(1, *o.threads / count)));
+    const Device& device = *devices.emplace_back(make_worker_device(o, i, roster.place_on_host, hardware));
     const int64_t sharers =
-        o.num_gpus > 0
-            ? 1
-            : roster.neighbours * (uses_gpus(o) ? std::count(o.gpus.begin(), o.gpus.end(), gpu) : count);
+        o.num_gpus > 0 ? 1
+                       : roster.neighbours *
+                             (uses_gpus(o) ? std::count(o.gpus.begin(), o.gpus.end(), o.gpus[i]) : count);
     check_fits(graph, plan_options(o, device.info().target), device.free_bytes() / sharers, count);
   }
   group.barrier();  // No worker takes memory until all have seen how much is free.
@@ -43,7 +41,7 @@ Stores make_stores(const TrainOptions& o, const std::vector<StoreSite>& sites, c
                    const Links& links, const Hardware& hardware) {
   const CodecConfig codec = codec_config(o);
   const auto exchanging = [&](const StoreSite& site, const Group& among) {
-    return make_exchange_store(site, codec, make_exchange(among, codec.format()));
+    return make_exchange_store(site, codec, make_exchange(among, codec, site.buckets));
   };
   if (o.is_asynchronous())
     return make_peer_stores(sites, links, make_async_store(sites.front(), codec, group));
@@ -71,7 +69,7 @@ class Worker final : public Role {
         links_(make_local_transports(replica_count())) {
     std::vector<StoreSite> sites;
     for (const auto& replica : replicas_)
-      sites.push_back({replica->memory(), replica->buckets(), update_rule(options)});
+      sites.push_back({replica->memory(), replica->buckets(), update_rule(options), &tracks.emplace_back()});
     stores_ = make_stores(options, sites, group, links_, hardware);
   }
 
@@ -89,8 +87,9 @@ class Worker final : public Role {
       replicas_[i]->load({state.weights.front(), or_empty(state.statistics, i)});
       restore_optimizer(replicas_[i]->memory(), state.optimizer);
       if (Codec* codec = stores_[i]->codec())
-        codec->restore(
-            {or_empty(state.residuals, i), or_empty(state.velocity, i), or_empty(state.levels, 0)});
+        codec->restore({or_empty(state.residuals, i), or_empty(state.velocity, i), or_empty(state.levels, 0),
+                        or_empty(state.factors, 0)});
+      restore_summation(stores_[i]->summation(), state);
     }
     has_levels_ = !state.levels.empty();
   }
@@ -108,18 +107,23 @@ class Worker final : public Role {
       if (!codec.residuals.empty()) state.residuals.push_back(std::move(codec.residuals));
       if (!codec.velocity.empty()) state.velocity.push_back(std::move(codec.velocity));
       if (!codec.levels.empty() && has_levels_) state.levels = {std::move(codec.levels)};
+      if (!codec.factors.empty() && group_.worker_index() == 0) state.factors = {std::move(codec.factors)};
+      state.merge(save_summation(store->summation()));
     }
     return state;
   }
 
   EpochReport train_epoch(int epoch, int64_t first_step, const StepHooks& hooks) override {
     const auto order = epoch_order(data_.train->size(), !options_.no_shuffle, options_.seed, epoch);
+    step_waits_.clear();
     const StepHooks quiet{[] { return false; }, [](int) {}};
     const EpochReport report = on_each_replica(
         [&](int i) { return train_replica(i, order, epoch, first_step, i == 0 ? hooks : quiet); });
     has_levels_ = has_levels_ || report.steps > 0;
     return report;
   }
+
+  std::vector<float> step_waits() const override { return step_waits_; }
 
   EpochReport validate(const std::vector<float>& statistics) override {
     return on_each_replica([&](int i) {
@@ -168,6 +172,7 @@ class Worker final : public Role {
     const TrainOptions& o = options_;
     Replica& replica = *replicas_[i];
     Store& store = *stores_[i];
+    Track& track = tracks[i];
     Loader loader(*data_.train, training_shard(order, global_batch(o), shard(i), first_step), pass_shape_,
                   {o.random_crop, o.random_mirror, o.pad_size, static_cast<uint64_t>(o.seed), epoch},
                   loader_threads());
@@ -180,15 +185,21 @@ class Worker final : public Role {
     EpochReport report{.data_seconds = watch.seconds()};
     const auto next_batch = [&]() -> const Batch& {
       const ScopedTimer timer(report.data_seconds);
+      const Span span(&track, Activity::data);
       return loader.next();
     };
     for (bool stop = false; !stop && first_step + report.steps < rates.steps_per_epoch; ++report.steps) {
       const auto step = static_cast<int>((epoch - 1) * rates.steps_per_epoch + first_step + report.steps + 1);
-      for (int pass = 0; pass + 1 < o.accumulate; ++pass) replica.train_early_pass(next_batch(), pass);
+      track.enter_step(step);
+      const Span span(&track, Activity::step);
+      const double waited_before = store.seconds_waited();
+      for (int pass = 0; pass + 1 < o.accumulate; ++pass)
+        replica.train_early_pass(next_batch(), pass, &track);
       const Batch& batch = next_batch();
       store.begin_step({step, rates.rate(step), hooks.should_stop(), report.steps == 0 && !has_levels_});
-      replica.train_last_pass(batch, store);
+      replica.train_last_pass(batch, store, &track);
       stop = store.finish_step();
+      if (i == 0) step_waits_.push_back(static_cast<float>(store.seconds_waited() - waited_before));
 
       if (step % check_period == 0) check_gradients();
       hooks.on_step(step);
@@ -209,10 +220,18 @@ class Worker final : public Role {
   std::vector<std::unique_ptr<Replica>> replicas_;
   Links links_;
   Stores stores_;
+  std::vector<float> step_waits_;
   bool has_levels_ = false;  // Whether a step has been taken on this layout.
 };
 
 }  // namespace
+
+std::unique_ptr<Device> make_worker_device(const TrainOptions& o, int replica, int place_on_host,
+                                           const Hardware& hardware) {
+  const int count = devices_per_worker(o);
+  if (!uses_gpus(o)) return hardware.cpu(std::max(1, *o.threads / count));
+  return hardware.gpu(o.gpus.empty() ? place_on_host * count + replica : o.gpus[replica], o.deterministic);
+}
 
 std::unique_ptr<Role> make_worker(const TrainOptions& options, const Graph& graph, const Data& data,
                                   const Group& group, const Roster& roster, const Hardware& hardware) {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "lib/backend/cuda/state_kernels.h"
+#include "lib/backend/cuda/kernels.h"
 #include "lib/plan/program.h"
 #include "models/zoo.h"
 #include "tests/backend/op_cases.h"

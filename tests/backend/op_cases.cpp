@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "lib/compress/low_rank_codec.h"
 #include "lib/compress/sign_codec.h"
 #include "lib/core/random.h"
 
@@ -20,7 +21,7 @@ void fill(const Memory& memory, const View& view, float low, float high) {
 
 /// Tensors that end inside a word and a vector, span several runs, and are small enough to travel plain.
 Bucket awkward_bucket() {
-  return {0, 12400, {{0, 10, false}, {16, 9001, true}, {9024, 1024, true}, {10048, 2343, false}}};
+  return {0, 12400, {{0, 10, false}, {16, 9001, true}, {9024, 1024, true, 32}, {10048, 2343, false, 33}}};
 }
 
 OpCase update_case(const std::string& name, UpdateRule rule) {
@@ -43,10 +44,11 @@ OpCase update_case(const std::string& name, UpdateRule rule) {
 OpCase codec_case(const std::string& name, CodecConfig config) {
   return {.name = name, .ops = [config](Memory& memory) {
             const Bucket bucket = awkward_bucket();
-            SignCodecOps ops = sign_codec_ops(config, bucket, {});
+            Placement placement;
+            SignCodecOps ops = sign_codec_ops(config, bucket, placement);
             memory.allocate(Space::gradients, bucket.count * sizeof(float));
-            memory.allocate(Space::codec, ops.state_end);
-            memory.allocate(Space::wire, ops.wire_end);
+            memory.allocate(Space::codec, placement.state_end);
+            memory.allocate(Space::wire, placement.wire_end);
             for (const View& view :
                  {ops.encode.gradients, ops.encode.residuals, ops.encode.velocity, ops.decode.floats})
               fill(memory, view, -1, 1);
@@ -64,6 +66,53 @@ OpCase codec_case(const std::string& name, CodecConfig config) {
             measure.measure_only = true;
             return std::vector<Op>{measure, ops.encode, ops.decode};
           }};
+}
+
+OpCase low_rank_case(int rank) {
+  return {.name = fmt::format("low_rank{}", rank), .ops = [rank](Memory& memory) {
+            Bucket bucket = awkward_bucket();
+            bucket.slices[1] = {16, 9000, true, 45};
+            Placement placement;
+            op::LowRank op = low_rank_op({.workers = 4, .rank = rank}, bucket, placement);
+            for (const auto& [space, bytes] : {std::pair{Space::gradients, op.gradients.extent()},
+                                               {Space::codec, placement.state_end},
+                                               {Space::wire, placement.wire_end}}) {
+              memory.allocate(space, bytes);
+              fill(memory, memory.whole(space), -1, 1);
+            }
+            std::vector<Op> ops;
+            using enum op::LowRank::Phase;
+            for (const auto phase : {left, right, expand}) {
+              op.phase = phase;
+              ops.emplace_back(op);
+            }
+            return ops;
+          }};
+}
+
+/// With `ties`, values come from so few that the smallest one taken is shared by many.
+OpCase sparse_case(int wanted, bool ties) {
+  return {
+      .name = fmt::format("select{}{}", wanted, ties ? "_among_ties" : ""), .ops = [=](Memory& memory) {
+        constexpr int kCount = 5008;
+        Random random(wanted);
+        for (const auto& [space, count] : {std::pair{Space::gradients, kCount}, {Space::codec, 2 * kCount}}) {
+          std::vector<float> values(count);
+          for (float& value : values)
+            value = ties ? static_cast<float>(random.below(5) - 2) : random.uniform(-1, 1);
+          memory.allocate(space, count * sizeof(float));
+          memory.upload(memory.whole(space), bytes_of(values));
+        }
+        memory.allocate(Space::wire, (wanted + 1) * sizeof(SparseEntry));
+        const View count = View::bytes(Space::wire, 0, sizeof(uint32_t));
+        const View entries = View::bytes(Space::wire, sizeof(SparseEntry), wanted * sizeof(SparseEntry));
+        memory.upload(count, bytes_of_value(wanted - 1));
+        const View gradients = memory.whole(Space::gradients);
+        return std::vector<Op>{
+            op::SelectLargest{gradients, View::floats(Space::codec, 0, kCount),
+                              ties ? View{} : View::floats(Space::codec, kCount, kCount), entries, 0.5F},
+            op::Scatter{count, entries, gradients}};
+      }};
 }
 
 OpCase conv_case(const Shape& input, const ConvSpec& spec) {
@@ -142,10 +191,16 @@ std::vector<OpCase> make_cases() {
       update_case("nag_clipped", {OptimizerKind::nag, 0.9F, 0.1F, 0.2F, 0.25F}),
       update_case("signum", {OptimizerKind::signum, 0.8F, 0.1F, 0, 0.25F}),
       update_case("adam", {OptimizerKind::adam, 0, 0.1F, 0, 0.25F}),
-      codec_case("one_bit_threshold", {CodecKind::one_bit, 0.5F, false, 3}),
-      codec_case("two_bit_threshold_full", {CodecKind::two_bit, 0.5F, true, 3}),
-      codec_case("one_bit_auto_momentum", {CodecKind::one_bit, std::nullopt, false, 4, 0.5F}),
-      codec_case("two_bit_auto", {CodecKind::two_bit, std::nullopt, false, 5}),
+      codec_case("one_bit_threshold", {CodecKind::one_bit, 0.5F, Pull::compact, 3}),
+      codec_case("two_bit_threshold_full", {CodecKind::two_bit, 0.5F, Pull::full, 3}),
+      codec_case("one_bit_auto_momentum", {CodecKind::one_bit, std::nullopt, Pull::compact, 4, 0.5F}),
+      codec_case("two_bit_auto", {CodecKind::two_bit, std::nullopt, Pull::compact, 5}),
+      low_rank_case(1),
+      low_rank_case(17),
+      sparse_case(1, false),
+      sparse_case(700, false),
+      sparse_case(700, true),
+      sparse_case(5008, true),
   };
 }
 

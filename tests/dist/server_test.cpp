@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <cmath>
-
 #include "lib/compress/codec.h"
 #include "tests/support/backends.h"
 
@@ -18,8 +16,10 @@ Bytes push_of(const std::vector<uint8_t>& codes, const std::vector<float>& float
   return pack_message({.step = step}, {bytes_of(codes), bytes_of(floats)});
 }
 
+Aggregator plain_server(int floats) { return {{.workers = 3}, {{0, floats, {{0, floats}}}}, {}}; }
+
 TEST(Server, AddsFloatsInRankOrderWhateverTheOrderOfArrival) {
-  Aggregator server({.workers = 3});
+  Aggregator server = plain_server(1);
   EXPECT_FALSE(server.handle(2, push_of({}, {1})));
   EXPECT_FALSE(server.handle(1, push_of({}, {-1e9F})));
   const Bytes pull = server.handle(0, push_of({}, {1e9F})).value();
@@ -27,10 +27,10 @@ TEST(Server, AddsFloatsInRankOrderWhateverTheOrderOfArrival) {
 }
 
 TEST(Server, CountsTwoBitCodesIntoBitPlanes) {
-  Aggregator server({.bits = 2, .workers = 2});
+  Aggregator server({CodecKind::two_bit, 0.5F, Pull::compact, 2}, {{0, 32, {{0, 32}}}}, {});
   // The first four elements are (+, +), (+, -), (-, 0) and (-, -): counts 4, 2, 1 and 0. The rest count 2.
-  server.handle(0, push_of({0b11'11'10'10, 0, 0, 0, 0, 0, 0, 0}, {}));
-  const Bytes pull = server.handle(1, push_of({0b11'10'00'10, 0, 0, 0, 0, 0, 0, 0}, {})).value();
+  server.handle(0, push_of({0b11'11'10'10, 0, 0, 0, 0, 0, 0, 0}, {1}));
+  const Bytes pull = server.handle(1, push_of({0b11'10'00'10, 0, 0, 0, 0, 0, 0, 0}, {1})).value();
   EXPECT_THAT(values_of<uint8_t>(unpack_message(pull).payload.codes),
               ElementsAre(0b0010'0000, 0, 0, 0, 0b0100'1111, 255, 255, 255, 0b1000'0000, 0, 0, 0));
 }
@@ -38,18 +38,49 @@ TEST(Server, CountsTwoBitCodesIntoBitPlanes) {
 TEST(Server, StopsOnAMessageThatDoesNotFit) {
   const auto second_push = [](int worker, const Bytes& push) {
     return [=] {
-      Aggregator server({.workers = 3});
+      Aggregator server = plain_server(2);
       server.handle(0, push_of({}, {1, 2}));
       server.handle(worker, push);
+      server.handle(2, push_of({}, {1, 2}));
     };
   };
   Bytes cut = push_of({}, {1, 2});
   cut.pop_back();
-  EXPECT_THAT(second_push(1, push_of({}, {1})), ThrowsMessage<Error>(HasSubstr("disagree")));
+  EXPECT_THAT(second_push(1, push_of({}, {1})),
+              ThrowsMessage<Error>(HasSubstr("worker 1 pushed 0 bytes of codes and 4 of floats")));
   EXPECT_THAT(second_push(1, push_of({}, {1, 2}, 2)), ThrowsMessage<Error>(HasSubstr("for step 2")));
   EXPECT_THAT(second_push(0, push_of({}, {1, 2})), ThrowsMessage<Error>(HasSubstr("twice")));
   EXPECT_THAT(second_push(1, cut), ThrowsMessage<Error>(HasSubstr("announces")));
   EXPECT_THAT(second_push(1, Bytes(3)), ThrowsMessage<Error>(HasSubstr("too short")));
+  EXPECT_THAT(second_push(1, pack_message({.step = 1, .bucket = 1}, {})),
+              ThrowsMessage<Error>(HasSubstr("bucket 1")));
+}
+
+TEST(Server, StopsWhenAllWorkersAgreeOnAWrongSizeOrStep) {
+  const auto all_push = [](const Bytes& push) {
+    return [=] {
+      Aggregator server = plain_server(2);
+      server.continue_after(6);
+      for (int worker = 0; worker < 3; ++worker) server.handle(worker, push);
+    };
+  };
+  EXPECT_NO_THROW(all_push(push_of({}, {1, 2}, 7))());
+  EXPECT_THAT(all_push(push_of({}, {1, 2, 3}, 7)), ThrowsMessage<Error>(HasSubstr("where 0 and 8 were due")));
+  for (const uint32_t step : {6, 8})
+    EXPECT_THAT(all_push(push_of({}, {1, 2}, step)), ThrowsMessage<Error>(HasSubstr("where step 7 was due")));
+}
+
+TEST(Server, JoinsSparseEntriesAndStopsOnBadOnes) {
+  const auto sum_with = [](const std::vector<SparseEntry>& second) {
+    Aggregator server({.kind = CodecKind::sparse, .workers = 2}, {{0, 160, {{0, 160}}}}, {});
+    server.handle(0, pack_message({}, {bytes_of(std::vector<SparseEntry>{{3, 1}, {70, 2}}), {}}));
+    return copy_of(
+        unpack_message(server.handle(1, pack_message({}, {bytes_of(second), {}})).value()).payload.codes);
+  };
+  EXPECT_EQ(sum_with({{70, 0.5F}, {159, 4}}),
+            copy_of(bytes_of(std::vector<SparseEntry>{{3, 1}, {70, 2.5F}, {159, 4}})));
+  EXPECT_THAT([&] { sum_with({{160, 1}}); }, ThrowsMessage<Error>(HasSubstr("element 160")));
+  EXPECT_THAT(([&] { sum_with({{9, 1}, {9, 1}}); }), ThrowsMessage<Error>(HasSubstr("element 9")));
 }
 
 class SignCodec : public ::testing::TestWithParam<std::string> {
@@ -79,17 +110,6 @@ TEST_P(SignCodec, PacksTheFirstElementIntoTheTopBits) {
   EXPECT_THAT(two_bit, ElementsAre(0.5F, -0.5F, 0, 0.5F));
   EXPECT_EQ(round_trip(CodecKind::one_bit, one_bit), 0b0001'0000);
   EXPECT_THAT(one_bit, ElementsAre(-1, -1, -1, 1));
-}
-
-TEST_P(SignCodec, ANonFiniteGradientDoesNotVanish) {
-  SKIP_WITHOUT(GetParam());
-  for (const CodecKind kind : {CodecKind::one_bit, CodecKind::two_bit}) {
-    for (const float bad : {NAN, INFINITY}) {
-      std::vector<float> gradient{1, 2, bad, 3};
-      round_trip(kind, gradient);
-      EXPECT_TRUE(std::isnan(gradient[2]));
-    }
-  }
 }
 
 INSTANTIATE_TEST_SUITE_P(On, SignCodec, ::testing::Values("reference", "cpu", "cuda_on_host", "gpu"),

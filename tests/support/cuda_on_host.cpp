@@ -1,6 +1,6 @@
 #include <list>
 
-#include "lib/backend/cuda/state_kernels.h"
+#include "lib/backend/cuda/kernels.h"
 #include "lib/backend/ref/ref_device.h"
 #include "tests/support/backends.h"
 

@@ -56,12 +56,13 @@ TEST_P(Replicas, OneGlobalBatchAndBnGroupGiveOneResult) {
 }
 
 TEST_P(Replicas, WithNoServerEachDeviceCompressesAsAWorkerWould) {
-  for (const std::string codec : {"1bit", "2bit"}) {
-    const auto devices =
-        train(codec + "-devices", fmt::format("--global-batch-size 12 --gc-type {} {}", codec, replicas(3)));
-    train(codec + "-workers",
-          fmt::format("--global-batch-size 12 --gc-type {} --kv-store dist_sync -n 3", codec));
-    EXPECT_EQ(weights_in(box, codec + "-devices"), weights_in(box, codec + "-workers"));
+  int index = 0;
+  for (const std::string codec : {"1bit", "2bit", "2bit --gc-pull requantize", "powersgd", "topk"}) {
+    const std::string flags = fmt::format("--global-batch-size 12 --gc-type {} ", codec);
+    const std::string name = std::to_string(++index);
+    const auto devices = train(name + "-devices", flags + replicas(3));
+    train(name + "-workers", flags + "--kv-store dist_sync -n 3");
+    EXPECT_TRUE(weights_in(box, name + "-devices") == weights_in(box, name + "-workers")) << codec;
     EXPECT_GT(devices["epochs"][0]["push_bytes"], 0);
   }
 }
@@ -70,14 +71,20 @@ TEST_P(Replicas, AStopInMidEpochResumesExactly) {
   int index = 0;
   for (const std::string& layout :
        {std::string("--optimizer adam --lr-schedule cosine"), replicas(2) + " --gc-type 1bit",
-        replicas(2) + " --kv-store dist_sync -s 2 --gc-type 2bit --accumulate 2"}) {
+        replicas(2) + " --kv-store dist_sync -s 2 --gc-type 2bit --accumulate 2",
+        replicas(2) + " --gc-type 2bit --gc-pull requantize",
+        replicas(2) + " --gc-type topk --gc-warmup-epochs 1",
+        std::string("--kv-store dist_sync -s 2 --gc-type 1bit --gc-pull requantize"),
+        std::string("--kv-store dist_sync -s 2 --gc-type powersgd")}) {
     SCOPED_TRACE(layout);
     const std::string whole = fmt::format("whole{}", ++index);
     const std::string cut = fmt::format("cut{}", index);
     const std::string flags = "--global-batch-size 8 " + layout;
     const auto unbroken = train(whole, flags);
     std::atomic<int> polls = 0;
-    const auto stop_soon = [&] { return ++polls > (index == 3 ? 12 : 2) ? SIGTERM : 0; };
+    const auto stop_soon = [&] {
+      return ++polls > (layout.find("dist_") != std::string::npos ? 12 : 2) ? SIGTERM : 0;
+    };
     EXPECT_EQ(run_in_process(fmt::format("{}{} --output-dir {}", kSmallRun, flags, box / cut),
                              hardware_of(GetParam()), stop_soon),
               143);

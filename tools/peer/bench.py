@@ -7,7 +7,6 @@ because shared machines drift.
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
@@ -15,12 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench_links import bench_links
 from PIL import Image
+from processes import FAST_MALLOC, run
 
 HERE = Path(__file__).resolve().parent
-# Without these, page faults halve PyTorch's speed. With them it keeps freed memory, so they are off when
-# memory is measured.
-FAST_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 @dataclass(frozen=True)
@@ -37,18 +35,6 @@ CASES = [
     Case("densenet100", 64, 2),
     Case("squeezenet1.0", 32, 2, 224),
 ]
-
-
-def run(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
-    """The command's output and its peak resident megabytes."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        out.seek(0)
-        err.seek(0)
-        if status != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{err.read()}")
-        return out.read(), usage.ru_maxrss * 1024 / 1e6
 
 
 class Bench:
@@ -142,7 +128,7 @@ def streaming_row(images: int, options: Namespace) -> str:
 
 
 def main() -> None:
-    names = [*(case.network for case in CASES), "streaming"]
+    names = [*(case.network for case in CASES), "streaming", "links"]
     parser = ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("networks", nargs="*", help=f"of {', '.join(names)} (all)")
     parser.add_argument("--rounds", type=int, default=3)
@@ -157,14 +143,17 @@ def main() -> None:
     heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio"]
     if not options.gpu:
         heading += ["peak MB, trainctl / PyTorch", "share of a step: 1bit, 2bit"]
-    print(f"| {' | '.join(heading)} |\n|{' --- |' * len(heading)}")
-    for case in CASES:
-        if not options.networks or case.network in options.networks:
-            print(f"| {' | '.join(Bench(case, options).row())} |", flush=True)
+    cases = [case for case in CASES if not options.networks or case.network in options.networks]
+    if cases:
+        print(f"| {' | '.join(heading)} |\n|{' --- |' * len(heading)}")
+    for case in cases:
+        print(f"| {' | '.join(Bench(case, options).row())} |", flush=True)
     if not options.gpu and (not options.networks or "streaming" in options.networks):
         print("\n| JPEG files | images/s | data_s / time_s | peak MB |\n| --- | --- | --- | --- |")
         for images in (320, 3200):
             print(streaming_row(images, options), flush=True)
+    if not options.gpu and (not options.networks or "links" in options.networks):
+        bench_links(options.trainctl)
 
 
 if __name__ == "__main__":

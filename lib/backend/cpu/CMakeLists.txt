@@ -5,7 +5,7 @@ endif()
 
 trainctl_library(cpu
   SOURCES chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_pointwise.cpp conv_winograd.cpp cpu_device.cpp
-          layers.cpp state.cpp thread_team.cpp simd/matrix.cpp simd/rows.cpp simd/state.cpp
+          layers.cpp low_rank.cpp sparse.cpp state.cpp thread_team.cpp simd/matrix.cpp simd/rows.cpp simd/state.cpp
   USES backend
   PRIVATE dnnl hwy OpenMP::OpenMP_CXX)
 target_compile_options(trainctl_cpu PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -ffp-contract=fast)

@@ -29,4 +29,11 @@ Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch)
 Kernel prepare(const op::Encode& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::Decode& op, const Memory& memory, ScratchPlan& scratch);
 
+// In low_rank.cpp.
+Kernel prepare(const op::LowRank& op, const Memory& memory, ScratchPlan& scratch);
+
+// In sparse.cpp.
+Kernel prepare(const op::SelectLargest& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Scatter& op, const Memory& memory, ScratchPlan& scratch);
+
 }  // namespace trainctl::cpu

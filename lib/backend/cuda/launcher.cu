@@ -1,5 +1,5 @@
+#include "lib/backend/cuda/kernels.h"
 #include "lib/backend/cuda/runtime.h"
-#include "lib/backend/cuda/state_kernels.h"
 
 // The only code that needs a GPU to be tested: four skeletons that run the kernels' bodies.
 namespace trainctl::cuda {

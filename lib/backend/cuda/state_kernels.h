@@ -3,7 +3,7 @@
 #include "lib/backend/cuda/layer_kernels.h"
 #include "lib/backend/runs.h"
 
-// The GPU's kernels for optimizers and codecs, written for a Launcher as in layer_kernels.h.
+// The GPU's kernels for optimizers and sign codecs, written for a Launcher as in layer_kernels.h.
 namespace trainctl::cuda {
 
 constexpr int kRunElements = 1024;
@@ -128,26 +128,6 @@ Kernel prepare(L& l, const op::Decode& op, const Memory& memory) {
         planes != nullptr ? static_cast<float>(count) : counts[tensor.position * kWordElements + i],
         math::decoding_level(quantizer, levels[tensor.statistic], floats[tensor.statistic]));
   });
-}
-
-/// The convolutions are cuDNN's; every other op has a kernel here.
-template <class Concrete>
-constexpr bool kIsConvolution =
-    std::is_same_v<Concrete, op::ConvForward> || std::is_same_v<Concrete, op::ConvBackwardData> ||
-    std::is_same_v<Concrete, op::ConvBackwardWeights>;
-
-/// Empty for a convolution.
-template <class L>
-Kernel prepare_own_kernel(L& launcher, const Op& op, const Memory& memory) {
-  return std::visit(
-      [&](const auto& concrete) -> Kernel {
-        if constexpr (kIsConvolution<std::decay_t<decltype(concrete)>>) {
-          return {};
-        } else {
-          return prepare(launcher, concrete, memory);
-        }
-      },
-      op);
 }
 
 }  // namespace trainctl::cuda

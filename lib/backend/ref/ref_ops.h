@@ -23,5 +23,8 @@ void run(const op::Loss& op, const Memory& memory);
 void run(const op::Update& op, const Memory& memory);
 void run(const op::Encode& op, const Memory& memory);
 void run(const op::Decode& op, const Memory& memory);
+void run(const op::LowRank& op, const Memory& memory);
+void run(const op::SelectLargest& op, const Memory& memory);
+void run(const op::Scatter& op, const Memory& memory);
 
 }  // namespace trainctl::ref

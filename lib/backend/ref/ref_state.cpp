@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "lib/backend/ref/ref_ops.h"
 
@@ -130,6 +131,68 @@ void run(const op::Decode& op, const Memory& memory) {
       gradient[i] = static_cast<float>(ups_minus_downs) * level;
     }
   }
+}
+
+void run(const op::LowRank& op, const Memory& memory) {
+  using enum op::LowRank::Phase;
+  for (const op::FactoredTensor& tensor : op.tensors) {
+    float* gradient = memory.at(op.gradients) + tensor.offset;
+    float* m = memory.at(op.residuals) + tensor.offset;
+    float* p = memory.at(op.left) + tensor.left;
+    if (tensor.rank == 0) {
+      if (op.phase == left) std::copy_n(gradient, tensor.count, p);
+      if (op.phase == expand) std::copy_n(p, tensor.count, gradient);
+      continue;
+    }
+    float* q = memory.at(op.right) + tensor.right;
+    const int64_t rows = tensor.rows;
+    const int64_t columns = tensor.columns();
+    std::vector<double> new_p(tensor.rank * rows);
+    std::vector<double> new_q(tensor.rank * columns);
+    for (int64_t i = 0; i < tensor.count; ++i) {
+      if (op.phase == left) m[i] += gradient[i];
+      double product = 0;
+      for (int j = 0; j < tensor.rank; ++j) {
+        const int64_t in_p = j * rows + i / columns;
+        const int64_t in_q = j * columns + i % columns;
+        new_p[in_p] += double{m[i]} * q[in_q];
+        new_q[in_q] += double{m[i]} * p[in_p];
+        product += double{p[in_p]} * q[in_q];
+      }
+      if (op.phase != expand) continue;
+      gradient[i] = static_cast<float>(product);
+      m[i] -= static_cast<float>(op.share * product);
+    }
+    if (op.phase == left) std::copy(new_p.begin(), new_p.end(), p);
+    if (op.phase == right) std::copy(new_q.begin(), new_q.end(), q);
+  }
+}
+
+void run(const op::SelectLargest& op, const Memory& memory) {
+  float* residual = memory.at(op.residuals);
+  std::vector<uint32_t> order(op.gradients.shape.elements());
+  std::iota(order.begin(), order.end(), 0);
+  for (const uint32_t i : order) {
+    float sent = memory.at(op.gradients)[i];
+    if (op.velocity) memory.at(op.velocity)[i] = sent += op.momentum * memory.at(op.velocity)[i];
+    residual[i] += sent;
+  }
+  const auto size = [&](uint32_t i) { return std::isnan(residual[i]) ? INFINITY : std::abs(residual[i]); };
+  std::stable_sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) { return size(a) > size(b); });
+  order.resize(op.wanted());
+  std::sort(order.begin(), order.end());
+  auto* entry = memory.at<SparseEntry>(op.entries);
+  for (const uint32_t i : order) {
+    *entry++ = {i, residual[i]};
+    residual[i] = 0;
+  }
+}
+
+void run(const op::Scatter& op, const Memory& memory) {
+  std::fill_n(memory.at(op.gradients), op.gradients.shape.elements(), 0.0F);
+  for (const SparseEntry& entry :
+       std::span(memory.at<SparseEntry>(op.entries), *memory.at<uint32_t>(op.count)))
+    memory.at(op.gradients)[entry.index] = entry.value;
 }
 
 }  // namespace trainctl::ref

@@ -1,0 +1,77 @@
+#include "lib/explain/explain.h"
+
+#include "apps/trainctl/hardware.h"
+#include "apps/trainctl/rank.h"
+#include "lib/core/units.h"
+#include "lib/dist/host.h"
+#include "lib/train/supervisor.h"
+
+namespace trainctl {
+namespace {
+
+/// More ranks than this on one host would measure nothing but their crowding.
+constexpr int kMostLocalWorkers = 32;
+
+struct ExplainOptions {
+  TrainOptions train;
+  std::string bandwidth, latency, step_time;
+  bool json = false;
+};
+
+Assumptions assumptions_of(const ExplainOptions& o) {
+  Assumptions assumed;
+  if (!o.bandwidth.empty()) assumed.bytes_per_second = parse_bandwidth("--bandwidth", o.bandwidth);
+  if (!o.latency.empty()) assumed.latency = parse_duration("--latency", o.latency, false);
+  if (!o.step_time.empty()) assumed.step_seconds = parse_duration("--step-time", o.step_time, true);
+  if (assumed.latency && !assumed.bytes_per_second)
+    refuse("--latency describes a link together with --bandwidth. Add that");
+  if (assumed.bytes_per_second && (launched_ranks() > 1 || !o.train.hostfile.empty()))
+    refuse("--bandwidth stands in for the links between real ranks. Drop it, or drop -H and mpirun");
+  return assumed;
+}
+
+int start_ranks(const ExplainOptions& o, const TrainOptions& resolved) {
+  if (resolved.hostfile.empty() && resolved.num_workers > kMostLocalWorkers) {
+    refuse("-n {} with no --hostfile has no links to measure. Add -H, or --bandwidth such as 10gbit",
+           *resolved.num_workers);
+  }
+  LaunchPlan plan = launch_plan(resolved, "explain", o.train);
+  if (!o.step_time.empty()) plan.arguments.push_back("--step-time=" + o.step_time);
+  if (o.json) plan.arguments.emplace_back("--json");
+  if (resolved.hostfile.empty())
+    print_note("all ranks are on this host. For a network's figures add -H, or --bandwidth");
+  return Launcher().run(plan).status;
+}
+
+int explain(const ExplainOptions& o) {
+  const Assumptions assumed = assumptions_of(o);
+  const TrainOptions resolved = explained_options(o.train, assumed);
+  const bool measures_links = !assumed.bytes_per_second;
+  if (measures_links && !launched_rank()) return start_ranks(o, resolved);
+  return take_part(measures_links, o.train.timeout, [&](Transport& transport) {
+    if (const auto findings = explain(o.train, assumed, transport, real_hardware(), print_note)) {
+      const Json answer = answer_of(*findings);
+      fmt::print("{}", o.json ? json_text(answer, 2) + '\n' : answer_text(answer));
+    }
+    return 0;
+  });
+}
+
+}  // namespace
+
+Command explain_command() {
+  const auto o = std::make_shared<ExplainOptions>();
+  std::vector<Flag> flags{text_flag("--bandwidth", o->bandwidth, "RATE",
+                                    "Of each host's link, such as 1gbit (measured between the ranks)"),
+                          text_flag("--latency", o->latency, "TIME", "Of that link, one way (100us)"),
+                          text_flag("--step-time", o->step_time, "TIME",
+                                    "Of a worker's step without communication, such as 146ms (measured)"),
+                          switch_flag("--json", o->json, "Print JSON")};
+  for (Flag& flag : train_flags(o->train)) flags.push_back(std::move(flag));
+  return {"explain", "Predict what each codec would gain for a run",
+          "  trainctl explain -H hosts -n 3 --network resnet110\n"
+          "  trainctl explain -n 64 --bandwidth 10gbit --latency 50us --step-time 146ms",
+          flags, [o] { return explain(*o); }};
+}
+
+}  // namespace trainctl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "apps/trainctl/command.h"
+#include "lib/dist/mpi_transport.h"
+
+namespace trainctl {
+
+/// Runs one rank's `work`, which returns an exit status, and leaves the job in good order.
+inline int take_part(bool over_mpi, double timeout, const std::function<int(Transport&)>& work) {
+  const auto transport = over_mpi ? make_mpi_transport(timeout) : std::move(make_local_transports(1).front());
+  int status = 0;
+  try {
+    status = work(*transport);
+  } catch (const std::exception& error) {
+    status = exit_status_of(error);
+    if (transport->speaks()) print_error(error);
+  }
+  std::fflush(stdout);
+  transport->close(status);
+  // mpirun kills the job when a rank fails, so only the one that reports the failure carries its status.
+  return transport->speaks() ? status : 0;
+}
+
+}  // namespace trainctl

@@ -1,0 +1,80 @@
+#include "lib/backend/cpu/prepare.h"
+
+namespace trainctl::cpu {
+namespace {
+
+using Phase = op::LowRank::Phase;
+
+/// Some rows of a tensor, or for Q, which sums over rows, some columns.
+struct Strip {
+  op::FactoredTensor tensor;
+  int first, count;
+};
+
+std::vector<Strip> strips_of(const op::LowRank& op) {
+  constexpr int kStripElements = 8192;
+  constexpr int kColumnsTogether = 32;
+  std::vector<Strip> strips;
+  for (const op::FactoredTensor& tensor : op.tensors) {
+    const bool by_column = op.phase == Phase::right;
+    if (by_column && tensor.rank == 0) continue;
+    const int total = by_column ? tensor.columns() : tensor.rows;
+    const int each = by_column ? round_up(ceil_div(kStripElements, tensor.rows), kColumnsTogether)
+                               : ceil_div(kStripElements, tensor.columns());
+    for (int first = 0; first < total; first += each)
+      strips.push_back({tensor, first, std::min(each, total - first)});
+  }
+  return strips;
+}
+
+float dot(const float* a, const float* b, int count) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(16)
+  for (int i = 0; i < count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+void run_strip(const op::LowRank& op, const Strip& strip, const Memory& memory, const MatrixKernels& matrix) {
+  const op::FactoredTensor& tensor = strip.tensor;
+  const int columns = tensor.columns();
+  const int64_t skipped = op.phase == Phase::right ? strip.first : int64_t{strip.first} * columns;
+  const int64_t elements = int64_t{strip.count} * columns;
+  float* gradient = memory.at(op.gradients) + tensor.offset + skipped;
+  float* m = memory.at(op.residuals) + tensor.offset + skipped;
+  float* p = memory.at(op.left) + tensor.left;
+  if (tensor.rank == 0) {
+    if (op.phase == Phase::left) std::copy_n(gradient, elements, p + skipped);
+    if (op.phase == Phase::expand) std::copy_n(p + skipped, elements, gradient);
+    return;
+  }
+  float* q = memory.at(op.right) + tensor.right;
+  switch (op.phase) {
+    case Phase::left:
+      for (int64_t i = 0; i < elements; ++i) m[i] += gradient[i];
+      for (int64_t row = 0; row < strip.count; ++row) {
+        for (int64_t j = 0; j < tensor.rank; ++j)
+          p[j * tensor.rows + strip.first + row] = dot(m + row * columns, q + j * columns, columns);
+      }
+      break;
+    case Phase::right:
+      matrix.multiply({tensor.rank, strip.count, tensor.rows, p, tensor.rows, 1, m, columns, q + strip.first,
+                       columns, false});
+      break;
+    case Phase::expand:
+      matrix.multiply({strip.count, columns, tensor.rank, p + strip.first, 1, tensor.rows, q, columns,
+                       gradient, columns, false});
+      for (int64_t i = 0; i < elements; ++i) m[i] -= op.share * gradient[i];
+      break;
+  }
+}
+
+}  // namespace
+
+Kernel prepare(const op::LowRank& op, const Memory& memory, ScratchPlan& scratch) {
+  return [&context = scratch.context(), &memory, op, strips = strips_of(op)] {
+    context.parallel_for(std::ssize(strips),
+                         [&](int64_t index, int) { run_strip(op, strips[index], memory, context.matrix); });
+  };
+}
+
+}  // namespace trainctl::cpu

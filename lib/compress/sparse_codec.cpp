@@ -1,0 +1,215 @@
+#include "lib/compress/sparse_codec.h"
+
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "lib/compress/placement.h"
+#include "lib/core/error.h"
+
+namespace trainctl {
+namespace {
+
+constexpr double kFirstWarmupRatio = 0.25;
+
+size_t count_entries(ByteSpan entries) { return entries.size() / sizeof(SparseEntry); }
+SparseEntry entry_at(ByteSpan entries, size_t i) {
+  return load<SparseEntry>(entries, i * sizeof(SparseEntry));
+}
+
+/// Indices come from another rank, and say where to write.
+void check_entries(ByteSpan entries, int64_t first, int64_t end) {
+  if (entries.size() % sizeof(SparseEntry) != 0)
+    fail("a message of {} bytes ends inside an entry", entries.size());
+  for (size_t i = 0; i < count_entries(entries); ++i) {
+    const int64_t index = entry_at(entries, i).index;
+    if (index < first || index >= end)
+      fail("a message has an entry for element {}, where one from {} to {} was due", index, first, end - 1);
+    first = index + 1;
+  }
+}
+
+View first_bytes(const View& view, size_t bytes) {
+  return bytes == 0 ? View{} : View::bytes(view.space, view.offset, bytes);
+}
+
+class SparseCodec final : public Codec {
+ public:
+  SparseCodec(const CodecConfig& config, Memory& memory, const std::vector<Bucket>& buckets)
+      : config_(config), memory_(memory) {
+    Placement placement;
+    for (const Bucket& bucket : buckets) {
+      const RoundSize most = sparse_round(bucket, sparse_ratio(config, 1), config.workers);
+      const auto wire = [&](size_t bytes) {
+        return placement.wire(static_cast<int64_t>(bytes / sizeof(float)));
+      };
+      const View gradients = bucket.in(Space::gradients);
+      lanes_.push_back({bucket,
+                        {gradients, placement.state(bucket.count),
+                         placement.state(config.momentum_first > 0 ? bucket.count : 0),
+                         wire(most.pushed_codes), config.momentum_first},
+                        {placement.wire(1), wire(most.pulled_codes), gradients},
+                        CodecTimers(memory.device())});
+    }
+    memory.allocate(Space::wire, placement.wire_end);
+    memory.allocate(Space::codec, placement.state_end);
+  }
+
+  void begin_step(int step) override {
+    const double ratio = sparse_ratio(config_, (step - 1) / config_.steps_per_epoch + 1);
+    if (ratio == ratio_) return;
+    ratio_ = ratio;
+    for (Lane& lane : lanes_) {
+      const RoundSize size = sparse_round(lane.bucket, ratio, config_.workers);
+      lane.select.entries = first_bytes(lane.select.entries, size.pushed_codes);
+      lane.scatter.entries = first_bytes(lane.scatter.entries, size.pulled_codes);
+      lane.encode = Executable({lane.select}, memory_);
+      lane.decode = Executable({lane.scatter}, memory_);
+      lane.entries = memory_.make_readback(lane.select.entries);
+    }
+  }
+
+  void start(int bucket, bool /*first_step*/) override {
+    const Lane& lane = lanes_[bucket];
+    lane.timers.encode->start();
+    lane.encode.launch();
+    lane.entries->start();
+    lane.timers.encode->stop();
+  }
+
+  Payload payload(int bucket) override { return {lanes_[bucket].entries->wait(), {}}; }
+
+  bool accept(int bucket, const PayloadSum& sum) override {
+    const Lane& lane = lanes_[bucket];
+    lane.timers.decode->start();
+    check_entries(sum.counts, 0, lane.bucket.count);
+    if (sum.counts.size() > lane.scatter.entries.extent())
+      fail("a sum of {} entries is more than all workers sent", count_entries(sum.counts));
+    memory_.upload(lane.scatter.count, bytes_of_value(static_cast<uint32_t>(count_entries(sum.counts))));
+    memory_.upload(first_bytes(lane.scatter.entries, sum.counts.size()), sum.counts);
+    lane.decode.launch();
+    lane.timers.decode->stop();
+    return true;
+  }
+
+  double take_seconds() override {
+    double seconds = 0;
+    for (const Lane& lane : lanes_) seconds += lane.timers.take_seconds();
+    return seconds;
+  }
+
+  CodecState state() const override {
+    CodecState state;
+    for (const Lane& lane : lanes_) {
+      save_part(memory_, lane.select.residuals, state.residuals);
+      save_part(memory_, lane.select.velocity, state.velocity);
+    }
+    return state;
+  }
+
+  void restore(const CodecState& state) override {
+    for (const Lane& lane : lanes_) {
+      restore_part(memory_, lane.select.residuals, lane.select.gradients, state.residuals);
+      restore_part(memory_, lane.select.velocity, lane.select.gradients, state.velocity);
+    }
+  }
+
+ private:
+  struct Lane {
+    Bucket bucket;
+    op::SelectLargest select;
+    op::Scatter scatter;
+    CodecTimers timers;
+    Executable encode, decode;
+    std::unique_ptr<Readback> entries;
+  };
+
+  CodecConfig config_;
+  const Memory& memory_;
+  std::vector<Lane> lanes_;
+  double ratio_ = 0;
+};
+
+/// Each adder has a range of a bucket's indices.
+class SparseSummation final : public Summation {
+ public:
+  SparseSummation(const std::vector<Bucket>& buckets, Share share) : share_(share) {
+    for (const Bucket& bucket : buckets) counts_.push_back(bucket.count);
+  }
+
+  Payload part(int bucket, const Payload& payload, int adder) const override {
+    const auto bytes_below = [&](int64_t index) {
+      size_t low = 0;
+      for (size_t high = count_entries(payload.codes); low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (entry_at(payload.codes, middle).index < index) {
+          low = middle + 1;
+        } else {
+          high = middle;
+        }
+      }
+      return low * sizeof(SparseEntry);
+    };
+    return {payload.codes.first(bytes_below(boundary(bucket, adder + 1)))
+                .subspan(bytes_below(boundary(bucket, adder))),
+            {}};
+  }
+
+  std::optional<size_t> sum_bytes(const Payload& /*part*/) const override { return std::nullopt; }
+
+  PayloadSum add(int bucket, const std::vector<Payload>& parts) override {
+    const int64_t first = boundary(bucket, share_.index);
+    const int64_t end = boundary(bucket, share_.index + 1);
+    sums_.resize(std::max<size_t>(sums_.size(), end - first));
+    std::vector<uint64_t> present(ceil_div<int64_t>(end - first, 64));
+    for (const Payload& part : parts) {
+      if (!part.floats.empty()) fail("a message for top-k has {} bytes of floats", part.floats.size());
+      check_entries(part.codes, first, end);
+      for (size_t i = 0; i < count_entries(part.codes); ++i) {
+        const SparseEntry entry = entry_at(part.codes, i);
+        sums_[entry.index - first] += entry.value;
+        present[(entry.index - first) / 64] |= uint64_t{1} << (entry.index - first) % 64;
+      }
+    }
+    std::vector<SparseEntry> all;
+    for (size_t word = 0; word < present.size(); ++word) {
+      for (uint64_t bits = present[word]; bits != 0; bits &= bits - 1) {
+        const size_t at = word * 64 + std::countr_zero(bits);
+        all.push_back({static_cast<uint32_t>(first + at), std::exchange(sums_[at], 0.0F)});
+      }
+    }
+    return {copy_of(bytes_of(all)), {}};
+  }
+
+ private:
+  int64_t boundary(int bucket, int adder) const { return counts_[bucket] * adder / share_.adders; }
+
+  Share share_;
+  std::vector<int64_t> counts_;
+  std::vector<float> sums_;  // Zero between calls.
+};
+
+}  // namespace
+
+double sparse_ratio(const CodecConfig& config, int64_t epoch) {
+  if (epoch > config.warmup_epochs || config.ratio >= kFirstWarmupRatio) return config.ratio;
+  return kFirstWarmupRatio *
+         std::pow(config.ratio / kFirstWarmupRatio, static_cast<double>(epoch - 1) / config.warmup_epochs);
+}
+
+RoundSize sparse_round(const Bucket& bucket, double ratio, int workers) {
+  const int64_t sent =
+      std::clamp<int64_t>(std::llround(ratio * static_cast<double>(bucket.count)), 1, bucket.count);
+  return {sent * sizeof(SparseEntry), std::min(sent * workers, bucket.count) * sizeof(SparseEntry), 0};
+}
+
+std::unique_ptr<Codec> make_sparse_codec(const CodecConfig& config, Memory& memory,
+                                         const std::vector<Bucket>& buckets) {
+  return std::make_unique<SparseCodec>(config, memory, buckets);
+}
+
+std::unique_ptr<Summation> make_sparse_summation(const std::vector<Bucket>& buckets, Share share) {
+  return std::make_unique<SparseSummation>(buckets, share);
+}
+
+}  // namespace trainctl

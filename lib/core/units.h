@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+namespace trainctl {
+
+/// Bytes a second, from such as "100mbit" or "10 Gbit/s". Refuses, naming `flag`, a number with no such unit.
+double parse_bandwidth(const std::string& flag, const std::string& text);
+/// Seconds, from such as "100us", "146 ms" or "0.5s".
+double parse_duration(const std::string& flag, const std::string& text, bool bare_means_seconds);
+
+/// 1.25e8 bytes a second as "1 Gbit/s".
+std::string human_bandwidth(double bytes_per_second);
+/// 0.0312 as "31.2 ms".
+std::string human_seconds(double seconds);
+
+}  // namespace trainctl

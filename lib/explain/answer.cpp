@@ -1,0 +1,117 @@
+#include "lib/explain/answer.h"
+
+#include <cmath>
+
+#include "lib/core/table.h"
+#include "lib/core/text.h"
+#include "lib/core/units.h"
+
+namespace trainctl {
+namespace {
+
+constexpr double kWorthwhileSpeedup = 1.05;
+// In bytes a second.
+constexpr double kSlowestLink = 125;
+constexpr double kFastestLink = 1.25e12;
+
+/// 0 if it gains less on any link, and infinite if it gains more on any.
+double break_even(const StepCost& plain, const StepCost& compressed, Link link) {
+  const auto gains = [&](double bytes_per_second) {
+    link.bytes_per_second = bytes_per_second;
+    return predict_step(plain, link) >= kWorthwhileSpeedup * predict_step(compressed, link);
+  };
+  if (gains(kFastestLink)) return HUGE_VAL;
+  if (!gains(kSlowestLink)) return 0;
+  double low = kSlowestLink;
+  for (double high = kFastestLink; high > low * 1.001;) {
+    const double middle = std::sqrt(low * high);
+    (gains(middle) ? low : high) = middle;
+  }
+  return low;
+}
+
+std::string break_even_text(const Json& bits_per_second) {
+  if (bits_per_second.is_null()) return "no link";
+  return bits_per_second == 0 ? "any link" : human_bandwidth(bits_per_second.get<double>() / 8);
+}
+
+std::string verdict(const Json& answer) {
+  const Json& codecs = answer.at("codecs");
+  double most = 0;
+  for (const Json& codec : codecs) most = std::max<double>(most, codec.at("speedup"));
+  const double step = answer.at("step_s");
+  const double waiting = 1 - step / codecs[0].at("step_s").get<double>();
+  const std::string cause =
+      fmt::format("Uncompressed, {:.1f}% of a step waits for the network", 100 * waiting);
+  if (most < kWorthwhileSpeedup) return cause + ", so no codec gains 5%. Train without compression.\n";
+  const Json& best = *std::find_if(codecs.begin(), codecs.end(), [&](const Json& codec) {
+    return codec.at("speedup").get<double>() * kWorthwhileSpeedup >= most;
+  });
+  return fmt::format("{}. Try {}, for {:.2f}x, and check its accuracy.\n", cause,
+                     best.at("flags").get<std::string>(), best.at("speedup").get<double>());
+}
+
+}  // namespace
+
+Json answer_of(const Findings& f) {
+  const StepCost& plain = f.candidates.front().cost;
+  Json answer{{"network", f.network},
+              {"parameters", f.parameters},
+              {"kv_store", f.store},
+              {"workers", plain.workers},
+              {"servers", plain.servers},
+              {"global_batch_size", f.global_batch},
+              {"steps_per_epoch", f.steps_per_epoch},
+              {"device", f.device},
+              {"step_s", f.step_seconds},
+              {"step_measured", f.step_measured},
+              {"bandwidth_bits_per_s", 8 * f.link.bytes_per_second},
+              {"latency_s", f.link.latency},
+              {"burst_bytes", std::llround(f.link.burst_bytes)},
+              {"link_measured", f.link_measured}};
+  const double plain_step = predict_step(plain, f.link);
+  for (const Candidate& candidate : f.candidates) {
+    const double step = predict_step(candidate.cost, f.link);
+    const double limit = break_even(plain, candidate.cost, f.link);
+    answer["codecs"].push_back({{"name", candidate.name},
+                                {"flags", candidate.flags},
+                                {"bytes_per_step", std::llround(candidate.cost.bytes())},
+                                {"codec_s", candidate.cost.codec_seconds()},
+                                {"step_s", step},
+                                {"epoch_s", step * static_cast<double>(f.steps_per_epoch)},
+                                {"speedup", plain_step / step},
+                                {"break_even_bits_per_s", std::isinf(limit) ? Json() : Json(8 * limit)}});
+  }
+  return answer;
+}
+
+std::string answer_text(const Json& answer) {
+  const auto text = [&](const char* key) { return answer.at(key).get<std::string>(); };
+  const int servers = answer.at("servers");
+  std::string out = fmt::format(
+      "{} ({} parameters), {} with {}{}, {} an epoch\n", text("network"),
+      with_commas(answer.at("parameters")), text("kv_store"), counted(answer.at("workers"), "worker"),
+      servers > 0 ? " and " + counted(servers, "server") : "", counted(answer.at("steps_per_epoch"), "step"));
+  out += fmt::format("compute: {} a step, {}\n", human_seconds(answer.at("step_s")),
+                     answer.at("step_measured") == true ? "measured on " + text("device") : "as given");
+  out += fmt::format("link: {}, latency {}, {}\n",
+                     human_bandwidth(answer.at("bandwidth_bits_per_s").get<double>() / 8),
+                     human_seconds(answer.at("latency_s")),
+                     answer.at("link_measured") == true ? "measured between the ranks" : "as given");
+  if (answer.at("step_measured") == false || answer.at("link_measured") == false)
+    out += "This is a prediction for hardware that was not measured.\n";
+
+  Table table{
+      {{"codec", "bytes a step", "codec time", "predicted epoch", "speed-up", "gains under 5% above"}}};
+  for (const Json& codec : answer.at("codecs")) {
+    const bool is_plain = table.rows.size() == 1;
+    table.rows.push_back({codec.at("name"), human_bytes(codec.at("bytes_per_step")),
+                          is_plain ? "-" : human_seconds(codec.at("codec_s")),
+                          human_seconds(codec.at("epoch_s")),
+                          fmt::format("{:.2f}x", codec.at("speedup").get<double>()),
+                          is_plain ? "-" : break_even_text(codec.at("break_even_bits_per_s"))});
+  }
+  return out + '\n' + table.as_text() + '\n' + verdict(answer);
+}
+
+}  // namespace trainctl

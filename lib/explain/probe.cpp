@@ -1,0 +1,148 @@
+#include "lib/explain/probe.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "lib/compress/summation.h"
+#include "lib/core/stopwatch.h"
+#include "lib/graph/cost.h"
+#include "lib/train/footprint.h"
+
+namespace trainctl {
+namespace {
+
+/// Of forward passes, for each thread: a step of a few seconds.
+constexpr double kMostFlops = 7e10;
+constexpr int kSmallBatch = 16;
+/// Adding is timed for this many workers, and scaled.
+constexpr int kMostTimedWorkers = 4;
+constexpr int kCodecRepeats = 7;
+constexpr double kSecondsForACodec = 1;
+
+PlanOptions probe_plan(const Device& device, const Graph& graph, const TrainOptions& options,
+                       bool shares_only) {
+  const DeviceInfo info = device.info();
+  PlanOptions plan = plan_options(options, info.target);
+  plan.passes = 1;
+  const auto affordable =
+      static_cast<int64_t>(kMostFlops * info.threads / static_cast<double>(forward_flops(graph)));
+  const int64_t most =
+      std::max<int64_t>(2, shares_only ? std::min<int64_t>(affordable, kSmallBatch) : affordable);
+  if (!info.asynchronous && plan.batch > most) {
+    plan.batch = static_cast<int>(most);
+    plan.norm_groups = 1;
+  }
+  check_fits(graph, plan, device.free_bytes(), devices_per_worker(options));
+  return plan;
+}
+
+std::vector<int64_t> probe_examples(const Dataset& data, int batch) {
+  std::vector<int64_t> examples(int64_t{batch} * kMostProbeSteps);
+  for (int64_t i = 0; i < std::ssize(examples); ++i) examples[i] = i % data.size();
+  return examples;
+}
+
+/// Times the work between one bucket and the next, and does nothing else.
+class TimingStore final : public Store {
+ public:
+  TimingStore(Device& device, size_t buckets) : timers(buckets + 1) {
+    for (auto& timer : timers) timer = device.make_timer();
+  }
+
+  void begin_step(const StepInfo& /*step*/) override { timers.front()->start(); }
+  void bucket_ready(int bucket) override {
+    timers[bucket]->stop();
+    timers[bucket + 1]->start();
+  }
+  bool finish_step() override {
+    timers.back()->stop();
+    return false;
+  }
+  int first_bad_step() const override { return 0; }
+  StoreReport end_epoch() override { return {}; }
+
+  std::vector<std::unique_ptr<DeviceTimer>> timers;
+};
+
+std::vector<RoundCost> bytes_of_rounds(const CodecConfig& codec, const Bucket& bucket) {
+  std::vector<RoundCost> rounds;
+  for (const RoundSize& size : round_sizes(codec, bucket)) {
+    rounds.push_back({static_cast<double>(size.pushed_codes + size.floats),
+                      static_cast<double>(size.pulled_codes + size.floats), HUGE_VAL, HUGE_VAL});
+  }
+  if (codec.kind == CodecKind::sparse) {
+    // The union of entries that workers pick independently. Real ones overlap a little more.
+    const double all = static_cast<double>(bucket.count) * sizeof(SparseEntry);
+    rounds[0].pull_bytes = all * (1 - std::pow(1 - rounds[0].push_bytes / all, codec.workers));
+  }
+  return rounds;
+}
+
+void keep_least(double& least, double seconds) { least = std::min(least, seconds); }
+
+}  // namespace
+
+Probe::Probe(std::unique_ptr<Device> device, const Graph& graph, const TrainOptions& options,
+             const Dataset& data, bool shares_only)
+    : plan_(probe_plan(*device, graph, options, shares_only)),
+      scale_(static_cast<double>(pass_size(options)) / plan_.batch),
+      passes_(options.accumulate),
+      replica_(std::move(device), graph, plan_),
+      optimizer_(replica_.memory(), replica_.buckets(), update_rule(options)),
+      loader_(data, probe_examples(data, plan_.batch),
+              {plan_.batch, graph.input_shape().h, graph.input_shape().w, kImageChannels},
+              {options.random_crop, options.random_mirror, options.pad_size}, *options.data_nthreads) {
+  replica_.load(ModelState::initial(graph, options.seed));
+}
+
+std::vector<double> Probe::time_step() {
+  const int buckets = static_cast<int>(replica_.buckets().size());
+  TimingStore store(replica_.memory().device(), buckets);
+  store.begin_step({});
+  optimizer_.begin_step(++steps_, 0);
+  replica_.train_last_pass(loader_.next(), store);
+  for (int bucket = 0; bucket < buckets; ++bucket) optimizer_.update(bucket);
+  store.finish_step();
+  std::vector<double> seconds;
+  for (const auto& timer : store.timers) seconds.push_back(timer->take_seconds());
+  for (int bucket = 0; bucket < buckets; ++bucket) seconds[bucket] *= scale_;
+  // Nothing is sent before the last pass.
+  seconds[0] += (passes_ - 1) * std::accumulate(seconds.begin(), seconds.end() - 1, 0.0);
+  return seconds;
+}
+
+StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
+  const std::vector<Bucket> buckets = replica_.buckets();
+  StepCost cost{.workers = codec.workers, .servers = servers, .sizes_vary = codec.kind == CodecKind::sparse};
+  for (const Bucket& bucket : buckets)
+    cost.buckets.push_back({.encode_seconds = HUGE_VAL, .rounds = bytes_of_rounds(codec, bucket)});
+
+  CodecConfig timed = codec;
+  timed.workers = std::min(codec.workers, kMostTimedWorkers);
+  timed.warmup_epochs = 0;
+  Memory memory(replica_.memory().device());
+  memory.allocate(Space::gradients, replica_.memory().size(Space::gradients));
+  const auto coder = make_codec(timed, memory, buckets);
+  const auto summation = make_summation(timed, buckets, {});
+  const Stopwatch spent;
+  // The least of several, since only the first steps have cold caches and other ranks' interruptions.
+  for (int step = 1; step <= kCodecRepeats && (step <= 2 || spent.seconds() < kSecondsForACodec); ++step) {
+    memory.copy(memory.whole(Space::gradients), replica_.memory(), replica_.memory().whole(Space::gradients));
+    coder->begin_step(step);
+    for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) {
+      coder->start(bucket, false);
+      keep_least(cost.buckets[bucket].encode_seconds, coder->take_seconds());
+      for (RoundCost& round : cost.buckets[bucket].rounds) {
+        const std::vector payloads(timed.workers, coder->payload(bucket));
+        const Stopwatch adding;
+        const PayloadSum sum = summation->add(bucket, payloads);
+        keep_least(round.add_seconds, adding.seconds() * codec.workers / timed.workers);
+        coder->accept(bucket, sum);
+        keep_least(round.accept_seconds, coder->take_seconds());
+      }
+    }
+  }
+  return cost;
+}
+
+}  // namespace trainctl

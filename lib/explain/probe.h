@@ -1,0 +1,36 @@
+#pragma once
+
+#include "lib/explain/step_model.h"
+#include "lib/train/replica.h"
+#include "lib/train/resolve.h"
+
+namespace trainctl {
+
+/// Times real training steps, and codecs on their gradients, on one device.
+class Probe {
+ public:
+  /// A step too long to repeat on a CPU is timed on a smaller batch, and scaled. So is one whose length is
+  /// given.
+  Probe(std::unique_ptr<Device> device, const Graph& graph, const TrainOptions& options, const Dataset& data,
+        bool shares_only);
+
+  int batch() const { return plan_.batch; }
+  /// Each bucket's compute time, and last, that of all updates.
+  std::vector<double> time_step();
+  /// After a step. Compute and update times are left at zero.
+  StepCost time_codec(const CodecConfig& codec, int servers);
+
+ private:
+  PlanOptions plan_;
+  double scale_;
+  int passes_;
+  Replica replica_;
+  Optimizer optimizer_;
+  Loader loader_;
+  int steps_ = 0;
+};
+
+/// No probe takes more.
+constexpr int kMostProbeSteps = 100;
+
+}  // namespace trainctl

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "lib/core/safetensors.h"
+#include "lib/dist/group.h"
+#include "lib/train/options.h"
+
+namespace trainctl {
+
+inline std::string init_weights_source(const TrainOptions& options) {
+  return "--init-weights " + options.init_weights;
+}
+
+/// Rank 0 alone reads the file, and gets its tensors. All ranks take the model that it holds into their
+/// options.
+TensorFile read_init_weights(const Group& group, TrainOptions& options);
+
+}  // namespace trainctl

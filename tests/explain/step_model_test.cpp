@@ -1,0 +1,84 @@
+#include <gmock/gmock.h>
+
+#include "lib/core/units.h"
+#include "lib/explain/answer.h"
+#include "lib/train/diagnosis.h"
+
+namespace trainctl::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+// Messages are a gigabyte, so their headers do not show.
+constexpr Link kLink{1e9};
+constexpr RoundCost kGigabyte{1e9, 1e9};
+
+TEST(StepModel, OneBucketTakesComputeThenPushThenPull) {
+  const std::vector<BucketCost> one{{10, 0.25, 0.5, {{1e9, 2e9, 4, 0.125}}}};
+  const double worker = 10 + 0.25 + 0.5 + 0.125;
+  EXPECT_NEAR(predict_step({one, 3, 1}, {1e9, 1}), worker + (3 + 1) + 4 + (6 + 1), 1e-5);
+  // With more servers than workers, a worker's own link is the limit.
+  EXPECT_NEAR(predict_step({one, 2, 4}, kLink), worker + 1 + 4.0 / 4 + 2, 1e-5);
+  EXPECT_NEAR(predict_step({one, 4, 0}, kLink), worker + 0.75 * 1 + 4.0 / 4 + 0.75 * 2, 1e-5);
+  EXPECT_NEAR(predict_step({one, 1, 1}, {1e9, 0, 0.5e9}), worker + 0.5 + 4 + 1.5, 1e-5);
+}
+
+TEST(StepModel, BackwardHidesAllButTheLastBucket) {
+  EXPECT_NEAR(predict_step({std::vector(4, BucketCost{5, 0, 0, {kGigabyte}}), 1, 1}, kLink), 20 + 2, 1e-5);
+}
+
+TEST(StepModel, PullsOverlapPushesOnlyWithAServer) {
+  const std::vector buckets(4, BucketCost{0, 0, 0, {kGigabyte}});
+  EXPECT_NEAR(predict_step({buckets, 1, 1}, kLink), 4 + 1, 1e-5);
+  EXPECT_NEAR(predict_step({buckets, 2, 0}, kLink), 8 * 0.5, 1e-5);
+}
+
+TEST(StepModel, ASecondRoundWaitsForTheFirst) {
+  EXPECT_NEAR(predict_step({{{1, 0, 0, {kGigabyte, kGigabyte}}}, 1, 1}, {1e9, 0.5}), 1 + 4 * 1.5, 1e-5);
+}
+
+TEST(Explain, BreaksEvenWhereTheGainIsFivePercent) {
+  const Findings findings{.steps_per_epoch = 7,
+                          .step_seconds = 10,
+                          .link = kLink,
+                          .candidates = {{"none", "", {{{10, 0, 0, {kGigabyte}}}, 1, 1}},
+                                         {"free", "", {{{10, 0, 0, {{}}}}, 1, 1}}}};
+  const Json free = answer_of(findings)["codecs"][1];
+  EXPECT_NEAR(free["speedup"], 1.2, 1e-5);
+  EXPECT_NEAR(free["epoch_s"], 70, 1e-4);
+  // Two gigabytes take 5% of ten seconds at 32 Gbit/s.
+  EXPECT_NEAR(free["break_even_bits_per_s"], 32e9, 0.04e9);
+}
+
+TEST(Units, AreReadAsPeopleTypeThem) {
+  for (const char* text : {"1gbit", "1000Mbit", " 1 Gbit/s ", "1Gbps", "1Gb/s", "1e6kbit"})
+    EXPECT_DOUBLE_EQ(parse_bandwidth("--b", text), 1.25e8) << text;
+  for (const char* text : {"1000", "1g", "125MB/s", "125MBps", "gbit", "nangbit"})
+    EXPECT_THAT([&] { parse_bandwidth("--b", text); }, ThrowsMessage<Error>(HasSubstr("--b takes"))) << text;
+  for (const char* text : {"100us", "0.1 ms", "100µs", "1e-4s"})
+    EXPECT_DOUBLE_EQ(parse_duration("--t", text, false), 1e-4);
+  EXPECT_THROW(parse_duration("--t", "100", false), Error);
+  EXPECT_THROW(parse_duration("--t", "-1s", true), Error);
+}
+
+Diagnosis diagnosis_of(double data, double wait, double network) {
+  return diagnose(Json::array({{{"time_s", 10},
+                                {"data_s", data},
+                                {"compute_s", 10 - data - wait},
+                                {"codec_s", 0},
+                                {"wait_s", wait},
+                                {"network_s", network}}}));
+}
+
+TEST(Diagnosis, DoesNotBlameTheNetworkForSlowerWorkers) {
+  EXPECT_EQ(diagnosis_of(0, 4, 0.1).bound(), "compute");
+  EXPECT_THAT(diagnosis_of(0, 4, 0.1).to_text("none"),
+              HasSubstr("at most 1% of the time (1.01x), so it is not worth"));
+  EXPECT_EQ(diagnosis_of(5, 1, 1).bound(), "data");
+  EXPECT_EQ(diagnosis_of(1, 8, 7.5).bound(), "network");
+  EXPECT_DOUBLE_EQ(diagnosis_of(1, 8, 7.5).to_json()["most_speedup"], 4);
+}
+
+}  // namespace
+}  // namespace trainctl::testing

@@ -1,0 +1,99 @@
+"""Time every codec on shaped links, beside `trainctl explain`'s prediction and PyTorch's DDP."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from processes import FAST_MALLOC, run
+
+HERE = Path(__file__).resolve().parent
+WORKERS = 3
+BATCH = 16
+SECONDS_A_CELL = 3
+RATES = ("10mbit", "100mbit", "1000mbit")
+# Beside the defaults: the smallest settings, and for these, all-reduce, which is what DDP does.
+SMALLEST = ["--gc-rank", "1", "--gc-ratio", "0.001"]
+VARIANTS: list[tuple[str, list[str], tuple[str, ...]]] = [
+    (
+        "dist_sync",
+        [],
+        (
+            "none",
+            "1bit, pull full",
+            "2bit",
+            "1bit",
+            "1bit, pull requantize",
+            "powersgd, rank 4",
+            "topk, ratio 0.01",
+        ),
+    ),
+    ("dist_sync", SMALLEST, ("topk, ratio 0.001",)),
+    ("dist_allreduce", SMALLEST, ("none", "1bit, pull requantize", "powersgd, rank 1")),
+]
+# Runs a command, then prints what all hosts' interfaces have sent.
+COUNTING = """"$@" >&2 && for host in $(cat /run/hosts); do
+  ip netns exec "$host" cat /sys/class/net/eth0/statistics/tx_bytes; done"""
+
+
+class Lab:
+    def __init__(self, trainctl: Path, rate: str, store: str, batch: int = BATCH) -> None:
+        self.trainctl = str(trainctl)
+        self.batch = batch
+        self.netlab = [str(HERE.parent / "netlab"), str(WORKERS + 1), rate]
+        self.flags = (
+            f"--dataset shapes --network resnet20 --batch-size {batch} --threads 1 -n {WORKERS}".split()
+        )
+        self.flags += ["--kv-store", store, "-H", "/run/hosts", "--lr", "0.001", "--num-val-examples", "3"]
+
+    def explain(self, flags: list[str]) -> dict[str, Any]:
+        output, _ = run([*self.netlab, self.trainctl, "explain", "--json", *self.flags, *flags], {})
+        return {codec["name"]: codec for codec in json.loads(output)["codecs"]}
+
+    def train(self, flags: str, steps: int) -> tuple[dict[str, float], int]:
+        """One epoch's record, and the bytes that the interfaces sent during the whole run."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = [self.trainctl, "train", *self.flags, *flags.split(), "--output-dir", folder]
+            command += ["--num-epochs", "1", "--num-examples", str(steps * WORKERS * self.batch)]
+            output, _ = run([*self.netlab, "bash", "-c", COUNTING, "-", *command], {})
+            epoch = json.loads(Path(folder, "result.json").read_text())["epochs"][0]
+        return epoch, sum(map(int, output.split()))
+
+
+def time_cells(trainctl: Path, rate: str) -> None:
+    print(f"\n| {rate} | bytes a step | ms a step | predicted | error |\n| --- |{' ---: |' * 4}")
+    for store, flags, names in VARIANTS:
+        lab = Lab(trainctl, rate, store)
+        predictions = lab.explain(flags)
+        for name in names:
+            predicted = predictions[name]["step_s"]
+            epoch, _ = lab.train(predictions[name]["flags"], max(2, round(SECONDS_A_CELL / predicted)))
+            step = epoch["time_s"] / epoch["steps"]
+            moved = (epoch["push_bytes"] + epoch["pull_bytes"]) / epoch["steps"]
+            cells = f"{moved:,.0f} | {step * 1e3:.0f} | {predicted * 1e3:.0f} | {predicted / step - 1:+.0%}"
+            print(f"| {store}, {name} | {cells} |", flush=True)
+    peer = [sys.executable, str(HERE / "torch_ddp.py"), "resnet20", f"--batch-size={BATCH}"]
+    output, _ = run(
+        [*lab.netlab, *peer, f"--workers={WORKERS}", f"--seconds={SECONDS_A_CELL / 2}"], FAST_MALLOC
+    )
+    for name, seconds in json.loads(output).items():
+        print(f"| PyTorch DDP, {name} | | {seconds * 1e3:.0f} | | |", flush=True)
+
+
+def check_costs(trainctl: Path) -> None:
+    """Starting, validating and saving send bytes too, so two runs of different lengths are subtracted."""
+    print("\n| codec | counted bytes / interfaces' | codec_s / time_s at batch 128 |\n| --- | ---: | ---: |")
+    lab = Lab(trainctl, "1000mbit", "dist_sync")
+    for codec in ("none", "2bit", "1bit", "1bit --gc-pull requantize", "powersgd", "topk"):
+        (short, sent_short), (long, sent_long) = (lab.train(f"--gc-type {codec}", steps) for steps in (2, 42))
+        counted = sum(long[key] - short[key] for key in ("push_bytes", "pull_bytes"))
+        large, _ = Lab(trainctl, "1000mbit", "dist_sync", 128).train(f"--gc-type {codec}", 4)
+        shares = f"{counted / (sent_long - sent_short):.1%} | {large['codec_s'] / large['time_s']:.2%}"
+        print(f"| {codec} | {shares} |", flush=True)
+
+
+def bench_links(trainctl: Path) -> None:
+    for rate in RATES:
+        time_cells(trainctl, rate)
+    check_costs(trainctl)
