@@ -9,6 +9,7 @@ add_executable(trainctl_tests
   cli/fetch_test.cpp
   cli/inference_test.cpp
   cli/layouts_test.cpp
+  cli/sweep_test.cpp
   cli/train_test.cpp
   compress/codec_test.cpp
   core/core_test.cpp
@@ -18,9 +19,12 @@ add_executable(trainctl_tests
   dist/hostfile_test.cpp
   dist/job_output_test.cpp
   dist/server_test.cpp
+  experiment/experiment_test.cpp
   explain/step_model_test.cpp
   models/zoo_test.cpp
   plan/plan_test.cpp
+  report/compare_test.cpp
+  report/page_test.cpp
   support/backends.cpp
   support/cuda_on_host.cpp
   support/jobs.cpp

@@ -8,6 +8,8 @@
 
 namespace trainctl {
 
+struct TrainOptions;
+
 /// A subcommand. `run` keeps the variables behind the flags alive, and returns the exit status.
 struct Command {
   std::string name;  ///< Two words make it part of a group, as in "data fetch".
@@ -21,11 +23,17 @@ Command train_command();
 Command explain_command();
 Command eval_command();
 Command predict_command();
+Command sweep_command();
 Command compare_command();
 Command models_command();
 Command data_fetch_command();
 Command data_check_command();
 
+/// The flags of `train`, led by --config.
+std::vector<Flag> configurable_flags(TrainOptions& options, std::string& config);
+
+/// What `trainctl compare FOLDER` prints.
+void print_comparison(const std::string& folder);
 void print_note(const std::string& text);
 void print_error(const std::exception& error);
 

@@ -1,42 +1,74 @@
-#include "lib/experiment/compare.h"
-
+#include <map>
 #include <memory>
 
 #include "apps/trainctl/command.h"
 #include "lib/core/error.h"
+#include "lib/report/find_runs.h"
+#include "lib/report/formats.h"
+#include "lib/report/html.h"
+#include "lib/report/plots.h"
 
 namespace trainctl {
 namespace {
 
-struct CompareOptions {
+struct Request {
   std::vector<std::string> paths;
-  std::vector<int> epochs;
+  CompareOptions options;
   std::string format = "text";
+  std::string plots;
 };
 
-int compare(const CompareOptions& options) {
-  if (options.paths.empty()) refuse("compare needs the folder of at least one run, such as runs/*");
-  std::vector<RunResult> runs;
-  for (const std::string& path : options.paths) {
-    for (RunResult& run : read_results(path)) runs.push_back(std::move(run));
-  }
-  const Table table = compare_runs(runs, options.epochs);
-  fmt::print("{}", options.format == "markdown" ? table.as_markdown() : table.as_text());
+void write_plots(const Comparison& comparison, const fs::path& folder) {
+  const Descriptor lock = lock_folder(folder, "Choose another --plots");
+  const std::vector<Plot> plots = plots_of(comparison);
+  if (plots.empty()) print_note("--plots: the runs have no epoch to draw yet");
+  for (const Plot& plot : plots) write_file_atomically(folder / (plot.name + ".svg"), {bytes_of(plot.svg)});
+}
+
+int compare(Request request) {
+  if (request.paths.empty()) refuse("compare needs the folder of at least one run, such as runs/*");
+  CompareOptions& options = request.options;
+  if (!options.target_accuracy.empty()) parse_target_accuracy(options.target_accuracy);
+  FoundRuns found = find_runs(request.paths);
+  for (const std::string& path : found.skipped) print_note(path + " holds no run, and is left out");
+  const Manifest sweep = found.sweep.value_or(Manifest{});
+  if (options.epochs.empty()) options.epochs = sweep.compare.epochs;
+  if (options.target_accuracy.empty()) options.target_accuracy = sweep.compare.target_accuracy;
+
+  Comparison comparison = compare(std::move(found.runs), options, sweep.compare.baseline);
+  comparison.title = sweep.name;
+  if (!request.plots.empty()) write_plots(comparison, request.plots);
+  const std::map<std::string, std::string (*)(const Comparison&)> formats{
+      {"text", as_text}, {"markdown", as_markdown}, {"csv", as_csv},
+      {"json", as_json}, {"latex", as_latex},       {"html", as_html}};
+  fmt::print("{}", formats.at(request.format)(comparison));
+  for (const std::string& warning :
+       request.format == "csv" ? comparison.warnings : std::vector<std::string>{})
+    print_note(warning);
   return 0;
 }
 
 }  // namespace
 
+void print_comparison(const std::string& folder) { compare({.paths = {folder}}); }
+
 Command compare_command() {
-  const auto o = std::make_shared<CompareOptions>();
+  const auto r = std::make_shared<Request>();
   return {"compare",
-          "Print runs' time and validation accuracy side by side",
+          "Set runs side by side, and say which differences are real",
           "  trainctl compare runs/*\n"
-          "  trainctl compare runs/none runs/1bit --epochs 100,150,200 --format markdown",
-          {texts_flag("runs", o->paths, "PATH", "Run folders, or folders of them"),
-           number_flag("--epochs", o->epochs, {1}, "Also show these epochs"),
-           choice_flag("--format", o->format, {"text", "markdown"}, "Form of the table")},
-          [o] { return compare(*o); }};
+          "  trainctl compare runs/none runs/1bit old-mxnet.log --epochs 100,150,200 --format markdown\n"
+          "  trainctl compare runs/compression --format html > report.html",
+          {texts_flag("runs", r->paths, "PATH", "Runs, sweeps, folders of them, MXNet logs, or globs"),
+           number_flag("--epochs", r->options.epochs, {1}, "Add a table for each of these epochs"),
+           text_flag("--baseline", r->options.baseline, "NAME",
+                     "The column that others are set against (the first uncompressed one)"),
+           text_flag("--target-accuracy", r->options.target_accuracy, "X",
+                     "Add the time to reach this, such as 90%"),
+           choice_flag("--format", r->format, {"text", "markdown", "csv", "json", "latex", "html"},
+                       "Form of the output"),
+           text_flag("--plots", r->plots, "DIR", "Also write the plots there, as SVG files")},
+          [r] { return compare(*r); }};
 }
 
 }  // namespace trainctl

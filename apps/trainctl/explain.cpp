@@ -4,6 +4,7 @@
 #include "apps/trainctl/rank.h"
 #include "lib/core/units.h"
 #include "lib/dist/host.h"
+#include "lib/experiment/config_file.h"
 #include "lib/train/supervisor.h"
 
 namespace trainctl {
@@ -14,7 +15,7 @@ constexpr int kMostLocalWorkers = 32;
 
 struct ExplainOptions {
   TrainOptions train;
-  std::string bandwidth, latency, step_time;
+  std::string config, bandwidth, latency, step_time;
   bool json = false;
 };
 
@@ -43,7 +44,8 @@ int start_ranks(const ExplainOptions& o, const TrainOptions& resolved) {
   return Launcher().run(plan).status;
 }
 
-int explain(const ExplainOptions& o) {
+int explain(ExplainOptions o) {
+  o.train = with_config_file(o.train, o.config);
   const Assumptions assumed = assumptions_of(o);
   const TrainOptions resolved = explained_options(o.train, assumed);
   const bool measures_links = !assumed.bytes_per_second;
@@ -67,7 +69,7 @@ Command explain_command() {
                           text_flag("--step-time", o->step_time, "TIME",
                                     "Of a worker's step without communication, such as 146ms (measured)"),
                           switch_flag("--json", o->json, "Print JSON")};
-  for (Flag& flag : train_flags(o->train)) flags.push_back(std::move(flag));
+  for (Flag& flag : configurable_flags(o->train, o->config)) flags.push_back(std::move(flag));
   return {"explain", "Predict what each codec would gain for a run",
           "  trainctl explain -H hosts -n 3 --network resnet110\n"
           "  trainctl explain -n 64 --bandwidth 10gbit --latency 50us --step-time 146ms",

@@ -44,9 +44,9 @@ void add_flag(CLI::App& parser, const Flag& flag) {
 }
 
 int run(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(),      explain_command(),   eval_command(),
-                                      predict_command(),    compare_command(),   models_command(),
-                                      data_fetch_command(), data_check_command()};
+  const std::vector<Command> commands{train_command(),   explain_command(),    eval_command(),
+                                      predict_command(), sweep_command(),      compare_command(),
+                                      models_command(),  data_fetch_command(), data_check_command()};
   CLI::App app("Trains image classifiers, and measures what compression and more devices gain and cost.",
                "trainctl");
   app.set_version_flag("--version", "trainctl " + version());

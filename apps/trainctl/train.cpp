@@ -3,6 +3,7 @@
 #include "lib/core/signals.h"
 #include "lib/dist/host.h"
 #include "lib/dist/launcher.h"
+#include "lib/experiment/config_file.h"
 #include "lib/train/job.h"
 #include "lib/train/supervisor.h"
 
@@ -37,14 +38,23 @@ int train(const TrainOptions& typed) {
 
 }  // namespace
 
+std::vector<Flag> configurable_flags(TrainOptions& options, std::string& config) {
+  std::vector<Flag> flags = train_flags(options);
+  flags.insert(flags.begin(), text_flag("--config", config, "FILE",
+                                        "Take flags from a JSON file, or repeat the run of a result.json"));
+  return flags;
+}
+
 Command train_command() {
   const auto options = std::make_shared<TrainOptions>();
+  const auto config = std::make_shared<std::string>();
   return {"train", "Train a model and record each epoch",
           "  trainctl train\n"
           "  trainctl train --data-dir cifar-10-batches-bin --network resnet110 --gpus 0\n"
           "  trainctl train --kv-store dist_sync -n 3 --gc-type 1bit\n"
           "  trainctl train --resume --output-dir runs/NAME",
-          train_flags(*options), [options] { return train(*options); }};
+          configurable_flags(*options, *config),
+          [options, config] { return train(with_config_file(*options, *config)); }};
 }
 
 }  // namespace trainctl

@@ -50,10 +50,10 @@ std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
   return make_sign_codec(config, memory, buckets);
 }
 
-std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket, bool first_step) {
+std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket) {
   if (config.kind == CodecKind::none) return {{.floats = bucket.count * sizeof(float)}};
   if (config.kind == CodecKind::sparse) return {sparse_round(bucket, config.ratio, config.workers)};
-  if (config.kind != CodecKind::low_rank) return sign_rounds(config, bucket, first_step);
+  if (config.kind != CodecKind::low_rank) return sign_rounds(config, bucket);
   Placement unused;
   const op::LowRank op = low_rank_op(config, bucket, unused);
   std::vector<RoundSize> rounds{{.floats = op.left.extent()}};

@@ -45,7 +45,7 @@ std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
                                   const std::vector<Bucket>& buckets);
 
 /// A bucket's rounds, after any warm-up. Top-k's pull is the most that it can be.
-std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket, bool first_step = false);
+std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket);
 
 // For codecs: the part of a CodecState's buffer that belongs to the bucket with these gradients.
 void save_part(const Memory& memory, const View& part, std::vector<float>& buffer);

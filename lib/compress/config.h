@@ -33,6 +33,7 @@ struct RoundSize {
   size_t pushed_codes = 0;
   size_t pulled_codes = 0;
   size_t floats = 0;
+  bool is_optional = false;  ///< Only a first step has it.
 };
 
 }  // namespace trainctl

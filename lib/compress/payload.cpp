@@ -1,9 +1,6 @@
 #include "lib/compress/payload.h"
 
-#include <algorithm>
 #include <array>
-
-#include "lib/core/error.h"
 
 namespace trainctl {
 namespace {
@@ -95,18 +92,6 @@ Cut cut_of(size_t size, size_t unit, size_t index, size_t parts) {
   const size_t units = size / unit;
   const size_t first = units * index / parts;
   return {first * unit, (units * (index + 1) / parts - first) * unit};
-}
-
-void check_sizes(int bucket, const std::vector<Payload>& parts, const std::vector<PartSize>& due) {
-  const auto size_of = [&](size_t worker) {
-    return PartSize{parts[worker].codes.size(), parts[worker].floats.size()};
-  };
-  const PartSize expected = std::count(due.begin(), due.end(), size_of(0)) > 0 ? size_of(0) : due.back();
-  for (size_t worker = 0; worker < parts.size(); ++worker) {
-    if (size_of(worker) == expected) continue;
-    fail("worker {} pushed {} bytes of codes and {} of floats for bucket {}, where {} and {} were due",
-         worker, size_of(worker).codes, size_of(worker).floats, bucket, expected.codes, expected.floats);
-  }
 }
 
 Payload part_of(const Payload& payload, const WireFormat& format, int index, int parts) {

@@ -43,13 +43,6 @@ struct Cut {
 /// The `index`-th of `parts` nearly equal pieces of `size`, in whole units.
 Cut cut_of(size_t size, size_t unit, size_t index, size_t parts);
 
-struct PartSize {
-  size_t codes, floats;
-  bool operator==(const PartSize&) const = default;
-};
-/// Throws unless the workers' parts all have the same one of the sizes that are due.
-void check_sizes(int bucket, const std::vector<Payload>& parts, const std::vector<PartSize>& due);
-
 /// Such a piece of a payload, cut between words. Their sums, joined, are the whole's sum.
 Payload part_of(const Payload& payload, const WireFormat& format, int index, int parts);
 

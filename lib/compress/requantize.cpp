@@ -18,8 +18,8 @@ class Requantizer final : public Summation {
       : format_(config.format()), share_(share), flat_size_(buckets.back().first + buckets.back().count) {
     for (const Bucket& bucket : buckets) {
       Placement unused;
-      Lane& lane = lanes_.emplace_back(Lane{bucket.first, sign_codec_ops(config, bucket, unused).blocks,
-                                            round_sizes(config, bucket, true)});
+      Lane& lane = lanes_.emplace_back(
+          Lane{bucket.first, sign_codec_ops(config, bucket, unused).blocks, round_sizes(config, bucket)});
       for (const Block& block : blocks(lane, share.index)) lane.residuals.emplace_back(block.count);
     }
   }
@@ -39,15 +39,12 @@ class Requantizer final : public Summation {
     return part.codes.size() + part.floats.size();
   }
 
-  PayloadSum add(int bucket, const std::vector<Payload>& parts) override {
+  size_t rounds(int bucket) const override { return lanes_[bucket].rounds.size(); }
+
+  PayloadSum add(int bucket, size_t round, const std::vector<Payload>& parts) override {
     Lane& lane = lanes_[bucket];
     const std::span<const Block> own = blocks(lane, share_.index);
-    std::vector<PartSize> due;
-    for (const RoundSize& round : lane.rounds) {
-      due.push_back({round.pushed_codes == 0 ? 0 : bytes_of_blocks(own, format_.bits),
-                     cut_of(round.floats, sizeof(float), share_.index, share_.adders).count});
-    }
-    check_sizes(bucket, parts, due);
+    check_sizes(bucket, round, parts, lane.rounds, bytes_of_blocks(own, format_.bits), share_);
     std::vector<Payload> pieces(parts.size());
     for (size_t worker = 0; worker < parts.size(); ++worker) pieces[worker].floats = parts[worker].floats;
     PayloadSum sum = add_payloads(pieces, format_);

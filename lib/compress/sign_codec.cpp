@@ -188,12 +188,12 @@ SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, Pla
   return ops;
 }
 
-std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket, bool first_step) {
+std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket) {
   Placement unused;
   const SignCodecOps ops = sign_codec_ops(config, bucket, unused);
   std::vector<RoundSize> rounds;
-  if (first_step && !config.threshold && ops.encode.levels)
-    rounds.push_back({.floats = ops.encode.levels.extent()});
+  if (!config.threshold && ops.encode.levels)
+    rounds.push_back({.floats = ops.encode.levels.extent(), .is_optional = true});
   const size_t block_levels = ops.blocks.size() * sizeof(float);
   rounds.push_back({bytes_in(ops.encode.codes) + block_levels, bytes_in(ops.decode.counts) + block_levels,
                     bytes_in(ops.encode.floats)});

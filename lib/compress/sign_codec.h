@@ -17,6 +17,6 @@ struct SignCodecOps {
 };
 
 SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, Placement& placement);
-std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket, bool first_step);
+std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket);
 
 }  // namespace trainctl

@@ -133,8 +133,14 @@ class SparseCodec final : public Codec {
 /// Each adder has a range of a bucket's indices.
 class SparseSummation final : public Summation {
  public:
-  SparseSummation(const std::vector<Bucket>& buckets, Share share) : share_(share) {
-    for (const Bucket& bucket : buckets) counts_.push_back(bucket.count);
+  SparseSummation(const CodecConfig& config, const std::vector<Bucket>& buckets, Share share)
+      : share_(share) {
+    for (const Bucket& bucket : buckets) {
+      counts_.push_back(bucket.count);
+      // Of several adders, one may get any part of a worker's entries.
+      due_.emplace_back(share.adders > 1 ? 0 : sparse_round(bucket, config.ratio, 1).pushed_codes,
+                        sparse_round(bucket, sparse_ratio(config, 1), 1).pushed_codes);
+    }
   }
 
   Payload part(int bucket, const Payload& payload, int adder) const override {
@@ -157,13 +163,21 @@ class SparseSummation final : public Summation {
 
   std::optional<size_t> sum_bytes(const Payload& /*part*/) const override { return std::nullopt; }
 
-  PayloadSum add(int bucket, const std::vector<Payload>& parts) override {
+  size_t rounds(int /*bucket*/) const override { return 1; }
+
+  PayloadSum add(int bucket, size_t /*round*/, const std::vector<Payload>& parts) override {
     const int64_t first = boundary(bucket, share_.index);
     const int64_t end = boundary(bucket, share_.index + 1);
     sums_.resize(std::max<size_t>(sums_.size(), end - first));
     std::vector<uint64_t> present(ceil_div<int64_t>(end - first, 64));
     for (const Payload& part : parts) {
-      if (!part.floats.empty()) fail("a message for top-k has {} bytes of floats", part.floats.size());
+      if (const auto [least, most] = due_[bucket];
+          !part.floats.empty() || part.codes.size() < least || part.codes.size() > most) {
+        fail(
+            "worker {} pushed {} bytes of entries and {} of floats for bucket {}, where {} to {} of entries "
+            "were due",
+            &part - parts.data(), part.codes.size(), part.floats.size(), bucket, least, most);
+      }
       check_entries(part.codes, first, end);
       for (size_t i = 0; i < count_entries(part.codes); ++i) {
         const SparseEntry entry = entry_at(part.codes, i);
@@ -186,6 +200,7 @@ class SparseSummation final : public Summation {
 
   Share share_;
   std::vector<int64_t> counts_;
+  std::vector<std::pair<size_t, size_t>> due_;
   std::vector<float> sums_;  // Zero between calls.
 };
 
@@ -208,8 +223,9 @@ std::unique_ptr<Codec> make_sparse_codec(const CodecConfig& config, Memory& memo
   return std::make_unique<SparseCodec>(config, memory, buckets);
 }
 
-std::unique_ptr<Summation> make_sparse_summation(const std::vector<Bucket>& buckets, Share share) {
-  return std::make_unique<SparseSummation>(buckets, share);
+std::unique_ptr<Summation> make_sparse_summation(const CodecConfig& config,
+                                                 const std::vector<Bucket>& buckets, Share share) {
+  return std::make_unique<SparseSummation>(config, buckets, share);
 }
 
 }  // namespace trainctl

@@ -22,8 +22,10 @@ class Summation {
   virtual Payload part(int bucket, const Payload& payload, int adder) const = 0;
   /// The size of the sum of parts like this one, unless that depends on their content.
   virtual std::optional<size_t> sum_bytes(const Payload& part) const = 0;
-  /// Adds this adder's part from each worker, in the order given. Throws if one does not fit the bucket.
-  virtual PayloadSum add(int bucket, const std::vector<Payload>& parts) = 0;
+  /// The most that the bucket takes in one step.
+  virtual size_t rounds(int bucket) const = 0;
+  /// Adds this adder's part from each worker, in the order given. Throws if one does not fit the round.
+  virtual PayloadSum add(int bucket, size_t round, const std::vector<Payload>& parts) = 0;
 
   /// Laid out as the gradients are, and zero outside this adder's parts. Empty if it keeps none.
   virtual std::vector<float> residuals() const { return {}; }
@@ -32,5 +34,10 @@ class Summation {
 
 std::unique_ptr<Summation> make_summation(const CodecConfig& config, const std::vector<Bucket>& buckets,
                                           Share share);
+
+/// Throws unless every worker's part has the size that is due in this round. `own_codes` is the adder's share
+/// of the bytes of codes, in a round that has any.
+void check_sizes(int bucket, size_t round, const std::vector<Payload>& parts,
+                 const std::vector<RoundSize>& rounds, size_t own_codes, Share share);
 
 }  // namespace trainctl

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "lib/core/error.h"
+#include "lib/core/stopwatch.h"
 
 namespace trainctl {
 namespace {
@@ -74,15 +75,17 @@ Bytes read_file(const fs::path& path, size_t limit) {
   return file.read(0, file.size());
 }
 
-Descriptor lock_folder(const fs::path& path, std::string_view remedy) {
+Descriptor lock_folder(const fs::path& path, std::string_view remedy, double seconds_to_wait) {
   std::error_code error;
   fs::create_directories(path, error);
   Descriptor lock(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (lock.get() < 0 || ::access(path.c_str(), W_OK) != 0) {
     refuse("cannot write in {}: {}. {}", path.string(), error ? error.message() : last_error(), remedy);
   }
-  if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    refuse("another trainctl is using {}. {}, or wait for it", path.string(), remedy);
+  for (const Stopwatch waited; ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+       ::usleep(20'000)) {
+    if (waited.seconds() >= seconds_to_wait)
+      refuse("another trainctl is using {}. {}, or wait for it", path.string(), remedy);
   }
   return lock;
 }

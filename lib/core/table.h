@@ -14,4 +14,7 @@ struct Table {
   std::string as_markdown() const;
 };
 
+/// Escaped, so that Markdown shows it as it is.
+std::string markdown_literal(std::string_view text);
+
 }  // namespace trainctl

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <utility>
 
@@ -10,8 +11,6 @@
 
 namespace trainctl {
 namespace {
-
-constexpr size_t kTextFileLimit = size_t{16} << 20;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -45,7 +44,9 @@ std::string printable(std::string_view text) {
   std::string safe(text);
   std::replace_if(
       safe.begin(), safe.end(), [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
-  return safe;
+  if (std::all_of(safe.begin(), safe.end(), [](unsigned char letter) { return letter < 0x80; })) return safe;
+  using nlohmann::json;
+  return json::parse(json(safe).dump(-1, ' ', false, json::error_handler_t::replace));
 }
 
 std::vector<std::string> split(std::string_view text, std::string_view separators) {
@@ -58,14 +59,38 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
   }
 }
 
-std::vector<std::string> read_lines(const std::filesystem::path& path) {
-  const Bytes bytes = read_file(path, kTextFileLimit);
-  std::string_view text = text_of(bytes);
-  if (text.find('\0') != std::string_view::npos) {
+bool has_word(std::string_view words, std::string_view word) {
+  return fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+size_t count_letters(std::string_view text) {
+  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+=.,/:@%").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::all_of(text.begin(), text.end(), is_plain)) return text;
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+std::string read_utf8(const std::filesystem::path& path, size_t most_bytes) {
+  std::string text(text_of(read_file(path, most_bytes)));
+  if (text.find('\0') != std::string::npos) {
     refuse("{} is not UTF-8 text (it may be UTF-16). Save it as UTF-8", path.string());
   }
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  return split(text, text.find('\n') == std::string_view::npos ? "\r" : "\n");
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.find('\n') == std::string::npos) std::replace(text.begin(), text.end(), '\r', '\n');
+  std::erase(text, '\r');
+  return text;
+}
+
+std::vector<std::string> read_lines(const std::filesystem::path& path) {
+  return split(read_utf8(path), "\n");
 }
 
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates) {

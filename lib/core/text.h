@@ -11,13 +11,23 @@ namespace trainctl {
 
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
-/// With control characters, which could move a terminal's cursor or break a row, turned into spaces.
+/// With control characters, which could move a terminal's cursor or break a row, as spaces, and bytes that
+/// are not UTF-8 as U+FFFD.
 std::string printable(std::string_view text);
 
 /// The trimmed pieces between any of `separators`; empty pieces stay.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 
-/// The trimmed lines of a UTF-8 file as editors save it: with or without a BOM, with any line ending.
+/// Whether `word` is among the space-separated `words`.
+bool has_word(std::string_view words, std::string_view word);
+/// Of UTF-8 text.
+size_t count_letters(std::string_view text);
+/// Quoted for a shell, if it needs to be.
+std::string shell_word(const std::string& text);
+
+/// A UTF-8 file as editors save it, without its BOM, and with any line ending as LF.
+std::string read_utf8(const std::filesystem::path& path, size_t most_bytes = size_t{16} << 20);
+/// Its trimmed lines.
 std::vector<std::string> read_lines(const std::filesystem::path& path);
 
 /// Nothing unless the whole text is one number.

@@ -3,13 +3,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
+#include "lib/core/child.h"
 #include "lib/core/error.h"
 #include "lib/core/files.h"
 #include "lib/core/stopwatch.h"
@@ -21,10 +20,9 @@ namespace {
 
 /// The job's standard error is a pipe, so it is told of ours.
 constexpr const char* kTerminalWidthVariable = "TRAINCTL_TERMINAL_WIDTH";
-constexpr int kCouldNotExecute = 127;
 
 std::vector<std::string> command_of(const LaunchPlan& plan) {
-  std::vector<std::string> rank{fs::read_symlink("/proc/self/exe")};
+  std::vector<std::string> rank{own_executable()};
   rank.insert(rank.end(), plan.arguments.begin(), plan.arguments.end());
   if (plan.ranks == 0) return rank;
 
@@ -47,33 +45,6 @@ std::vector<std::string> command_of(const LaunchPlan& plan) {
     add_ranks(1, plan.hosts[index]);
   }
   return command;
-}
-
-/// mpirun kills its ranks within a second of SIGINT, too soon to finish a step, so it gets a session of its
-/// own, out of the terminal's reach.
-pid_t spawn(const std::vector<std::string>& command, int standard_error) {
-  std::vector<char*> argv;
-  argv.reserve(command.size() + 1);
-  for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
-  argv.push_back(nullptr);
-  const std::string width = std::to_string(terminal_width());
-  const pid_t parent = ::getpid();
-  const pid_t child = ::fork();
-  if (child < 0) fail("cannot start {}: out of processes or memory", command.front());
-  if (child > 0) return child;
-
-  ::setsid();
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-  ::setenv(kTerminalWidthVariable, width.c_str(), 1);
-  // If this process is killed, the job must outlive its broken pipe for long enough to clean up.
-  ::signal(SIGPIPE, SIG_IGN);
-  sigset_t none;
-  sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  ::dup2(standard_error, STDERR_FILENO);
-  if (::getppid() == parent) ::execvp(argv[0], argv.data());
-  ::_exit(kCouldNotExecute);
 }
 
 /// Passes on what has arrived, waiting a moment for it. False if nothing has.
@@ -101,17 +72,21 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: too many open files");
   const Descriptor reader(ends[0]);
   const Descriptor writer(ends[1]);
-  const pid_t job = spawn(command_of(plan), writer.get());
+  // mpirun kills its ranks within a second of SIGINT, too soon to finish a step, so the terminal must not
+  // reach it.
+  Child job({command_of(plan),
+             {{kTerminalWidthVariable, std::to_string(terminal_width())}},
+             STDOUT_FILENO,
+             writer.get()});
 
   JobOutput output;
   int interruption = 0;
   Stopwatch since_interruption;
-  int raw = 0;
-  while (::waitpid(job, &raw, WNOHANG) == 0) {
+  while (!job.poll()) {
     relay(reader.get(), output);
     const int signal = signals_.take();
     if (signal == 0 || (interruption != 0 && since_interruption.seconds() < kSameRequestSeconds)) continue;
-    ::kill(job, interruption == 0 ? SIGUSR1 : SIGTERM);
+    job.signal(interruption == 0 ? SIGUSR1 : SIGTERM);
     interruption = signal;
     since_interruption.restart();
   }
@@ -119,7 +94,7 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   }
   std::fputs(output.finish().c_str(), stderr);
 
-  const int status = WIFEXITED(raw) ? WEXITSTATUS(raw) : kExitFailure;
+  const auto [status, killer] = *job.poll();
   if (status == 0) return {};
   if (interruption != 0) {
     const bool failed = status == kExitFailure && !output.cause().empty();
@@ -133,8 +108,8 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   if (status == kCouldNotExecute)
     fail("cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH");
   const char* child = plan.ranks > 0 ? "mpirun" : "the training process";
-  const std::string cause = WIFSIGNALED(raw) ? fmt::format("{} was killed by signal {}", child, WTERMSIG(raw))
-                                             : fmt::format("{} failed with status {}", child, status);
+  const std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
+                                        : fmt::format("{} failed with status {}", child, status);
   fmt::print(stderr, "{}{}\n", kErrorPrefix, cause);
   return {kExitFailure, cause};
 }

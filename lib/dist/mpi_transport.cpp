@@ -173,17 +173,18 @@ class MpiTransport final : public Transport {
   /// Starts and completes what it can; true if anything happened.
   bool advance() {
     // Open MPI interleaves the fragments of concurrent messages, so that all arrive late. Sent in turn, the
-    // first bucket can be on its way back while the second is going out.
-    std::vector<bool> occupied(size_);
+    // first bucket can be on its way back while later ones go out. Two at a time hide each other's handshake.
+    constexpr int kMostInFlight = 2;
+    std::vector<int> in_flight(size_);
     const size_t completed = sending_.remove_if([&](Outgoing& out) {
       const bool takes_turns = out.channel == Channel::push || out.channel == Channel::pull;
-      if (takes_turns && occupied[out.to]) return false;
+      if (takes_turns && in_flight[out.to] == kMostInFlight) return false;
       if (out.request == MPI_REQUEST_NULL) {
         MPI_Isend(out.bytes->data(), static_cast<int>(out.bytes->size()), MPI_BYTE, out.to,
                   static_cast<int>(out.channel), MPI_COMM_WORLD, &out.request);
       }
       if (is_done(out.request)) return true;
-      if (takes_turns) occupied[out.to] = true;
+      if (takes_turns) ++in_flight[out.to];
       return false;
     });
     const bool started = start_receiving();

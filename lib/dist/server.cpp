@@ -44,7 +44,7 @@ class SyncServer final : public Server {
 }  // namespace
 
 void Aggregator::continue_after(int steps_done) {
-  for (Lane& lane : lanes_) lane = {.last_step = steps_done};
+  for (Lane& lane : lanes_) lane = {.step = steps_done};
 }
 
 std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_stop) {
@@ -53,14 +53,16 @@ std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_sto
     fail("worker {} pushed bucket {}, and there are only {}", worker, header.bucket, lanes_.size());
   Lane& lane = lanes_[header.bucket];
   auto& pushes = lane.waiting;
-  if (lane.last_step && !(lane.may_repeat && header.step == *lane.last_step)) {
-    const uint32_t due = *lane.last_step + (pushes.empty() ? 1 : 0);
-    if (header.step != due)
-      fail("worker {} pushed bucket {} for step {}, where step {} was due", worker, header.bucket,
-           header.step, due);
+  const bool goes_on = lane.may_go_on && header.step == lane.step;
+  const uint32_t due = lane.step ? *lane.step + (pushes.empty() && !goes_on ? 1 : 0) : header.step;
+  if (header.step != due)
+    fail("worker {} pushed bucket {} for step {}, where step {} was due", worker, header.bucket, header.step,
+         due);
+  if (pushes.empty()) {
+    lane.step = header.step;
+    lane.round = goes_on ? lane.round + 1 : 0;
+    lane.may_go_on = lane.round + 1 < summation_->rounds(header.bucket);
   }
-  lane.last_step = header.step;
-  lane.may_repeat = true;
   if (!pushes.emplace(worker, std::move(push)).second)
     fail("worker {} pushed bucket {} twice", worker, header.bucket);
   if (std::ssize(pushes) < workers_) return std::nullopt;
@@ -72,7 +74,7 @@ std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_sto
     header.flags |= message.header.flags;
     payloads.push_back(message.payload);
   }
-  const PayloadSum sum = summation_->add(header.bucket, payloads);
+  const PayloadSum sum = summation_->add(header.bucket, lane.round, payloads);
   pushes.clear();
   return pack_message(header, {sum.counts, sum.floats});
 }

@@ -25,8 +25,9 @@ class Aggregator {
  private:
   struct Lane {
     std::map<int, Bytes> waiting;  // By worker.
-    std::optional<uint32_t> last_step;
-    bool may_repeat = false;  // A codec's later rounds have the step of its first.
+    std::optional<uint32_t> step;
+    size_t round = 0;        // Within the step.
+    bool may_go_on = false;  // Whether the step may have another round.
   };
 
   int workers_;

@@ -51,9 +51,12 @@ class ExchangeStore final : public Store {
     }
     encoded_.push_back(bucket);
     ++unfinished_;
-    do {
-      push_encoded(encoded_, lag_);
-    } while (apply_a_sum(false));
+    push_encoded(encoded_, lag_);
+    const bool any_order = !exchange_->needs_order();
+    if (any_order) push_encoded(later_rounds_, 0);
+    while (apply_a_sum(false)) {
+      if (any_order && lag_ == 0) push_encoded(later_rounds_, 0);
+    }
   }
 
   bool finish_step() override {
@@ -101,7 +104,7 @@ class ExchangeStore final : public Store {
       optimizer_.update(pulled->bucket);
       --unfinished_;
     } else {
-      (exchange_->needs_order() ? later_rounds_ : encoded_).push_back(pulled->bucket);
+      later_rounds_.push_back(pulled->bucket);
     }
     return true;
   }
@@ -113,7 +116,7 @@ class ExchangeStore final : public Store {
   size_t lag_;
   StepInfo step_;
   std::deque<int> encoded_;
-  // These wait for the last first round, so that every worker pushes in the same order.
+  // Under all-reduce these wait for the last first round, so that every worker pushes in the same order.
   std::deque<int> later_rounds_;
   int unfinished_ = 0;
   bool stop_ = false;

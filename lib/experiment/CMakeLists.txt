@@ -1,1 +1,3 @@
-trainctl_library(experiment SOURCES compare.cpp run_result.cpp USES train)
+trainctl_library(experiment
+  SOURCES config_file.cpp experiment.cpp preflight.cpp settings.cpp sweep.cpp user_json.cpp
+  USES report)

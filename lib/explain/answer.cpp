@@ -44,8 +44,9 @@ std::string verdict(const Json& answer) {
   const std::string cause =
       fmt::format("Uncompressed, {:.1f}% of a step waits for the network", 100 * waiting);
   if (most < kWorthwhileSpeedup) return cause + ", so no codec gains 5%. Train without compression.\n";
+  // Codecs are listed gentlest first, so this is the gentlest that comes close to the fastest.
   const Json& best = *std::find_if(codecs.begin(), codecs.end(), [&](const Json& codec) {
-    return codec.at("speedup").get<double>() * kWorthwhileSpeedup >= most;
+    return codec.at("speedup") >= std::max(kWorthwhileSpeedup, most / kWorthwhileSpeedup);
   });
   return fmt::format("{}. Try {}, for {:.2f}x, and check its accuracy.\n", cause,
                      best.at("flags").get<std::string>(), best.at("speedup").get<double>());

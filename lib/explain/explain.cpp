@@ -48,7 +48,9 @@ std::vector<std::pair<Candidate, TrainOptions>> candidates_of(const TrainOptions
     clear_codec_flags(o);
     o.gc_type = type;
     o.gc_pull = pull;
-    if (type.ends_with("bit")) o.gc_threshold = typed.gc_threshold;
+    // 2bit cannot take a threshold of 0 or less, which 1bit can.
+    if (type == "1bit" || (type == "2bit" && parse_number<double>(typed.gc_threshold).value_or(1) > 0))
+      o.gc_threshold = typed.gc_threshold;
     if (type == "powersgd") o.gc_rank = typed.gc_rank;
     if (type == "topk") o.gc_ratio = typed.gc_ratio;
     resolve_codec_flags(o);
@@ -152,8 +154,10 @@ std::optional<Findings> investigate(const TrainOptions& typed, const Assumptions
     const DeviceInfo info = device->info();
     mine["device"] =
         info.asynchronous ? info.name : fmt::format("{}, {}", info.name, counted(info.threads, "thread"));
-    mine["batch"] =
-        probe.emplace(std::move(device), graph, o, *data.train, assumed.step_seconds.has_value()).batch();
+    mine["batch"] = probe
+                        .emplace(std::move(device), graph, o, *data.train, roster.neighbours,
+                                 assumed.step_seconds.has_value())
+                        .batch();
   }
   const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr);
   for (auto& [candidate, options] : candidates_of(o, typed)) {

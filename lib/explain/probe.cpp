@@ -5,6 +5,7 @@
 
 #include "lib/compress/summation.h"
 #include "lib/core/stopwatch.h"
+#include "lib/dist/host.h"
 #include "lib/graph/cost.h"
 #include "lib/train/footprint.h"
 
@@ -14,25 +15,28 @@ namespace {
 /// Of forward passes, for each thread: a step of a few seconds.
 constexpr double kMostFlops = 7e10;
 constexpr int kSmallBatch = 16;
-/// Adding is timed for this many workers, and scaled.
-constexpr int kMostTimedWorkers = 4;
+/// Adding is timed for at most this many workers, or this many elements of all workers, and scaled.
+constexpr int kMostTimedWorkers = 64;
+constexpr int64_t kMostTimedElements = 100'000'000;
 constexpr int kCodecRepeats = 7;
 constexpr double kSecondsForACodec = 1;
 
-PlanOptions probe_plan(const Device& device, const Graph& graph, const TrainOptions& options,
+PlanOptions probe_plan(const Device& device, const Graph& graph, const TrainOptions& options, int neighbours,
                        bool shares_only) {
   const DeviceInfo info = device.info();
   PlanOptions plan = plan_options(options, info.target);
   plan.passes = 1;
+  const double cores = std::min<double>(info.threads, static_cast<double>(core_pool().cores) / neighbours);
   const auto affordable =
-      static_cast<int64_t>(kMostFlops * info.threads / static_cast<double>(forward_flops(graph)));
+      static_cast<int64_t>(kMostFlops * cores / static_cast<double>(forward_flops(graph)));
   const int64_t most =
       std::max<int64_t>(2, shares_only ? std::min<int64_t>(affordable, kSmallBatch) : affordable);
   if (!info.asynchronous && plan.batch > most) {
     plan.batch = static_cast<int>(most);
     plan.norm_groups = 1;
   }
-  check_fits(graph, plan, device.free_bytes(), devices_per_worker(options));
+  check_fits(graph, plan, device.free_bytes() / (options.num_gpus > 0 ? 1 : neighbours),
+             devices_per_worker(options));
   return plan;
 }
 
@@ -67,6 +71,7 @@ class TimingStore final : public Store {
 std::vector<RoundCost> bytes_of_rounds(const CodecConfig& codec, const Bucket& bucket) {
   std::vector<RoundCost> rounds;
   for (const RoundSize& size : round_sizes(codec, bucket)) {
+    if (size.is_optional) continue;
     rounds.push_back({static_cast<double>(size.pushed_codes + size.floats),
                       static_cast<double>(size.pulled_codes + size.floats), HUGE_VAL, HUGE_VAL});
   }
@@ -83,8 +88,8 @@ void keep_least(double& least, double seconds) { least = std::min(least, seconds
 }  // namespace
 
 Probe::Probe(std::unique_ptr<Device> device, const Graph& graph, const TrainOptions& options,
-             const Dataset& data, bool shares_only)
-    : plan_(probe_plan(*device, graph, options, shares_only)),
+             const Dataset& data, int neighbours, bool shares_only)
+    : plan_(probe_plan(*device, graph, options, neighbours, shares_only)),
       scale_(static_cast<double>(pass_size(options)) / plan_.batch),
       passes_(options.accumulate),
       replica_(std::move(device), graph, plan_),
@@ -118,7 +123,8 @@ StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
     cost.buckets.push_back({.encode_seconds = HUGE_VAL, .rounds = bytes_of_rounds(codec, bucket)});
 
   CodecConfig timed = codec;
-  timed.workers = std::min(codec.workers, kMostTimedWorkers);
+  const int64_t affordable = 1 + kMostTimedElements / (buckets.back().first + buckets.back().count);
+  timed.workers = static_cast<int>(std::min<int64_t>({codec.workers, kMostTimedWorkers, affordable}));
   timed.warmup_epochs = 0;
   Memory memory(replica_.memory().device());
   memory.allocate(Space::gradients, replica_.memory().size(Space::gradients));
@@ -132,10 +138,11 @@ StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
     for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) {
       coder->start(bucket, false);
       keep_least(cost.buckets[bucket].encode_seconds, coder->take_seconds());
+      size_t index = 0;
       for (RoundCost& round : cost.buckets[bucket].rounds) {
         const std::vector payloads(timed.workers, coder->payload(bucket));
         const Stopwatch adding;
-        const PayloadSum sum = summation->add(bucket, payloads);
+        const PayloadSum sum = summation->add(bucket, index++, payloads);
         keep_least(round.add_seconds, adding.seconds() * codec.workers / timed.workers);
         coder->accept(bucket, sum);
         keep_least(round.accept_seconds, coder->take_seconds());

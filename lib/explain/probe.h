@@ -12,7 +12,7 @@ class Probe {
   /// A step too long to repeat on a CPU is timed on a smaller batch, and scaled. So is one whose length is
   /// given.
   Probe(std::unique_ptr<Device> device, const Graph& graph, const TrainOptions& options, const Dataset& data,
-        bool shares_only);
+        int neighbours, bool shares_only);
 
   int batch() const { return plan_.batch; }
   /// Each bucket's compute time, and last, that of all updates.

@@ -114,7 +114,9 @@ class Job {
                           }};
     while (true) {
       hooks.should_stop();  // Once asked for, a signal waits for a step boundary rather than ending the rank.
-      // This also starts the workers' clocks together, after rank 0 has written its files.
+      // The workers' clocks start together: after each has received its state, and rank 0 has written its
+      // files.
+      group_.gather({});
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
       EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));

@@ -138,6 +138,12 @@ std::vector<std::string> resolve_layout(TrainOptions& o, std::optional<int> rank
     notices.push_back(fmt::format(
         "codes are added on the host, so under compression --kv-store {} works as local does", o.kv_store));
   }
+  // An entry is twice the size of a float, and the pull is the union of all workers' entries.
+  if (o.gc_ratio && *o.gc_ratio * (1 + codec_workers(o)) >= 1) {
+    notices.push_back(
+        fmt::format("with {}, --gc-ratio {:g} moves about as many bytes as no compression, or more",
+                    counted(codec_workers(o), "worker"), *o.gc_ratio));
+  }
   return notices;
 }
 

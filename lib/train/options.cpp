@@ -138,6 +138,8 @@ std::vector<Flag> output_flags(TrainOptions& o) {
                   "After a failure, go on from the last save up to N times"),
       number_flag("--save-period", o.save_period, kCount, "Also keep the weights of every Nth epoch"),
       number_flag("--top-k", o.top_k, kCount, "Also record how often the label is among the N likeliest"),
+      switch_flag("--tensorboard", o.tensorboard,
+                  "Also write an event file for TensorBoard in the run's folder"),
       text_flag("--trace", o.trace, "FILE", "Write a timeline of all ranks' first steps, for Perfetto"),
   };
 }

@@ -10,6 +10,9 @@ namespace trainctl {
 
 constexpr int kDefaultBatchSize = 128;
 
+/// Flags that were set, and their values as typed.
+using GivenFlags = std::vector<std::pair<std::string, std::string>>;
+
 /// The flags of `trainctl train`. What is empty here is filled in by layout.h and resolve.h.
 struct TrainOptions {
   std::string network;
@@ -83,9 +86,9 @@ struct TrainOptions {
   bool resume = false;
   int max_restarts = 0;
   std::string trace;
+  bool tensorboard = false;
 
-  /// The flags that were set, and their values as typed.
-  std::vector<std::pair<std::string, std::string>> given;
+  GivenFlags given;
 
   bool was_given(std::string_view flag) const;
   bool is_distributed() const { return kv_store.starts_with("dist_"); }

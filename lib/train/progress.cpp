@@ -57,7 +57,10 @@ void Progress::step(int64_t number) {
   const int64_t room = std::clamp<int64_t>(width_ - std::ssize(head) - std::ssize(tail) - 5, 0, kWidestBar);
   std::string bar(room * in_epoch / steps, '=');
   bar.resize(room, ' ');
-  const std::string text = fmt::format("{} [{}] {}", head, bar, tail);
+  status(fmt::format("{} [{}] {}", head, bar, tail));
+}
+
+void Progress::status(const std::string& text) {
   std::fputs(fmt::format("\r{}\x1b[K", text.substr(0, width_ - 1)).c_str(), stderr);
   bar_shown_ = true;
 }

@@ -16,6 +16,8 @@ class Progress {
   ~Progress() { erase_bar(); }
 
   void line(const std::string& text);
+  /// On a terminal, in the bar's place.
+  void status(const std::string& text);
 
   struct Extent {
     int epochs = 1;

@@ -30,6 +30,7 @@ Recorder::Recorder(RunFolder folder, const TrainOptions& options, const Graph& g
 
 void Recorder::begin(const Snapshot& state, const std::vector<std::string>& notices) {
   save_run(state);
+  if (options_.tensorboard) events_.emplace(folder_.path(), record_.epochs());
   announce();
   for (const std::string& notice : notices) progress_.line("note: " + printable(notice));
   if (options_.resume)
@@ -101,6 +102,7 @@ void Recorder::epoch(const EpochReport& report, const Snapshot& state) {
   }
   record_.add_epoch(schedule(options_).epoch_rate(epochs_done() + 1), whole);
   save_run(state);
+  if (events_) events_->append(record_.epochs().back());
   print_epoch();
 }
 
@@ -126,7 +128,7 @@ void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
   save_run(state);
   progress_.line(
       fmt::format("interrupted after step {} of epoch {}. To go on: trainctl train --resume --output-dir {}",
-                  partial_.steps, epochs_done() + 1, folder_.path().string()));
+                  partial_.steps, epochs_done() + 1, shell_word(folder_.path())));
 }
 
 void Recorder::finished() {

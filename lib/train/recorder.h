@@ -5,6 +5,7 @@
 #include "lib/train/record.h"
 #include "lib/train/resume.h"
 #include "lib/train/run_folder.h"
+#include "lib/train/tensorboard.h"
 
 namespace trainctl {
 
@@ -45,6 +46,7 @@ class Recorder {
   RunRecord record_;
   EpochReport partial_;
   Progress progress_;
+  std::optional<EventFile> events_;
 };
 
 }  // namespace trainctl

@@ -28,33 +28,21 @@ constexpr std::string_view kLayoutKeys =
 constexpr std::string_view kPlacementKeys = "hostfile net-interface mpirun-arg threads data-nthreads";
 constexpr std::string_view kDataPathKeys = "data-dir data-train data-val";
 constexpr std::string_view kOtherFreeKeys =
-    "num-epochs num-layers bn-group timeout output-dir resume max-restarts trace";
-
-bool is_in(std::string_view keys, const std::string& key) {
-  return fmt::format(" {} ", keys).find(' ' + key + ' ') != std::string::npos;
-}
+    "num-epochs num-layers bn-group timeout output-dir resume max-restarts trace tensorboard";
 
 bool is_any_given(const TrainOptions& options, std::string_view keys) {
   return std::any_of(options.given.begin(), options.given.end(),
-                     [&](const auto& flag) { return is_in(keys, flag.first.substr(2)); });
-}
-
-std::string as_typed(const Json& value) {
-  if (!value.is_array())
-    return value.is_string() ? value.get<std::string>() : value.is_null() ? "unset" : value.dump();
-  std::string list;
-  for (const Json& item : value) list += (list.empty() ? "" : ",") + as_typed(item);
-  return list;
+                     [&](const auto& flag) { return has_word(keys, flag.first.substr(2)); });
 }
 
 bool should_adopt(const TrainOptions& o, const std::string& key) {
-  if (is_any_given(o, key) || is_in("output-dir resume max-restarts num-layers trace", key)) return false;
-  if (is_in(kDataPathKeys, key)) return !is_any_given(o, kDataPathKeys);
+  if (is_any_given(o, key) || has_word("output-dir resume max-restarts num-layers trace", key)) return false;
+  if (has_word(kDataPathKeys, key)) return !is_any_given(o, kDataPathKeys);
   if (key == "growth-rate") return o.network.empty() || lower_case(o.network).starts_with("densenet");
   if (key == "global-batch-size") return !is_any_given(o, "batch-size device-batch-size");
   if (key == "kv-store" && is_any_given(o, "num-workers num-servers")) return true;
   const bool new_layout = is_any_given(o, kLayoutKeys) || is_any_given(o, "global-batch-size");
-  return !new_layout || !(is_in(kLayoutKeys, key) || is_in(kPlacementKeys, key) || key == "bn-group");
+  return !new_layout || !(has_word(kLayoutKeys, key) || has_word(kPlacementKeys, key) || key == "bn-group");
 }
 
 TensorFile read_resume_file(const fs::path& folder) {
@@ -100,7 +88,7 @@ void adopt_saved_options(TrainOptions& options, const Json& saved_config) {
     const Json value = saved_config.value(key, Json());
     if (value.is_null() || !should_adopt(typed, key)) continue;
     for (const Json& item : flag.arity == Flag::Arity::many ? value : Json::array({value}))
-      flag.set(as_typed(item));
+      flag.set(as_typed(item, ""));
   }
   options.given = typed.given;
 }
@@ -120,14 +108,15 @@ std::vector<std::string> check_resumable(const TrainOptions& options, const std:
     const std::string& key = item.key();
     const Json now = config.value(key, Json());
     if (now == item.value()) continue;
-    const std::string change = fmt::format("--{} {} (it was {})", key, as_typed(now), as_typed(item.value()));
+    const std::string change =
+        fmt::format("--{} {} (it was {})", key, as_typed(now, "unset"), as_typed(item.value(), "unset"));
     const bool is_fixed = (key == "num-epochs" && now < item.value()) ||
                           (key == "bn-group" && is_any_given(options, key)) ||
                           (key == "kv-store" && (now == "dist_async" || item.value() == "dist_async")) ||
-                          !(is_in(kLayoutKeys, key) || is_in(kPlacementKeys, key) ||
-                            is_in(kDataPathKeys, key) || is_in(kOtherFreeKeys, key));
+                          !(has_word(kLayoutKeys, key) || has_word(kPlacementKeys, key) ||
+                            has_word(kDataPathKeys, key) || has_word(kOtherFreeKeys, key));
     if (is_fixed) refused.push_back(change);
-    if (is_in(kLayoutKeys, key) || is_in("threads bn-group", key)) changed.push_back(change);
+    if (has_word(kLayoutKeys, key) || has_word("threads bn-group", key)) changed.push_back(change);
   }
   if (!refused.empty()) {
     refuse("cannot resume with {}. Only more epochs, or another layout of the same global batch, may differ",

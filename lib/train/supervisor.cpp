@@ -10,10 +10,9 @@
 #include "lib/train/run_folder.h"
 
 namespace trainctl {
-namespace {
 
-/// mpirun looks through the whole command line for its own options and for ":", so each flag is one word.
-std::vector<std::string> rank_arguments(const std::string& command, const TrainOptions& typed) {
+// mpirun looks through the whole command line for its own options and for ":", so each flag is one word.
+std::vector<std::string> command_arguments(const std::string& command, const TrainOptions& typed) {
   std::vector<std::string> arguments{command};
   for (const auto& [flag, value] : typed.given) {
     arguments.push_back(value.empty() ? flag : flag + "=" + value);
@@ -22,11 +21,9 @@ std::vector<std::string> rank_arguments(const std::string& command, const TrainO
   return arguments;
 }
 
-}  // namespace
-
 LaunchPlan launch_plan(TrainOptions o, const std::string& command, const TrainOptions& typed) {
   resolve_layout(o, std::nullopt);
-  LaunchPlan plan{.net_interface = o.net_interface, .arguments = rank_arguments(command, typed)};
+  LaunchPlan plan{.net_interface = o.net_interface, .arguments = command_arguments(command, typed)};
   if (!o.is_distributed()) return plan;
   mpi_version();  // Refuses in a build without MPI.
   plan.ranks = *o.num_servers + *o.num_workers;

@@ -8,6 +8,9 @@ namespace trainctl {
 /// The options as the job will see them, as far as this host can tell. It reads a saved run, if there is one.
 TrainOptions preview_options(TrainOptions typed);
 
+/// The words after the executable that give `command` the flags that were typed.
+std::vector<std::string> command_arguments(const std::string& command, const TrainOptions& typed);
+
 /// Starts `command` with the flags that were typed, on the ranks that the previewed options ask for.
 LaunchPlan launch_plan(TrainOptions previewed, const std::string& command, const TrainOptions& typed);
 

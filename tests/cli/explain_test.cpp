@@ -15,13 +15,14 @@ TEST_F(DistributedCli, ExplainCountsTheBytesThatRunsMove) {
     for (const int index : {0, 4, 5, 6}) {
       const auto& codec = answer["codecs"][index];
       const std::string flags = codec["flags"];
+      // Top-k's pull depends on how far the workers' entries overlap, which they do most in the first steps.
+      const bool is_estimate = flags.find("topk") != std::string::npos;
       const auto epoch =
-          train(fmt::format("{}-{}", answer["servers"].dump(), index), layout + " " + flags)["epochs"][1];
+          train(fmt::format("{}-{}", answer["servers"].dump(), index),
+                layout + " " + flags + (is_estimate ? " --num-examples 960" : ""))["epochs"][1];
       const double moved = (epoch["push_bytes"].get<double>() + epoch["pull_bytes"].get<double>()) /
                            epoch["steps"].get<double>();
-      // Top-k's pull is an estimate, since it depends on how far the workers' entries overlap.
-      EXPECT_NEAR(codec["bytes_per_step"], moved, flags.find("topk") == std::string::npos ? 0.5 : 0.2 * moved)
-          << flags;
+      EXPECT_NEAR(codec["bytes_per_step"], moved, is_estimate ? 0.2 * moved : 0.5) << flags;
     }
   }
 }

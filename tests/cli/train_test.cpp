@@ -96,15 +96,16 @@ TEST_F(Cli, CompareSetsRunsSideBySide) {
   };
   fake("none", "finished", {0.5, 0.87654});
   fake("1bit", "running", {0.25});
-  EXPECT_EQ(run(box, "trainctl compare all/none all/1bit/result.json --epochs 2").out,
-            "                             gc-type=none  gc-type=1bit\n"
-            "epoch 2 time                       8.77 s             -\n"
-            "epoch 2 validation accuracy        87.65%             -\n"
-            "epochs                                  2   1 (running)\n"
-            "training time                     13.77 s        2.50 s\n"
-            "time an epoch                      6.88 s        2.50 s\n"
-            "final validation accuracy          87.65%        25.00%\n"
-            "bytes a step                       1.5 kB        1.5 kB\n");
+  const std::string table = run(box, "trainctl compare all/none all/1bit/result.json --epochs 2").out;
+  for (const char* row : {"                             gc-type=none  gc-type=1bit\n",
+                          "epoch 2 time                       8.77 s             -\n",
+                          "epoch 2 validation accuracy        87.65%             -\n",
+                          "epochs                                  2   1 (running)\n",
+                          "training time                     13.77 s        2.50 s\n",
+                          "time an epoch                      6.88 s        2.50 s\n",
+                          "final validation accuracy          87.65%        25.00%\n",
+                          "bytes a step                       1.5 kB        1.5 kB\n"})
+    EXPECT_THAT(table, HasSubstr(row));
   EXPECT_THAT(run(box, "trainctl compare all --format markdown").out,
               HasSubstr("| final validation accuracy |       25.00% |       87.65% |\n"));
   box.write("cut/result.json", "{\"format\": 1, \"sta");

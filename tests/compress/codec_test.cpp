@@ -35,8 +35,7 @@ class RoundTrip {
     memory_.upload(memory_.whole(Space::gradients), bytes_of(gradient));
     codec->begin_step(++step_);
     codec->start(0, step_ == 1);
-    while (!codec->accept(0, summation->add(0, {codec->payload(0)}))) {
-    }
+    for (size_t round = 0; !codec->accept(0, summation->add(0, round, {codec->payload(0)}));) ++round;
     return memory_.download<float>(memory_.whole(Space::gradients));
   }
 

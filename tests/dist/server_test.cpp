@@ -66,20 +66,29 @@ TEST(Server, StopsWhenAllWorkersAgreeOnAWrongSizeOrStep) {
   };
   EXPECT_NO_THROW(all_push(push_of({}, {1, 2}, 7))());
   EXPECT_THAT(all_push(push_of({}, {1, 2, 3}, 7)), ThrowsMessage<Error>(HasSubstr("where 0 and 8 were due")));
+  Aggregator done = plain_server(2);
+  for (int worker = 0; worker < 3; ++worker) done.handle(worker, push_of({}, {1, 2}, 7));
+  EXPECT_THAT(
+      [&] {
+        done.handle(1, push_of({}, {1, 2}, 7));
+      },
+      ThrowsMessage<Error>(HasSubstr("where step 8 was due")));
   for (const uint32_t step : {6, 8})
     EXPECT_THAT(all_push(push_of({}, {1, 2}, step)), ThrowsMessage<Error>(HasSubstr("where step 7 was due")));
 }
 
 TEST(Server, JoinsSparseEntriesAndStopsOnBadOnes) {
   const auto sum_with = [](const std::vector<SparseEntry>& second) {
-    Aggregator server({.kind = CodecKind::sparse, .workers = 2}, {{0, 160, {{0, 160}}}}, {});
+    Aggregator server({.kind = CodecKind::sparse, .workers = 2, .ratio = 2.0 / 160}, {{0, 160, {{0, 160}}}},
+                      {});
     server.handle(0, pack_message({}, {bytes_of(std::vector<SparseEntry>{{3, 1}, {70, 2}}), {}}));
     return copy_of(
         unpack_message(server.handle(1, pack_message({}, {bytes_of(second), {}})).value()).payload.codes);
   };
   EXPECT_EQ(sum_with({{70, 0.5F}, {159, 4}}),
             copy_of(bytes_of(std::vector<SparseEntry>{{3, 1}, {70, 2.5F}, {159, 4}})));
-  EXPECT_THAT([&] { sum_with({{160, 1}}); }, ThrowsMessage<Error>(HasSubstr("element 160")));
+  EXPECT_THAT(([&] { sum_with({{9, 1}}); }), ThrowsMessage<Error>(HasSubstr("8 bytes of entries")));
+  EXPECT_THAT(([&] { sum_with({{9, 1}, {160, 1}}); }), ThrowsMessage<Error>(HasSubstr("element 160")));
   EXPECT_THAT(([&] { sum_with({{9, 1}, {9, 1}}); }), ThrowsMessage<Error>(HasSubstr("element 9")));
 }
 

@@ -153,7 +153,7 @@ def main() -> None:
         for images in (320, 3200):
             print(streaming_row(images, options), flush=True)
     if not options.gpu and (not options.networks or "links" in options.networks):
-        bench_links(options.trainctl)
+        bench_links(options.trainctl, options.rounds)
 
 
 if __name__ == "__main__":

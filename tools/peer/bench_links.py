@@ -1,6 +1,7 @@
 """Time every codec on shaped links, beside `trainctl explain`'s prediction and PyTorch's DDP."""
 
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from processes import FAST_MALLOC, run
 HERE = Path(__file__).resolve().parent
 WORKERS = 3
 BATCH = 16
-SECONDS_A_CELL = 3
+SECONDS_A_CELL = 1.5
 RATES = ("10mbit", "100mbit", "1000mbit")
 # Beside the defaults: the smallest settings, and for these, all-reduce, which is what DDP does.
 SMALLEST = ["--gc-rank", "1", "--gc-ratio", "0.001"]
@@ -61,22 +62,31 @@ class Lab:
         return epoch, sum(map(int, output.split()))
 
 
-def time_cells(trainctl: Path, rate: str) -> None:
+def time_round(lab: Lab, flags: list[str], names: tuple[str, ...]) -> list[tuple[float, float, float]]:
+    """For each codec: its bytes and seconds a step, and the seconds that were predicted just before."""
+    predictions = lab.explain(flags)
+    cells = []
+    for name in names:
+        predicted = predictions[name]["step_s"]
+        epoch, _ = lab.train(predictions[name]["flags"], max(2, round(SECONDS_A_CELL / predicted)))
+        moved = epoch["push_bytes"] + epoch["pull_bytes"]
+        cells.append((moved / epoch["steps"], epoch["time_s"] / epoch["steps"], predicted))
+    return cells
+
+
+def time_cells(trainctl: Path, rate: str, rounds: int) -> None:
     print(f"\n| {rate} | bytes a step | ms a step | predicted | error |\n| --- |{' ---: |' * 4}")
     for store, flags, names in VARIANTS:
         lab = Lab(trainctl, rate, store)
-        predictions = lab.explain(flags)
-        for name in names:
-            predicted = predictions[name]["step_s"]
-            epoch, _ = lab.train(predictions[name]["flags"], max(2, round(SECONDS_A_CELL / predicted)))
-            step = epoch["time_s"] / epoch["steps"]
-            moved = (epoch["push_bytes"] + epoch["pull_bytes"]) / epoch["steps"]
+        by_round = [time_round(lab, flags, names) for _ in range(rounds)]
+        for index, name in enumerate(names):
+            moved, step, predicted = (
+                statistics.median(cells[index][i] for cells in by_round) for i in range(3)
+            )
             cells = f"{moved:,.0f} | {step * 1e3:.0f} | {predicted * 1e3:.0f} | {predicted / step - 1:+.0%}"
             print(f"| {store}, {name} | {cells} |", flush=True)
     peer = [sys.executable, str(HERE / "torch_ddp.py"), "resnet20", f"--batch-size={BATCH}"]
-    output, _ = run(
-        [*lab.netlab, *peer, f"--workers={WORKERS}", f"--seconds={SECONDS_A_CELL / 2}"], FAST_MALLOC
-    )
+    output, _ = run([*lab.netlab, *peer, f"--workers={WORKERS}", f"--seconds={SECONDS_A_CELL}"], FAST_MALLOC)
     for name, seconds in json.loads(output).items():
         print(f"| PyTorch DDP, {name} | | {seconds * 1e3:.0f} | | |", flush=True)
 
@@ -93,7 +103,7 @@ def check_costs(trainctl: Path) -> None:
         print(f"| {codec} | {shares} |", flush=True)
 
 
-def bench_links(trainctl: Path) -> None:
+def bench_links(trainctl: Path, rounds: int) -> None:
     for rate in RATES:
-        time_cells(trainctl, rate)
+        time_cells(trainctl, rate, rounds)
     check_costs(trainctl)

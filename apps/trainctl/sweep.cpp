@@ -1,0 +1,84 @@
+#include "lib/experiment/sweep.h"
+
+#include <array>
+
+#include "apps/trainctl/command.h"
+#include "apps/trainctl/hardware.h"
+#include "lib/core/error.h"
+#include "lib/core/table.h"
+#include "lib/core/text.h"
+#include "lib/dist/host.h"
+
+namespace trainctl {
+namespace {
+
+struct SweepOptions {
+  std::string file;
+  std::string output_dir;
+  std::vector<std::string> overrides;
+  int jobs = 1;
+  bool dry_run = false;
+};
+
+void list_runs(const Preflight& checked, const fs::path& output) {
+  Table table{{{"folder", "state", "flags"}}, 3};
+  for (const CheckedRun& run : checked.runs) {
+    std::string flags;
+    for (const auto& [flag, value] : options_of(run.settings).given)
+      flags += fmt::format(" {}={}", flag, shell_word(value));
+    table.rows.push_back({output / run.folder,
+                          std::array{"new", "cut off", "finished"}[static_cast<int>(run.state)],
+                          std::string(trimmed(flags))});
+  }
+  fmt::print("{}", table.as_text());
+  for (const std::string& absence : checked.absences) print_note("this sweep cannot start here: " + absence);
+}
+
+int sweep(const SweepOptions& o) {
+  if (o.file.empty()) refuse("sweep needs an experiment file, such as experiments/compression-small.json");
+  if (launched_rank())
+    refuse("sweep starts the ranks of each run itself. Drop mpirun, and set \"hostfile\" in the file");
+  const Experiment experiment = read_experiment(o.file, o.overrides);
+  for (const PlannedRun& run : experiment.runs) {
+    if (o.jobs > 1 && run.settings.contains("hostfile"))
+      refuse("--jobs shares out this host, but {} has a hostfile. Drop --jobs", run.label());
+  }
+  const fs::path output =
+      o.output_dir.empty() ? "runs" / fs::path(folder_name_for(experiment.name)) : fs::path(o.output_dir);
+  // A folder is made only once all is well, and one that exists is read only once it is ours.
+  std::optional<Descriptor> lock;
+  if (!o.dry_run && fs::exists(output)) lock = lock_sweep(experiment, output);
+  const Hardware hardware = real_hardware();
+  const Preflight checked = preflight(experiment, output, hardware);
+  if (o.dry_run) {
+    list_runs(checked, output);
+    return 0;
+  }
+  if (!checked.absences.empty())
+    refuse("{}: {}. In a sweep, a flag is set with --set, such as --set data-dir=DIR", o.file,
+           checked.absences.front());
+  if (!lock) lock = lock_sweep(experiment, output);
+  const int status = run_sweep(experiment, checked.runs, output, o.jobs, hardware);
+  if (status <= kExitFailure) print_comparison(output);
+  return status;
+}
+
+}  // namespace
+
+Command sweep_command() {
+  const auto o = std::make_shared<SweepOptions>();
+  return {
+      "sweep",
+      "Run every configuration and seed of an experiment file, and compare them",
+      "  trainctl sweep experiments/compression-small.json\n"
+      "  trainctl sweep experiments/momentum.json --set num-gpus=1 --jobs 4 --dry-run",
+      {text_flag("file", o->file, "FILE", "The experiment"),
+       text_flag("--output-dir", o->output_dir, "DIR", "Its folder; the same one again goes on (runs/NAME)"),
+       texts_flag("--set", o->overrides, "KEY=VALUE",
+                  "A flag of `train`, or seeds, for all runs; may be repeated"),
+       number_flag("--jobs", o->jobs, {1, 1024}, "Runs at a time, which share the GPUs or cores"),
+       switch_flag("--dry-run", o->dry_run, "Check and list the runs, and start none")},
+      [o] { return sweep(*o); }};
+}
+
+}  // namespace trainctl

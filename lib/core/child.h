@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace trainctl {
+
+/// The status of a child whose program could not be started.
+constexpr int kCouldNotExecute = 127;
+
+/// Another process, in a session of its own and so out of the terminal's reach. It gets SIGTERM if this one
+/// dies.
+class Child {
+ public:
+  struct Setup {
+    std::vector<std::string> command;
+    std::map<std::string, std::string> environment;  ///< Added to ours.
+    int standard_output = 1;
+    int standard_error = 2;
+  };
+  struct End {
+    int status = 0;
+    int signal = 0;  ///< That killed it, or 0.
+  };
+
+  explicit Child(const Setup& setup);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  /// Asks it to stop, and waits.
+  ~Child();
+
+  void signal(int number) const;
+  /// Nothing while it runs.
+  std::optional<End> poll();
+
+ private:
+  int pid_;
+  std::optional<End> end_;
+};
+
+std::string own_executable();
+
+}  // namespace trainctl

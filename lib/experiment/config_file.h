@@ -1,0 +1,11 @@
+#pragma once
+
+#include "lib/core/files.h"
+#include "lib/train/options.h"
+
+namespace trainctl {
+
+/// --config: the options of a file of flags, or of a run's result.json or folder, with the typed ones on top.
+TrainOptions with_config_file(const TrainOptions& typed, const fs::path& path);
+
+}  // namespace trainctl

@@ -1,0 +1,248 @@
+#include "lib/experiment/experiment.h"
+
+#include <algorithm>
+#include <set>
+
+#include "lib/core/error.h"
+#include "lib/core/fingerprint.h"
+#include "lib/core/text.h"
+#include "lib/experiment/user_json.h"
+#include "lib/report/compare.h"
+
+namespace trainctl {
+namespace {
+
+constexpr size_t kLongestFolderName = 100;
+
+struct Configuration {
+  std::string name;
+  Settings settings;
+};
+
+/// The object with its keys in their normal form. Refuses one that is not among `known`.
+Json with_known_keys(const Json& object, const std::vector<std::string>& known, const std::string& where,
+                     const char* remedy) {
+  if (!object.is_object()) refuse("{} should be an object, between {{ and }}", where);
+  Json normal = Json::object();
+  for (const auto& item : object.items()) {
+    const std::string key = normal_key(item.key());
+    if (std::count(known.begin(), known.end(), key) == 0)
+      refuse("{}: \"{}\" is not a key here.{} {}", where, item.key(), suggestion(key, known), remedy);
+    if (normal.contains(key)) refuse("{}: \"{}\" sets {} a second time. Keep one", where, item.key(), key);
+    normal[key] = item.value();
+  }
+  return normal;
+}
+
+std::string name_in(const Json& value, const std::string& where) {
+  std::string name(trimmed(value.is_structured() ? "" : as_typed(value, "")));
+  if (name.empty()) refuse("{} needs a \"name\" that is some text", where);
+  return name;
+}
+
+void check_size(size_t runs, const std::string& source) {
+  if (runs > kMostSweepRuns)
+    refuse("{} comes to more than {} runs, which is the limit. Split it", source,
+           with_commas(kMostSweepRuns));
+}
+
+class Reader {
+ public:
+  Reader(const fs::path& file, const std::vector<std::string>& overrides)
+      : file_(file),
+        json_(with_known_keys(read_user_json(file, kMostExperimentBytes),
+                              {"name", "description", "base", "grid", "runs", "seeds", "compare"},
+                              file.string(), "Flags go in \"base\", \"grid\" or \"runs\"")) {
+    for (const std::string& text : overrides) {
+      const size_t equals = text.find('=');
+      if (equals == std::string::npos)
+        refuse("--set takes KEY=VALUE, such as num-epochs=3, not \"{}\"", text);
+      const std::string key = text.substr(0, equals);
+      const std::string value = text.substr(equals + 1);
+      if (normal_key(key) == "seeds" || normal_key(key) == "seed") {
+        json_["seeds"] = value;
+        seeds_overridden_ = true;
+      } else {
+        overrides_ =
+            overlaid(overrides_, setting_of(key, value.empty() ? Json() : Json(value), {"--set", {}}));
+      }
+    }
+  }
+
+  Experiment read() const {
+    Experiment experiment{
+        json_.contains("name") ? name_in(json_["name"], file_.string()) : file_.stem().string(),
+        compare_options(),
+        {}};
+    const Settings base = settings_of(json_.value("base", Json::object()), origin("base"));
+    std::vector<Configuration> configurations = grid();
+    for (Configuration& named : named_runs()) configurations.push_back(std::move(named));
+    if (configurations.empty()) configurations.emplace_back();
+    const std::vector<Settings> all_seeds = seeds();
+    check_size(configurations.size() * all_seeds.size(), file_.string());
+    std::map<std::string, std::string> names_by_folder;
+    for (const Settings& seed : all_seeds) {
+      for (const auto& [name, own] : configurations) {
+        PlannedRun run{name.empty() ? experiment.name : name, "", overlaid(overlaid(base, own), overrides_)};
+        std::erase_if(run.settings, [](const auto& entry) { return entry.second.empty(); });
+        check_settings(run, !seed.empty());
+        run.settings = overlaid(run.settings, seed);
+        run.folder = fmt::format("{}-seed{}", folder_name_for(run.name), options_of(run.settings).seed);
+        if (const auto [other, is_new] = names_by_folder.emplace(lower_case(run.folder), run.name); !is_new)
+          refuse("{}: \"{}\" and \"{}\" would share the folder {}. Drop or rename one", file_.string(),
+                 other->second, run.name, run.folder);
+        experiment.runs.push_back(std::move(run));
+      }
+    }
+    if (overrides_.empty()) check_baseline(experiment);
+    return experiment;
+  }
+
+ private:
+  Origin origin(const std::string& part) const {
+    return {fmt::format("{}, in {}", file_.string(), part), file_.parent_path()};
+  }
+
+  void check_baseline(const Experiment& experiment) const {
+    const std::string& baseline = experiment.compare.baseline;
+    std::set<std::string> fitting;
+    for (const PlannedRun& run : experiment.runs) {
+      if (run.name == baseline || baseline.empty()) return;
+      if (has_word(run.name, baseline) || (run.name + ' ').find('=' + baseline + ' ') != std::string::npos)
+        fitting.insert(run.name);
+    }
+    if (fitting.size() == 1) return;
+    refuse("{}: the baseline \"{}\" fits {} configurations. Give one's name, such as \"{}\"",
+           origin("compare").name, baseline, fitting.size(), experiment.runs.front().name);
+  }
+
+  void check_settings(const PlannedRun& run, bool has_seeds) const {
+    for (const char* key : {"output-dir", "resume"}) {
+      if (run.settings.contains(key))
+        refuse("{}: \"{}\" is the sweep's to set. Drop it; `trainctl sweep --output-dir` chooses the folder",
+               file_.string(), key);
+    }
+    if (has_seeds && !seeds_overridden_ && run.settings.contains("seed"))
+      refuse("{} has both \"seed\" and \"seeds\". Keep one", file_.string());
+  }
+
+  std::vector<Configuration> grid() const {
+    const Json axes = json_.value("grid", Json::object());
+    const Origin where = origin("grid");
+    if (!axes.is_object())
+      refuse("{} should be an object of lists, such as {{\"lr\": [0.1, 0.01]}}", where.name);
+    std::vector<Configuration> all(1);
+    std::set<std::string> keys;
+    for (const auto& axis : axes.items()) {
+      const Json values = axis.value().is_array() ? axis.value() : Json::array({axis.value()});
+      if (values.empty()) refuse("{}: \"{}\" has no values. Give some, or drop it", where.name, axis.key());
+      const std::string key = setting_of(axis.key(), values[0], where).begin()->first;
+      if (!keys.insert(key).second)
+        refuse("{}: \"{}\" sets {} a second time. Keep one", where.name, axis.key(), key);
+      const bool is_replaced = !overlaid({{key, {"any"}}}, overrides_).contains(key);
+      if (overrides_.contains(key) || is_replaced || (key == "seed" && seeds_overridden_)) continue;
+      check_size(all.size() * values.size(), where.name);
+      std::vector<Configuration> choices;
+      for (const Json& value : values) {
+        const Settings one = setting_of(axis.key(), value, where);
+        // A path is named as it was written, so that the name stays when the file moves.
+        const bool is_plain = one.at(key).size() == 1 && !one.at(key)[0].starts_with('/');
+        choices.push_back(
+            {key == "seed" ? "" : key + '=' + (is_plain ? one.at(key)[0] : as_typed(value, "unset")), one});
+      }
+      all = crossed(all, choices);
+    }
+    return keys.empty() ? std::vector<Configuration>{} : all;
+  }
+
+  static std::vector<Configuration> crossed(const std::vector<Configuration>& firsts,
+                                            const std::vector<Configuration>& seconds) {
+    std::vector<Configuration> all;
+    for (const Configuration& first : firsts) {
+      for (const Configuration& second : seconds) {
+        all.push_back({std::string(trimmed(first.name + ' ' + second.name)), first.settings});
+        all.back().settings.insert(second.settings.begin(), second.settings.end());
+      }
+    }
+    return all;
+  }
+
+  std::vector<Configuration> named_runs() const {
+    const Json runs = json_.value("runs", Json::array());
+    if (!runs.is_array())
+      refuse("{} should be a list, such as [{{\"name\": \"slow\", \"lr\": 0.01}}]", origin("runs").name);
+    check_size(runs.size(), origin("runs").name);
+    std::vector<Configuration> all;
+    for (Json run : runs) {
+      const Origin where = origin(fmt::format("run {}", all.size() + 1));
+      const std::string name = name_in(run.is_object() ? run.value("name", Json()) : Json(), where.name);
+      run.erase("name");
+      all.push_back({name, settings_of(run, where)});
+    }
+    return all;
+  }
+
+  std::vector<Settings> seeds() const {
+    if (!json_.contains("seeds")) return {Settings{}};
+    const Origin where = seeds_overridden_ ? Origin{"--set", {}} : origin("seeds");
+    if (json_["seeds"].is_number())
+      refuse("{}: {} could be a seed or a count. Write a list, such as [0, 1, 2]", where.name,
+             json_["seeds"].dump());
+    std::vector<Settings> all;
+    std::set<Settings> seen;
+    const std::vector<std::string> texts = split(as_typed(json_["seeds"], ""), ",");
+    check_size(texts.size(), where.name);
+    for (const std::string& text : texts) {
+      if (!seen.insert(all.emplace_back(setting_of("seed", text, where))).second)
+        refuse("{}: the seed {} stands twice. Keep one", where.name, text);
+    }
+    return all;
+  }
+
+  CompareOptions compare_options() const {
+    const std::string where = origin("compare").name;
+    const Json given =
+        with_known_keys(json_.value("compare", Json::object()), {"epochs", "baseline", "target-accuracy"},
+                        where, "Those are epochs, baseline and target-accuracy");
+    const auto text = [&](const char* key) { return as_typed(given.value(key, Json()), ""); };
+    CompareOptions options{{}, text("baseline"), text("target-accuracy")};
+    try {
+      number_flag("epochs", options.epochs, {1}, "").set(text("epochs"));
+      if (!options.target_accuracy.empty()) parse_target_accuracy(options.target_accuracy);
+    } catch (const Error& error) {
+      refuse("{}: {}", where, error.what());
+    }
+    return options;
+  }
+
+  fs::path file_;
+  Json json_;
+  Settings overrides_;
+  bool seeds_overridden_ = false;
+};
+
+}  // namespace
+
+std::string PlannedRun::label() const {
+  return settings.contains("seed") ? fmt::format("{}, seed {}", name, settings.at("seed").front()) : name;
+}
+
+std::string folder_name_for(const std::string& name) {
+  std::string safe = name.substr(0, kLongestFolderName);
+  for (char& letter : safe) {
+    const bool is_plain =
+        std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+        (&letter != safe.data() && std::string_view("-=.,+ ").find(letter) != std::string_view::npos);
+    if (!is_plain) letter = '_';
+  }
+  const bool is_faithful = safe == name;
+  std::replace(safe.begin(), safe.end(), ' ', '_');
+  return is_faithful ? safe
+                     : fmt::format("{}-{:08x}", safe, static_cast<uint32_t>(fingerprint(bytes_of(name))));
+}
+
+Experiment read_experiment(const fs::path& file, const std::vector<std::string>& overrides) {
+  return Reader(file, overrides).read();
+}
+
+}  // namespace trainctl

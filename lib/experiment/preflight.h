@@ -1,0 +1,28 @@
+#pragma once
+
+#include "lib/experiment/experiment.h"
+#include "lib/train/hardware.h"
+
+namespace trainctl {
+
+/// A run that has been checked, with what is already done of it.
+struct CheckedRun : PlannedRun {
+  enum class State { fresh, cut_off, finished };
+
+  State state = State::fresh;
+  int epochs = 0;
+  int epochs_done = 0;
+  int workers = 1;
+  int gpus = 0;  ///< That it needs on this host.
+};
+
+struct Preflight {
+  std::vector<CheckedRun> runs;
+  /// Data or GPUs that this machine lacks. Another machine may have them.
+  std::vector<std::string> absences;
+};
+
+/// Refuses a run that `train` would refuse, and a folder that holds a run of other options or data.
+Preflight preflight(const Experiment& experiment, const fs::path& output, const Hardware& hardware);
+
+}  // namespace trainctl

@@ -1,0 +1,266 @@
+#include "lib/experiment/sweep.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <list>
+#include <set>
+
+#include "lib/core/child.h"
+#include "lib/core/text.h"
+#include "lib/dist/host.h"
+#include "lib/dist/job_output.h"
+#include "lib/dist/launcher.h"
+#include "lib/report/run_result.h"
+#include "lib/train/progress.h"
+#include "lib/train/record.h"
+#include "lib/train/run_folder.h"
+#include "lib/train/supervisor.h"
+
+namespace trainctl {
+namespace {
+
+constexpr const char* kLogFile = "train.log";
+constexpr const char* kVisibleGpus = "CUDA_VISIBLE_DEVICES";
+constexpr double kPollSeconds = 0.05;
+constexpr double kSecondsBetweenLooks = 1;
+constexpr double kSecondsBetweenLines = 30;
+constexpr double kSecondsForASave = 60;
+/// A resumed run takes all else from its save.
+constexpr std::string_view kKeysForAResume =
+    "data-dir data-train data-val hostfile max-restarts timeout trace tensorboard";
+
+std::vector<std::string> gpu_names(int count) {
+  const char* visible = std::getenv(kVisibleGpus);
+  std::vector<std::string> names = visible != nullptr ? split(visible, ",") : std::vector<std::string>{};
+  for (int index = static_cast<int>(names.size()); index < count; ++index)
+    names.push_back(std::to_string(index));
+  names.resize(count);
+  return names;
+}
+
+/// The first error after the log's first `skipped` bytes.
+std::string cause_in(const fs::path& log, size_t skipped) {
+  const InputFile file(log);
+  JobOutput output;
+  output.feed(text_of(file.read(skipped, file.size() - std::min(skipped, file.size()))));
+  return output.cause();
+}
+
+class Sweep {
+ public:
+  Sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, fs::path output, int jobs,
+        int gpus)
+      : runs_(runs),
+        output_(std::move(output)),
+        manifest_{experiment.name, experiment.compare, {}},
+        free_gpus_(gpu_names(gpus)) {
+    for (size_t index = 0; index < runs_.size(); ++index) {
+      const CheckedRun& run = runs_[index];
+      manifest_.runs.push_back({run.folder, run.name, ""});
+      if (run.state == CheckedRun::State::finished) continue;
+      waiting_.push_back(index);
+      epochs_left_ += run.epochs - run.epochs_done;
+    }
+    // Runs of an earlier call, with other seeds or a larger grid, stay in the table.
+    std::set<std::string> ours;
+    for (const CheckedRun& run : runs_) ours.insert(run.folder);
+    for (const Manifest::Run& earlier : Manifest::read(output_).value_or(Manifest{}).runs) {
+      if (!ours.contains(earlier.folder) && fs::exists(output_ / earlier.folder / kResultFile))
+        manifest_.runs.push_back(earlier);
+    }
+    ended_ = runs_.size() - waiting_.size();
+    jobs_ = std::min<size_t>(jobs, waiting_.size());
+  }
+
+  int run() {
+    manifest_.write(output_);
+    progress_.line(printable(fmt::format("{}: {} in {}{}", manifest_.name, counted(std::ssize(runs_), "run"),
+                                         output_.string(),
+                                         ended_ > 0 ? fmt::format(", {} already finished", ended_) : "")));
+    int stop = 0;
+    while (!active_.empty() || (stop == 0 && !waiting_.empty())) {
+      while (stop == 0 && !waiting_.empty() && has_room_for(runs_[waiting_.front()])) start_next();
+      if (const int signal = signals_.take(kPollSeconds)) {
+        stop = signal;
+        for (const Active& active : active_) active.child.signal(SIGTERM);
+      }
+      active_.remove_if([&](Active& active) { return reap(active, stop != 0); });
+      if (since_look_.seconds() >= kSecondsBetweenLooks) show_progress();
+    }
+    if (stop == 0) return failures_ > 0 ? kExitFailure : 0;
+    progress_.line("interrupted. Run the same command again to go on");
+    return kExitSignalBase + stop;
+  }
+
+ private:
+  struct Active {
+    Active(size_t run, const Child::Setup& setup) : index(run), child(setup) {}
+
+    size_t index;
+    Child child;
+    std::vector<std::string> gpus;
+    size_t log_start = 0;
+    int epochs_done = 0;
+    fs::file_time_type last_written;
+  };
+
+  fs::path folder_of(size_t index) const { return output_ / runs_[index].folder; }
+  std::string label_of(size_t index) const { return printable(runs_[index].label()); }
+  bool has_room_for(const CheckedRun& run) const {
+    return active_.size() < jobs_ && run.gpus <= std::ssize(free_gpus_);
+  }
+
+  std::vector<std::string> command_of(size_t index) const {
+    const CheckedRun& run = runs_[index];
+    const bool resumes = run.state == CheckedRun::State::cut_off;
+    Settings settings = run.settings;
+    if (resumes)
+      std::erase_if(settings, [](const auto& entry) { return !has_word(kKeysForAResume, entry.first); });
+    if (!resumes && jobs_ > 1)
+      settings.try_emplace("threads", 1,
+                           std::to_string(std::max<size_t>(1, core_pool().cores / jobs_ / run.workers)));
+    for (std::string& trace : settings["trace"]) trace = folder_of(index) / fs::path(trace).filename();
+    settings["output-dir"] = {folder_of(index)};
+    if (resumes) settings["resume"] = {"1"};
+    std::vector<std::string> command = command_arguments("train", options_of(settings));
+    command.insert(command.begin(), own_executable());
+    return command;
+  }
+
+  void start_next() {
+    const size_t index = waiting_.front();
+    waiting_.pop_front();
+    const CheckedRun& run = runs_[index];
+    std::error_code reported_below;
+    fs::create_directories(folder_of(index), reported_below);
+    const fs::path log_path = folder_of(index) / kLogFile;
+    const Descriptor log(::open(log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    if (log.get() < 0) {
+      epochs_left_ -= run.epochs - run.epochs_done;
+      return record_failure(index,
+                            fmt::format("cannot write {}: {}", log_path.string(), std::strerror(errno)));
+    }
+    Child::Setup setup{command_of(index), {}, log.get(), log.get()};
+    std::vector<std::string> gpus;
+    if (jobs_ > 1 && run.gpus > 0) {
+      gpus.assign(free_gpus_.begin(), free_gpus_.begin() + run.gpus);
+      free_gpus_.erase(free_gpus_.begin(), free_gpus_.begin() + run.gpus);
+      setup.environment[kVisibleGpus] = fmt::format("{}", fmt::join(gpus, ","));
+    }
+    const size_t log_start = fs::file_size(log_path);
+    Active& active = active_.emplace_back(index, setup);
+    active.gpus = std::move(gpus);
+    active.log_start = log_start;
+    active.epochs_done = run.epochs_done;
+    progress_.line(fmt::format("{} {}", run.state == CheckedRun::State::cut_off ? "resuming" : "starting",
+                               label_of(index)));
+  }
+
+  void record_failure(size_t index, const std::string& cause) {
+    ++failures_;
+    manifest_.runs[index].error = cause;
+    manifest_.write(output_);
+    progress_.line(
+        fmt::format("[{}/{}] {} failed: {}", ++ended_, runs_.size(), label_of(index), printable(cause)));
+  }
+
+  /// True if its process has ended.
+  bool reap(Active& active, bool stopping) {
+    const std::optional<Child::End> end = active.child.poll();
+    if (!end) return false;
+    free_gpus_.insert(free_gpus_.end(), active.gpus.begin(), active.gpus.end());
+    const double accuracy = look_at(active);
+    epochs_left_ -= runs_[active.index].epochs - active.epochs_done;
+    if (end->status == 0) {
+      progress_.line(fmt::format("[{}/{}] {}: {:.2f}%{}", ++ended_, runs_.size(), label_of(active.index),
+                                 100 * accuracy, time_left()));
+    } else if (!stopping) {
+      std::string cause = cause_in(folder_of(active.index) / kLogFile, active.log_start);
+      if (cause.empty())
+        cause = end->signal != 0 ? fmt::format("killed by signal {}", end->signal)
+                                 : fmt::format("ended with status {}", end->status);
+      record_sudden_end(folder_of(active.index), "failed", cause);
+      record_failure(active.index, cause);
+    }
+    return true;
+  }
+
+  /// Counts the epochs that it has recorded, and returns the last one's accuracy.
+  double look_at(Active& active) {
+    try {
+      const RunResult result = read_result(folder_of(active.index) / kResultFile);
+      const int more = static_cast<int>(result.epochs.size()) - active.epochs_done;
+      active.epochs_done += more;
+      epochs_left_ -= more;
+      epochs_run_ += more;
+      if (more > 0) seconds_of_epochs_run_ = watch_.seconds();
+      return result.at(result.epochs.size(), &EpochResult::val_accuracy);
+    } catch (const Error&) {  // It has not got as far as a record.
+      return NAN;
+    }
+  }
+
+  std::string time_left() const {
+    if (epochs_run_ == 0 || epochs_left_ <= 0) return "";
+    const double end = seconds_of_epochs_run_ * static_cast<double>(epochs_run_ + epochs_left_) /
+                       static_cast<double>(epochs_run_);
+    return fmt::format("; about {} left", clock_time(std::max(0.0, end - watch_.seconds())));
+  }
+
+  void show_progress() {
+    since_look_.restart();
+    const int64_t before = epochs_run_;
+    for (Active& active : active_) {
+      std::error_code not_yet;
+      const auto written = fs::last_write_time(folder_of(active.index) / kResultFile, not_yet);
+      if (std::exchange(active.last_written, written) != written) look_at(active);
+    }
+    const std::string text = fmt::format("{}/{} runs done, {} to go{}", ended_, runs_.size(),
+                                         counted(epochs_left_, "epoch"), time_left());
+    if (terminal_width() > 0) return progress_.status(text);
+    if (epochs_run_ == before || since_line_.seconds() < kSecondsBetweenLines) return;
+    since_line_.restart();
+    progress_.line(text);
+  }
+
+  BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
+  const std::vector<CheckedRun>& runs_;
+  fs::path output_;
+  Manifest manifest_;
+  std::vector<std::string> free_gpus_;
+  size_t jobs_ = 1;
+  std::list<size_t> waiting_;
+  std::list<Active> active_;
+  size_t ended_ = 0;
+  int failures_ = 0;
+  int64_t epochs_left_ = 0;
+  int64_t epochs_run_ = 0;
+  double seconds_of_epochs_run_ = 0;
+  Stopwatch watch_, since_look_, since_line_;
+  Progress progress_{terminal_width()};
+};
+
+}  // namespace
+
+Descriptor lock_sweep(const Experiment& experiment, const fs::path& output) {
+  constexpr std::string_view kRemedy = "Choose another --output-dir";
+  if (fs::exists(output / kResultFile)) refuse("--output-dir {} holds a run. {}", output.string(), kRemedy);
+  if (fs::exists(output / kManifestFile) && !Manifest::read(output))
+    refuse("--output-dir {} has a {} that trainctl did not write. {}", output.string(), kManifestFile,
+           kRemedy);
+  Descriptor lock = lock_folder(output, kRemedy);
+  for (const PlannedRun& run : experiment.runs) {
+    if (fs::is_directory(output / run.folder)) lock_folder(output / run.folder, kRemedy, kSecondsForASave);
+  }
+  return lock;
+}
+
+int run_sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, const fs::path& output,
+              int jobs, const Hardware& hardware) {
+  const bool needs_gpus =
+      std::any_of(runs.begin(), runs.end(), [](const CheckedRun& run) { return run.gpus > 0; });
+  return Sweep(experiment, runs, output, jobs, needs_gpus ? hardware.count_gpus() : 0).run();
+}
+
+}  // namespace trainctl

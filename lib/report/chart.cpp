@@ -1,0 +1,158 @@
+#include "lib/report/chart.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "lib/report/markup.h"
+
+namespace trainctl {
+namespace {
+
+// Their yellow is left out: a thin line of it is lost on white.
+constexpr std::array kColours{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222"};
+constexpr std::array kDashes{"none", "6 3", "1.5 3"};
+constexpr std::array kMarkers{"m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0z",
+                              "m-3.2-3.2h6.4v6.4h-6.4z",
+                              "m0-4.4 4.2 7.4h-8.4z",
+                              "m0-4.5 4.5 4.5-4.5 4.5-4.5-4.5z",
+                              "m0 4.4 4.2-7.4h-8.4z",
+                              "m4.4 0-7.4 4.2v-8.4z",
+                              "m-4.4 0 7.4 4.2v-8.4z"};
+static_assert(kColours.size() * kDashes.size() == Style::kCount);
+
+constexpr double kLetterWidth = 7.7;  // At 12 pixels, in the widest of the usual fonts.
+constexpr double kLineHeight = 18;
+constexpr double kPlotHeight = 200;
+
+double width_of(const std::string& text) { return kLetterWidth * static_cast<double>(count_letters(text)); }
+
+std::string shortened(std::string text, double width) {
+  if (width_of(text) <= width) return text;
+  text.resize(std::min<size_t>(text.size(), 400));
+  while (width_of(text) > width - kLetterWidth) {
+    while ((text.back() & 0xc0) == 0x80 && text.size() > 1) text.pop_back();
+    text.pop_back();
+  }
+  return text + "…";
+}
+
+/// 1, 2 or 5 times a power of ten, for at most six steps.
+double round_step(double span) {
+  const double power = std::pow(10, std::floor(std::log10(span / 6)));
+  for (const double factor : {1, 2, 5}) {
+    if (factor * power * 6 >= span) return factor * power;
+  }
+  return 10 * power;
+}
+
+}  // namespace
+
+Style::Style(size_t series) : index(series), colour(kColours[series % kColours.size()]) {}
+
+std::string Style::stroke() const {
+  return fmt::format(
+      R"(fill="none" stroke="{}" stroke-width="1.8" stroke-linejoin="round" stroke-dasharray="{}")", colour,
+      kDashes[index / kColours.size() % kDashes.size()]);
+}
+
+std::string Style::marker(double x, double y) const {
+  const size_t turn = index / kColours.size();
+  return fmt::format(R"(<path d="M{:.1f} {:.1f}{}" fill="{}" stroke="{}"/>)", x, y,
+                     kMarkers[(index + turn) % kMarkers.size()], turn == 0 ? colour : "#fff",
+                     turn == 0 ? "#fff" : colour);
+}
+
+Axis::Axis(std::string name, double least, double greatest, Scale scale,
+           const std::function<std::string(double)>& label)
+    : title(std::move(name)), logarithmic(scale == Scale::logarithmic) {
+  if (logarithmic) {
+    least = std::log10(least);
+    greatest = std::log10(greatest);
+  }
+  if (greatest - least <= 1e-9 * std::abs(greatest)) {
+    const double room = scale == Scale::linear && greatest != 0 ? std::abs(greatest) / 10 : 1;
+    least -= least == 0 ? 0 : room;
+    greatest += room;
+  }
+  const double step = std::max(scale == Scale::linear ? 0.0 : 1.0, round_step(greatest - least));
+  low = std::floor(least / step) * step;
+  high = scale == Scale::whole ? greatest : std::ceil(greatest / step) * step;
+  for (int i = 0; i < 10 && low + i * step <= high + step / 1000; ++i) {
+    const double value = logarithmic ? std::pow(10, low + i * step) : low + i * step;
+    ticks.emplace_back(value, label ? label(value) : fmt::format("{:g}", value));
+  }
+}
+
+double Axis::share(double value) const {
+  return ((logarithmic ? std::log10(value) : value) - low) / (high - low);
+}
+
+Chart::Chart(const std::string& title) : title_(title) {
+  add(fmt::format(R"(<text x="4" y="{}" font-size="14" font-weight="600" fill="#111">{}</text>)",
+                  extend(26) + 16, markup_text(title)));
+}
+
+double Chart::extend(double height) { return std::exchange(height_, height_ + height); }
+double Chart::x(double value) const { return kLeft + axes_[0].share(value) * (kRight - kLeft); }
+double Chart::y(double value) const { return plot_bottom_ - axes_[1].share(value) * kPlotHeight; }
+
+void Chart::add_text(double x, double y, const std::string& text, const char* anchor) {
+  const double room = std::string_view(anchor) == "start" ? kWidth - x : kWidth;
+  add(fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
+                  markup_text(shortened(text, room))));
+}
+
+void Chart::add_axes(const Axis& across, const Axis& up) {
+  axes_ = {across, up};
+  add_text(4, extend(kLineHeight + 6) + 10, up.title);
+  plot_top_ = extend(kPlotHeight);
+  plot_bottom_ = extend(2 * kLineHeight + 8);
+  for (const auto& [value, label] : up.ticks) {
+    add(fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#e4e4e4"/>)", kLeft, y(value), kRight));
+    add_text(kLeft - 6, y(value) + 4, label, "end");
+  }
+  for (const auto& [value, label] : across.ticks) {
+    add(fmt::format(R"(<path d="M{:.1f} {}v4" stroke="#777"/>)", x(value), plot_bottom_));
+    add_text(std::min(x(value), kWidth - width_of(label) / 2), plot_bottom_ + 17, label, "middle");
+  }
+  add(fmt::format(R"(<path d="M{} {}H{}" stroke="#777"/>)", kLeft, plot_bottom_, kRight));
+  add_text((kLeft + kRight) / 2, plot_bottom_ + 34, across.title, "middle");
+}
+
+void Chart::add_legend(const std::vector<std::string>& names,
+                       const std::function<std::string(size_t, double, double)>& draw_key) {
+  constexpr double kKeyWidth = 26;
+  double left = kWidth;
+  double middle = 0;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (left + kKeyWidth + width_of(names[i]) > kWidth) {
+      left = 4;
+      middle = extend(kLineHeight) + kLineHeight / 2;
+    }
+    add(draw_key(i, left + 10, middle));
+    add_text(left + kKeyWidth, middle + 4, names[i]);
+    left += kKeyWidth + width_of(names[i]) + 10;
+  }
+}
+
+std::string Chart::svg() const {
+  return fmt::format(
+      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" role="img" aria-label="{2}" )"
+      R"(font-family="system-ui,'Segoe UI',Helvetica,Arial,sans-serif" font-size="12" fill="#444">)"
+      R"(<style>.probe{{fill:#000;fill-opacity:0}}.probe:hover{{fill-opacity:.12}}</style>)"
+      R"(<rect width="100%" height="100%" fill="#fff"/>{3}</svg>)"
+      "\n",
+      kWidth, height_ + 6, markup_text(title_), body_);
+}
+
+std::string with_tooltip(const std::string& markup, const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += (text.empty() ? "" : "\n") + markup_text(line);
+  return fmt::format("<g><title>{}</title>{}</g>", text, markup);
+}
+
+}  // namespace trainctl

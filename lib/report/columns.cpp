@@ -1,0 +1,282 @@
+#include "lib/report/columns.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <set>
+
+#include "lib/core/error.h"
+#include "lib/core/text.h"
+
+namespace trainctl {
+namespace {
+
+using Keys = std::set<std::string>;
+
+constexpr size_t kMostKeysInAName = 3;
+constexpr size_t kMostValuesListed = 4;
+
+constexpr std::string_view kBookkeepingKeys =
+    "seed output-dir resume max-restarts timeout save-period trace tensorboard num-layers";
+// Keys are tried as the subject of a comparison in this order, with all others between the two lists.
+constexpr std::string_view kLeadingKeys =
+    "gc-type network optimizer kv-store num-workers num-gpus gpus cpu-replicas";
+constexpr std::string_view kTrailingKeys =
+    "batch-size global-batch-size device-batch-size dataset num-examples num-val-examples data-dir "
+    "data-train "
+    "data-val lr-step-epochs bn-group threads data-nthreads";
+constexpr std::string_view kDataKeys = "dataset data-dir data-train data-val";
+
+/// Whether the key differs only as one would expect, given the others that do.
+bool follows_from(const std::string& key, const std::vector<std::string>& differing) {
+  constexpr std::string_view kLayout =
+      "kv-store num-workers num-gpus gpus cpu-replicas accumulate batch-size";
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kCauses{
+      {{"gc-threshold gc-pull gc-rank gc-ratio gc-warmup-epochs", "gc-type"},
+       {"num-servers max-staleness gc-pull", "kv-store"},
+       {"global-batch-size device-batch-size bn-group", kLayout},
+       {"lr-step-epochs gc-warmup-epochs", "num-epochs lr-schedule"},
+       {"growth-rate dropout", "network"},
+       {"num-classes image-shape rgb-mean rgb-std num-examples num-val-examples", kDataKeys},
+       // These have warnings of their own.
+       {"threads data-nthreads", "threads data-nthreads"},
+       {"data-dir data-train data-val", kDataKeys}}};
+  return std::any_of(kCauses.begin(), kCauses.end(), [&](const auto& rule) {
+    return has_word(rule.first, key) &&
+           std::any_of(differing.begin(), differing.end(),
+                       [&](const std::string& other) { return has_word(rule.second, other); });
+  });
+}
+
+std::vector<Column> group(std::vector<RunResult> runs) {
+  std::vector<Column> columns;
+  std::map<std::string, size_t> by_identity;
+  std::map<std::string, int> repeats;
+  std::map<std::string, size_t> first_of_name;
+  std::map<size_t, bool> is_described;
+  for (RunResult& run : runs) {
+    const bool is_log = run.sweep.empty() && !run.name.empty();
+    const std::string named = is_log ? run.path.string() : run.sweep.string() + '\n' + run.name;
+    std::string identity = named;
+    for (const auto& [key, value] : run.config) {
+      // Within a sweep, --jobs decides the threads.
+      if (has_word(kBookkeepingKeys, key) || (!run.sweep.empty() && key.ends_with("threads"))) continue;
+      identity +=
+          fmt::format("\n{}={}", key,
+                      has_word(kDataKeys, key) ? (fs::path(value) / "").lexically_normal().string() : value);
+    }
+    if (run.sweep.empty()) identity += '\n' + run.hardware;
+    // The same seed again is no second sample.
+    if (!run.config.empty()) identity += std::to_string(repeats[identity + '\n' + run.option("seed")]++);
+    // A run that has no record yet goes with the others of its name, before or after it.
+    const auto [first, is_first] = first_of_name.try_emplace(named, columns.size());
+    if (!is_first && (run.config.empty() || !is_described[first->second]))
+      by_identity.try_emplace(identity, first->second);
+    const auto [entry, is_new] = by_identity.try_emplace(identity, columns.size());
+    if (is_new) columns.push_back({run.name, {}});
+    is_described[entry->second] |= !run.config.empty();
+    columns[entry->second].runs.push_back(std::move(run));
+  }
+  // A column is described by its first run, so that should be one that has started.
+  for (Column& column : columns)
+    std::stable_partition(column.runs.begin(), column.runs.end(),
+                          [](const RunResult& run) { return !run.config.empty(); });
+  return columns;
+}
+
+std::string option(const Column* column, const std::string& key) { return column->runs.front().option(key); }
+
+bool is_same_value(const std::string& a, const std::string& b) {
+  return a == b || (parse_number<double>(a) && parse_number<double>(a) == parse_number<double>(b));
+}
+
+bool differ_in(const std::vector<Column*>& columns, const std::string& key) {
+  return std::any_of(columns.begin(), columns.end(),
+                     [&](const Column* c) { return option(c, key) != option(columns.front(), key); });
+}
+
+std::vector<std::string> differing_keys(const std::vector<Column*>& columns) {
+  Keys all;
+  for (const Column* column : columns) {
+    for (const auto& entry : column->runs.front().config) all.insert(entry.first);
+  }
+  std::vector<std::string> keys = split(kLeadingKeys, " ");
+  std::copy_if(all.begin(), all.end(), std::back_inserter(keys), [](const std::string& key) {
+    return !has_word(kLeadingKeys, key) && !has_word(kTrailingKeys, key);
+  });
+  for (const std::string& key : split(kTrailingKeys, " ")) keys.push_back(key);
+  std::erase_if(keys, [&](const std::string& key) {
+    return has_word(kBookkeepingKeys, key) || !differ_in(columns, key);
+  });
+  return keys;
+}
+
+/// For each column, the keys that it takes to tell it from the others, and the keys that any takes.
+struct Subjects {
+  std::map<const Column*, Keys> of_column;
+  Keys all;
+};
+
+Subjects find_subjects(const std::vector<Column*>& columns, const std::vector<std::string>& keys) {
+  Subjects subjects;
+  std::vector<std::vector<Column*>> alike{columns};
+  for (const std::string& key : keys) {
+    std::vector<std::vector<Column*>> refined;
+    for (const auto& members : alike) {
+      std::map<std::string, std::vector<Column*>> by_value;
+      for (Column* column : members) by_value[option(column, key)].push_back(column);
+      if (by_value.size() > 1) {
+        subjects.all.insert(key);
+        for (const Column* column : members) subjects.of_column[column].insert(key);
+      }
+      for (auto& entry : by_value) refined.push_back(std::move(entry.second));
+    }
+    alike = std::move(refined);
+  }
+  return subjects;
+}
+
+/// Returns the keys that differ and are in no name.
+std::vector<std::string> name_columns(const std::vector<Column*>& columns,
+                                      const std::vector<std::string>& keys, Subjects& subjects) {
+  Keys shown = subjects.all;
+  std::vector<std::string> unnamed;
+  for (const std::string& key : keys) {
+    if (follows_from(key, keys) || shown.contains(key)) continue;
+    if (shown.size() < kMostKeysInAName) {
+      shown.insert(key);
+    } else {
+      unnamed.push_back(key);
+    }
+  }
+  for (Column* column : columns) {
+    if (!column->name.empty()) continue;
+    for (const std::string& key : keys) {
+      if (!subjects.of_column[column].contains(key) && (!shown.contains(key) || follows_from(key, keys)))
+        continue;
+      const std::string value = option(column, key);
+      column->name +=
+          fmt::format("{}{}={}", column->name.empty() ? "" : " ", key, value.empty() ? "-" : value);
+    }
+  }
+  return unnamed;
+}
+
+void name_the_rest_by_path(std::vector<Column>& columns) {
+  std::map<std::string, int> uses;
+  for (const Column& column : columns) ++uses[column.name];
+  for (Column& column : columns) {
+    if (!column.name.empty() && uses[column.name] == 1) continue;
+    column.name = column.runs.front().path.string();
+  }
+}
+
+void warn(Columns& result, const std::string& what,
+          const std::function<std::string(const RunResult&)>& value_of) {
+  std::vector<std::string> listed;
+  Keys seen;
+  for (const Column& column : result.columns) {
+    for (const RunResult& run : column.runs) {
+      const std::string value = value_of(run);
+      if (!value.empty() && seen.insert(value).second && listed.size() < kMostValuesListed)
+        listed.push_back(fmt::format("{} has {}", column.name, value));
+    }
+  }
+  if (seen.size() < 2) return;
+  result.warnings.push_back(fmt::format("the runs also differ in {}: {}{}", what, fmt::join(listed, "; "),
+                                        seen.size() > listed.size() ? "; and more" : ""));
+}
+
+void warn_of_side_effects(Columns& result, const Keys& subjects) {
+  const auto is_subject = [&](std::string_view keys) {
+    return std::any_of(subjects.begin(), subjects.end(),
+                       [&](const std::string& key) { return has_word(keys, key); });
+  };
+  if (!is_subject("dataset num-examples num-val-examples data-dir data-train data-val")) {
+    const size_t before = result.warnings.size();
+    warn(result, "data", [](const RunResult& run) { return run.data; });
+    // But for CIFAR, a seed can decide which examples there are, so fingerprints are compared within one.
+    const auto draw_of = [](const RunResult& run) {
+      return run.data.starts_with("cifar") ? "" : run.option("seed");
+    };
+    std::map<std::string, Keys> fingerprints;
+    for (const Column& column : result.columns) {
+      for (const RunResult& run : column.runs) {
+        if (!run.fingerprint.empty()) fingerprints[draw_of(run)].insert(run.fingerprint);
+      }
+    }
+    for (const auto& draw : fingerprints) {
+      if (draw.second.size() < 2 || result.warnings.size() > before) continue;
+      warn(result, "data", [&](const RunResult& run) {
+        return draw_of(run) == draw.first && !run.fingerprint.empty() ? "the fingerprint " + run.fingerprint
+                                                                      : "";
+      });
+    }
+  }
+  warn(result, "hardware", [&](const RunResult& run) {
+    const bool is_on_cpu = run.option("gpus").empty() && run.option("num-gpus") == "0";
+    return is_on_cpu && is_subject("gpus num-gpus") ? "" : run.hardware;
+  });
+  if (!is_subject("gpus num-gpus threads cpu-replicas num-workers kv-store hostfile"))
+    warn(result, "threads a worker", [](const RunResult& run) { return run.option("threads"); });
+  if (!is_subject("batch-size global-batch-size device-batch-size"))
+    warn(result, "global batch", [](const RunResult& run) { return run.global_batch; });
+}
+
+}  // namespace
+
+Columns make_columns(std::vector<RunResult> runs) {
+  Columns result{group(std::move(runs)), {}};
+  std::vector<Column*> configured;
+  for (Column& column : result.columns) {
+    if (!column.runs.front().config.empty()) configured.push_back(&column);
+  }
+  const std::vector<std::string> keys = differing_keys(configured);
+  Subjects subjects = find_subjects(configured, keys);
+  const std::vector<std::string> unnamed = name_columns(configured, keys, subjects);
+  name_the_rest_by_path(result.columns);
+  warn_of_side_effects(result, subjects.all);
+  if (!unnamed.empty())
+    result.warnings.push_back(fmt::format("the runs also differ in --{}", fmt::join(unnamed, ", --")));
+  return result;
+}
+
+size_t find_baseline(const std::vector<Column>& columns, const std::string& wanted) {
+  const auto matching = [&](const std::function<bool(const Column&)>& matches) {
+    std::vector<size_t> indices;
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (matches(columns[i])) indices.push_back(i);
+    }
+    return indices;
+  };
+  if (wanted.empty()) {
+    const auto plain = matching([](const Column& column) { return option(&column, "gc-type") == "none"; });
+    return plain.empty() ? 0 : plain.front();
+  }
+  std::vector<size_t> found = matching([&](const Column& column) {
+    std::error_code no_such_path;
+    return column.name == wanted ||
+           std::any_of(column.runs.begin(), column.runs.end(), [&](const RunResult& run) {
+             return fs::equivalent(run.path, wanted, no_such_path) ||
+                    fs::equivalent(run.path / "result.json", wanted, no_such_path);
+           });
+  });
+  if (found.empty()) {
+    found = matching([&](const Column& column) {
+      const std::vector<std::string> pair = split(wanted, "=");
+      return pair.size() == 2 ? is_same_value(option(&column, pair[0]), pair[1])
+                              : (column.name + ' ').find('=' + wanted + ' ') != std::string::npos ||
+                                    column.runs.front().path.filename() == wanted;
+    });
+  }
+  if (found.size() == 1) return found.front();
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(columns.size(), 2 * kMostValuesListed); ++i)
+    names.push_back('"' + columns[i].name + '"');
+  refuse("--baseline {} fits {} of the columns. Give one's name, such as {}", wanted,
+         found.empty() ? "none" : std::to_string(found.size()), fmt::join(names, ", "));
+}
+
+}  // namespace trainctl

@@ -1,0 +1,43 @@
+#include "lib/report/manifest.h"
+
+#include "lib/core/error.h"
+#include "lib/core/text.h"
+#include "lib/train/json.h"
+
+namespace trainctl {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompareOptions, epochs, baseline, target_accuracy)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Run, folder, name, error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, name, compare, runs)
+
+namespace {
+
+constexpr const char* kFormatKey = "trainctl-sweep";
+constexpr int kFormat = 1;
+
+}  // namespace
+
+std::optional<Manifest> Manifest::read(const fs::path& folder) {
+  const fs::path file = folder / kManifestFile;
+  if (!fs::exists(file)) return std::nullopt;
+  const std::string text = read_utf8(file);
+  // Users may give that name to an experiment file, too.
+  if (text.find(kFormatKey) == std::string::npos) return std::nullopt;
+  try {
+    const Json json = parse_json(text, file.string());
+    if (json.at(kFormatKey) != kFormat)
+      refuse("{} has format {}. Read it with a newer trainctl", file.string(), json[kFormatKey].dump());
+    return nlohmann::json(json).get<Manifest>();
+  } catch (const Json::exception& error) {
+    refuse("{} is damaged ({}). Delete it; running the sweep again writes it anew", file.string(),
+           error.what());
+  }
+}
+
+void Manifest::write(const fs::path& folder) const {
+  Json json{{kFormatKey, kFormat}};
+  json.update(Json(nlohmann::json(*this)));
+  write_file_atomically(folder / kManifestFile, {bytes_of(json_text(json, 2) + '\n')});
+}
+
+}  // namespace trainctl

@@ -1,0 +1,59 @@
+#include "lib/report/samples.h"
+
+#include <map>
+
+namespace trainctl {
+
+const char* describe(Method method) {
+  switch (method) {
+    case Method::seeds: return "Figures are means over seeds, and intervals are Student's t.";
+    case Method::sampling:
+      return "With one seed, the interval is only the validation set's sampling error. Another seed may "
+             "differ by more.";
+    case Method::paired: return "Differences are paired by seed.";
+    case Method::unpaired:
+      return "Where fewer than two seeds are shared, a difference's interval is Welch's.";
+    case Method::one_against_many:
+      return "One seed is set against several by the interval in which another of theirs would fall.";
+    case Method::two_samplings:
+      return "Between single seeds, a difference's interval combines the two sampling errors.";
+  }
+  return "";
+}
+
+void Samples::add(const std::string& seed, const Sample& sample) {
+  if (!std::isfinite(sample.value)) return;
+  seeds_.push_back(seed);
+  values_.push_back(sample.value);
+  val_examples_ = sample.val_examples;
+}
+
+Inference Samples::infer() const {
+  if (size() > 1) return {estimate_mean(values_), Method::seeds};
+  return {{mean(), sampling_margin(mean(), val_examples_)}, Method::sampling};
+}
+
+Inference Samples::minus(const Samples& baseline) const {
+  std::map<std::string, double> theirs;
+  for (size_t i = 0; i < baseline.size(); ++i) theirs[baseline.seeds_[i]] = baseline.values_[i];
+  std::vector<double> differences;
+  for (size_t i = 0; i < size(); ++i) {
+    if (const auto found = theirs.find(seeds_[i]); found != theirs.end())
+      differences.push_back(values_[i] - found->second);
+  }
+  if (differences.size() > 1) return {estimate_mean(differences), Method::paired, differences.size()};
+  if (size() > 1 && baseline.size() > 1)
+    return {estimate_difference(values_, baseline.values_), Method::unpaired, size()};
+  if (size() > 1 || baseline.size() > 1) {
+    const std::vector<double>& many = size() > 1 ? values_ : baseline.values_;
+    return {{mean() - baseline.mean(), estimate_mean(many).margin * std::sqrt(many.size() + 1)},
+            Method::one_against_many,
+            size()};
+  }
+  return {{mean() - baseline.mean(), std::hypot(sampling_margin(mean(), val_examples_),
+                                                sampling_margin(baseline.mean(), baseline.val_examples_))},
+          Method::two_samplings,
+          size()};
+}
+
+}  // namespace trainctl

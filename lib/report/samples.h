@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include "lib/report/statistics.h"
+
+namespace trainctl {
+
+enum class Method { seeds, sampling, paired, unpaired, one_against_many, two_samplings };
+
+/// A sentence for under a table.
+const char* describe(Method method);
+
+struct Inference : Estimate {
+  Method method = Method::seeds;
+  size_t runs = 0;  ///< Of a difference: its pairs, or the runs that are set against the baseline.
+
+  bool is_noise() const { return std::abs(value) <= margin; }
+};
+
+struct Sample {
+  double value = NAN;
+  double val_examples = NAN;  ///< If the value is an accuracy.
+};
+
+/// One figure of a configuration, from each of its seeds that has it.
+class Samples {
+ public:
+  void add(const std::string& seed, const Sample& sample);
+
+  size_t size() const { return values_.size(); }
+  double mean() const { return mean_of(values_); }
+  /// Over seeds; with one, by the validation set's sampling error.
+  Inference infer() const;
+  /// Paired by seed, if two or more are shared.
+  Inference minus(const Samples& baseline) const;
+
+ private:
+  std::vector<std::string> seeds_;
+  std::vector<double> values_;
+  double val_examples_ = NAN;
+};
+
+}  // namespace trainctl
