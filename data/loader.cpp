@@ -5,14 +5,15 @@
 namespace trainctl {
 
 Loader::Loader(const Dataset& dataset, std::vector<int64_t> examples, const Shape& batch,
-               const Augmentation& augmentation, int threads)
+               const Augmentation& augmentation, int threads, std::optional<int64_t> first_resident)
     : dataset_(dataset),
       examples_(std::move(examples)),
       shape_(batch),
       augmentation_(augmentation),
-      batches_(ceil_div<int64_t>(std::ssize(examples_), batch.n)) {
+      batches_(ceil_div<int64_t>(std::ssize(examples_), batch.n)),
+      first_resident_(first_resident) {
   for (Batch& slot : slots_)
-    slot = {std::vector<ExampleInfo>(batch.n), std::vector<uint8_t>(batch.elements())};
+    slot = {std::vector<ExampleInfo>(batch.n), std::vector<uint8_t>(first_resident ? 0 : batch.elements())};
   for (int thread = 0; thread < threads; ++thread) threads_.emplace_back([this] { work(); });
 }
 
@@ -70,6 +71,10 @@ void Loader::fill(int64_t position) {
   info.shift_x = static_cast<int>(random.below(2 * pad + 1)) - pad;
   info.mirror = static_cast<int>(random.below(a.random_mirror ? 2 : 1));
   info.dropout_key = Random(a.seed, Purpose::dropout).fork(a.epoch).at(example);
+  if (first_resident_) {
+    info.image = *first_resident_ + example;
+    return;
+  }
   const int64_t image_bytes = shape_.elements() / shape_.n;
   const auto pixels = std::span(batch.images).subspan(row * image_bytes, image_bytes);
   if (dataset_.read(example, {shape_, a.random_crop && !small ? std::optional(random) : std::nullopt},

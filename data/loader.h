@@ -28,9 +28,10 @@ struct Augmentation {
 /// here; a small one's shift, and any mirroring, are left to the device. A last, short batch is padded.
 class Loader {
  public:
-  /// `batch` is the shape of a batch of images.
+  /// `batch` is the shape of a batch of images. With `first_resident`, the device holds the data set from
+  /// that place on, and a batch only says which images it has.
   Loader(const Dataset& dataset, std::vector<int64_t> examples, const Shape& batch,
-         const Augmentation& augmentation, int threads);
+         const Augmentation& augmentation, int threads, std::optional<int64_t> first_resident = std::nullopt);
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader();
@@ -50,6 +51,7 @@ class Loader {
   const Shape shape_;
   const Augmentation augmentation_;
   const int64_t batches_;
+  const std::optional<int64_t> first_resident_;
   std::array<Batch, kSlots> slots_;
 
   std::mutex mutex_;

@@ -2,8 +2,10 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(trainctl_tests
+  backend/lanes_test.cpp
   backend/op_cases.cpp
   backend/ops_test.cpp
+  cli/bench_test.cpp
   cli/explain_test.cpp
   cli/failures_test.cpp
   cli/fetch_test.cpp
@@ -22,6 +24,7 @@ add_executable(trainctl_tests
   experiment/experiment_test.cpp
   explain/step_model_test.cpp
   models/zoo_test.cpp
+  optim/row_sparse_test.cpp
   plan/plan_test.cpp
   report/compare_test.cpp
   report/page_test.cpp

@@ -26,6 +26,8 @@ Command predict_command();
 Command sweep_command();
 Command compare_command();
 Command models_command();
+Command bench_step_command();
+Command bench_sparse_adam_command();
 Command data_fetch_command();
 Command data_check_command();
 

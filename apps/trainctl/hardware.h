@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/cifar.h"
 #include "lib/backend/cpu/cpu_device.h"
 #include "lib/backend/cuda/cuda_device.h"
 #include "lib/train/hardware.h"
@@ -9,8 +10,8 @@ namespace trainctl {
 /// The only place that names concrete back ends.
 inline Hardware real_hardware() {
   return {make_cpu_device,
-          [](int index, bool deterministic) {
-            return make_cuda_device({.index = index, .deterministic = deterministic});
+          [](const GpuChoice& gpu) {
+            return make_cuda_device({gpu.index, gpu.tf32, gpu.deterministic, cache_directory() / "engines"});
           },
           count_gpus, make_nccl_collectives};
 }

@@ -44,21 +44,40 @@ void add_flag(CLI::App& parser, const Flag& flag) {
 }
 
 int run(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(),   explain_command(),    eval_command(),
-                                      predict_command(), sweep_command(),      compare_command(),
-                                      models_command(),  data_fetch_command(), data_check_command()};
+  const std::vector<Command> commands{train_command(),
+                                      explain_command(),
+                                      eval_command(),
+                                      predict_command(),
+                                      sweep_command(),
+                                      compare_command(),
+                                      models_command(),
+                                      data_fetch_command(),
+                                      data_check_command(),
+                                      bench_step_command(),
+                                      bench_sparse_adam_command()};
   CLI::App app("Trains image classifiers, and measures what compression and more devices gain and cost.",
                "trainctl");
   app.set_version_flag("--version", "trainctl " + version());
   app.allow_extras()->require_subcommand(0, 1)->get_formatter()->column_width(38);
-  CLI::App* data = nullptr;
+  struct Group {
+    const char* summary;
+    const char* members;
+    CLI::App* parser = nullptr;
+  };
+  std::map<std::string, Group> groups{
+      {"data", {"Fetch or check a data set", "fetch or check"}},
+      {"bench", {"Time a training step, or sparse Adam", "step or sparse-adam"}}};
   std::vector<std::string> names;
   std::vector<const CLI::App*> parsers;
   for (const Command& command : commands) {
     const std::vector<std::string> words = split(names.emplace_back(command.name), " ");
-    if (words.size() > 1 && data == nullptr)
-      data = app.add_subcommand(words.front(), "Fetch or check a data set");
-    CLI::App* parser = (words.size() > 1 ? data : &app)->add_subcommand(words.back(), command.summary);
+    CLI::App* parent = &app;
+    if (words.size() > 1) {
+      Group& group = groups.at(words.front());
+      if (group.parser == nullptr) group.parser = app.add_subcommand(words.front(), group.summary);
+      parent = group.parser;
+    }
+    CLI::App* parser = parent->add_subcommand(words.back(), command.summary);
     for (const Flag& flag : command.flags) add_flag(*parser, flag);
     parsers.push_back(parser->footer("Examples:\n" + command.examples));
   }
@@ -75,7 +94,10 @@ int run(const std::vector<std::string>& arguments) {
     if (!unknown.empty()) refuse_unknown(unknown.front(), commands[i]);
     return commands[i].run();
   }
-  if (data->parsed()) refuse("`trainctl data` is followed by fetch or check. See `trainctl data --help`");
+  for (const auto& [name, group] : groups) {
+    if (group.parser->parsed())
+      refuse("`trainctl {0}` is followed by {1}. See `trainctl {0} --help`", name, group.members);
+  }
   if (!unknown.empty())
     refuse("{} is not a command.{} See `trainctl --help`", unknown.front(),
            suggestion(unknown.front(), names));

@@ -41,9 +41,11 @@ void Memory::download(std::span<std::byte> to, const View& from) const {
   if (!to.empty()) device_.download(to, address(from));
 }
 
-Executable::Executable(const std::vector<Op>& ops, const Memory& memory) {
-  kernels_.reserve(ops.size());
-  for (const Op& op : ops) kernels_.push_back(memory.device().prepare(op, memory));
+Kernel Device::prepare_sequence(const std::vector<Op>& ops, const Memory& memory) {
+  std::vector<Kernel> kernels;
+  kernels.reserve(ops.size());
+  for (const Op& op : ops) kernels.push_back(prepare(op, memory));
+  return in_sequence(std::move(kernels));
 }
 
 }  // namespace trainctl

@@ -17,10 +17,14 @@ namespace trainctl {
 struct Target {
   /// Convolutions take their optional parts: BatchNorm on the way in, sums and moments on the way out.
   bool fuses_convolutions = false;
+  /// Convolutions want their channels in whole 16 bytes, and under bfloat16 their operands stored as that.
+  bool has_tensor_cores = false;
+  /// Weight gradients run beside this many later ops, which should not reuse their operands' memory.
+  int weight_gradient_lag = 0;
 };
 
 constexpr Target kCpuTarget{.fuses_convolutions = true};
-constexpr Target kCudaTarget{.fuses_convolutions = false};
+constexpr Target kCudaTarget{.has_tensor_cores = true, .weight_gradient_lag = 4};
 
 struct DeviceInfo {
   std::string backend;
@@ -30,12 +34,25 @@ struct DeviceInfo {
   bool asynchronous = false;
   Target target;
   std::map<std::string, std::string> libraries;
+  bool multiplies_bfloat16 = false;  ///< With instructions made for it.
+};
+
+/// How a device carries an op out.
+struct OpMethod {
+  std::string name;
+  double share_of_products = 1;  ///< Of those that a direct convolution takes.
 };
 
 using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 
 /// An op, ready to launch. Launching neither allocates nor reads back.
 using Kernel = std::function<void()>;
+
+inline Kernel in_sequence(std::vector<Kernel> kernels) {
+  return [kernels = std::move(kernels)] {
+    for (const Kernel& kernel : kernels) kernel();
+  };
+}
 
 /// A download that lets the device go on with what is launched after it.
 class Readback {
@@ -98,6 +115,12 @@ class Device {
 
   /// May time alternatives on the op's memory, and so leave anything in a convolution's output.
   virtual Kernel prepare(const Op& op, const Memory& memory) = 0;
+  /// As if they ran in order. A device may overlap those that share no memory.
+  virtual Kernel prepare_sequence(const std::vector<Op>& ops, const Memory& memory);
+
+  virtual OpMethod method_of(const Op& /*op*/) const { return {}; }
+  /// FLOP/s of bare float32 multiply-adds, if it can time those.
+  virtual std::optional<double> measure_peak() { return std::nullopt; }
 };
 
 /// The buffers of one replica, on its device.
@@ -152,14 +175,15 @@ class Memory {
 class Executable {
  public:
   Executable() = default;
-  Executable(const std::vector<Op>& ops, const Memory& memory);
+  Executable(const std::vector<Op>& ops, const Memory& memory)
+      : kernel_(memory.device().prepare_sequence(ops, memory)) {}
 
   void launch() const {
-    for (const Kernel& kernel : kernels_) kernel();
+    if (kernel_) kernel_();
   }
 
  private:
-  std::vector<Kernel> kernels_;
+  Kernel kernel_;
 };
 
 /// A Device whose memory is the host's.

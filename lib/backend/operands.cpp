@@ -14,7 +14,9 @@ class Collector {
   void operator()(op::PointwiseBackward& o) {
     read(o.y).add(o.dy, o.y ? Access::modify : Access::read).write(o.dbias);
   }
-  void operator()(op::Moments& o) { read(o.x).write(o.mean, o.variance); }
+  void operator()(op::Moments& o) {
+    read(o.addend).add(o.x, o.addend ? Access::modify : Access::read).write(o.mean, o.variance);
+  }
   void operator()(op::Norm& o) { read(o.mean, o.variance, o.gamma, o.beta); }
   void operator()(op::Normalize& o) { part(o.norm).read(o.x, o.addend).write(o.y); }
   void operator()(op::NormSums& o) {
@@ -33,8 +35,27 @@ class Collector {
   void operator()(op::ConvForward& o) {
     part(o.input_norm).read(o.x, o.weights).write(o.y).part(o.finish).part(o.moments);
   }
-  void operator()(op::ConvBackwardData& o) { read(o.dy, o.weights).output(o.dx, o.accumulate).part(o.sums); }
-  void operator()(op::ConvBackwardWeights& o) { part(o.input_norm).read(o.x, o.dy).write(o.dweights); }
+  void operator()(op::ConvBackwardData& o) { read(o.dy, o.weights).output(o.dx, o.accumulate); }
+  void operator()(op::ConvBackwardWeights& o) { read(o.x, o.dy).write(o.dweights); }
+  void operator()(op::NormCorrection& o) { read(o.x, o.mean, o.offset, o.slope).modify(o.dx); }
+  void operator()(op::Recast& o) {
+    for (auto& entry : o.entries) read(entry.from).write(entry.to);
+  }
+  void operator()(op::ConvBackward::ThroughNorm& o) {
+    part(o.norm).output(o.offset, o.accumulate_correction).output(o.slope, o.accumulate_correction);
+    output(o.dgamma, o.accumulate_parameters).output(o.dbeta, o.accumulate_parameters);
+  }
+  void operator()(op::ConvBackward& o) {
+    part(o.correction)
+        .part(o.mask)
+        .read(o.x, o.weights, o.dy)
+        .write(o.dweights)
+        .output(o.dx, o.accumulate)
+        .part(o.through);
+  }
+  void operator()(op::RowUpdate& o) {
+    read(o.values, o.index, o.control).modify(o.weights, o.first_moment, o.second_moment, o.first_bad_step);
+  }
   void operator()(op::PoolForward& o) { read(o.x).write(o.y, o.argmax); }
   void operator()(op::PoolBackward& o) { read(o.dy, o.argmax).output(o.dx, o.accumulate); }
   void operator()(op::Dropout& o) { read(o.x, o.examples).output(o.y, o.accumulate); }
@@ -96,6 +117,12 @@ std::vector<Operand> operands_of(Op& op) {
   return std::move(collector.operands);
 }
 
+bool is_weight_gradient(const Op& op) {
+  const auto* recast = std::get_if<op::Recast>(&op);
+  return std::holds_alternative<op::ConvBackwardWeights>(op) ||
+         (recast != nullptr && recast->entries.front().to.space == Space::gradients);
+}
+
 std::string_view name_of(const Op& op) {
   static constexpr std::array kNames{"Augment",      "Pointwise",        "PointwiseBackward",
                                      "Moments",      "Normalize",        "NormSums",
@@ -104,7 +131,8 @@ std::string_view name_of(const Op& op) {
                                      "PoolForward",  "PoolBackward",     "Dropout",
                                      "Loss",         "Update",           "Encode",
                                      "Decode",       "LowRank",          "SelectLargest",
-                                     "Scatter"};
+                                     "Scatter",      "NormCorrection",   "Recast",
+                                     "ConvBackward", "RowUpdate"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

@@ -17,6 +17,9 @@ struct Operand {
 /// The non-empty views of an op, in the order in which it touches them.
 std::vector<Operand> operands_of(Op& op);
 
+/// Whether nothing but the optimizer needs its result, so that it may run beside the ops that follow.
+bool is_weight_gradient(const Op& op);
+
 std::string_view name_of(const Op& op);
 
 }  // namespace trainctl

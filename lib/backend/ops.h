@@ -8,7 +8,8 @@
 #include "lib/math/types.h"
 
 // Everything that a device can be asked to do, as plain data. An empty View switches its part of an op off.
-// Gradients are those of the loss summed, not averaged, over the batch.
+// Gradients are those of the loss summed, not averaged, over the batch. Only a Target with tensor cores gets
+// bfloat16 views, and only for activations, their gradients and filters.
 namespace trainctl::op {
 
 /// Crops, mirrors and normalizes 8-bit images.
@@ -17,7 +18,8 @@ struct Augment {
   PixelStatistics statistics;
 };
 
-/// y = relu(x + bias + addend). Also serves as a copy and a sum; y may be x or the addend.
+/// y = relu(x + bias + addend). Also serves as a copy and a sum; y may be x or the addend. For tensor cores y
+/// may have more channels than x, here and in Normalize, and those become zero.
 struct Pointwise {
   View x, bias, addend, y;
   bool relu = false;
@@ -31,6 +33,7 @@ struct PointwiseBackward {
 /// Mean and biased variance of each channel over each group of examples; both are {groups, 1, 1, channels}.
 struct Moments {
   View x, mean, variance;
+  View addend;  ///< Is first added to x, in place. A fusing Target does that in the convolution instead.
 };
 
 /// BatchNorm's operands: batch moments in training, running statistics in inference.
@@ -65,6 +68,13 @@ struct NormBackward {
   bool accumulate = false;
 };
 
+/// The gradient that reaches x through its moments: dx -= offset + (x - mean) slope. It is affine in x, so
+/// the shares of all BatchNorms that read a tensor add up in `offset` and `slope`, and cost one pass
+/// together.
+struct NormCorrection {
+  View x, mean, offset, slope, dx;
+};
+
 /// For every BatchNorm in one launch: running = keep * running + share * (the mean over groups).
 struct TrackStatistics {
   struct Entry {
@@ -83,27 +93,54 @@ struct FoldNorm {
   View folded_weights, folded_bias;
 };
 
-// The optional parts of the convolutions appear only for a Target that fuses.
+/// Copies filters, or their gradients, to another type and number of channels. What `from` lacks becomes
+/// zero.
+struct Recast {
+  struct Entry {
+    View from, to;
+  };
+  std::vector<Entry> entries;
+};
 
+/// All after `window` is only for a Target that fuses.
 struct ConvForward {
   View x, weights, y;
   Window window;
   std::optional<Norm> input_norm;   ///< The input is relu(norm(x)), which is never stored.
   std::optional<Pointwise> finish;  ///< In place on y.
   std::optional<Moments> moments;   ///< Of y.
+  bool rounds = false;              ///< The factors of each product are rounded to bfloat16.
+};
+
+/// Both gradients of a convolution in one pass, which a Target that fuses gets in place of the next two ops.
+struct ConvBackward {
+  std::optional<NormCorrection> correction;  ///< First, in place on dy.
+  std::optional<PointwiseBackward> mask;     ///< Next, in place on dy.
+  View x, weights, dy, dweights, dx;
+  Window window;
+  bool accumulate = false;
+  bool rounds = false;
+
+  /// The input was relu(norm(x)). dx gets the gradient that does not pass through the moments, and the rest
+  /// is left to a NormCorrection.
+  struct ThroughNorm {
+    Norm norm;
+    View offset, slope, dgamma, dbeta;
+    bool accumulate_correction = false;
+    bool accumulate_parameters = false;
+  };
+  std::optional<ThroughNorm> through;
 };
 
 struct ConvBackwardData {
   View dy, weights, dx;
   Window window;
   bool accumulate = false;
-  std::optional<NormSums> sums;  ///< Of dx.
 };
 
 struct ConvBackwardWeights {
   View x, dy, dweights;
   Window window;
-  std::optional<Norm> input_norm;
 };
 
 /// Mean pooling has no padding. `argmax` keeps the winning tap of max pooling, one byte an output.
@@ -148,6 +185,20 @@ struct Update {
   View weights, gradients, first_moment, second_moment, control, first_bad_step;
   UpdateRule rule;
   std::vector<Slice> slices;
+};
+
+/// An optimizer step on a matrix whose gradient is zero but in some rows. `index` holds 32-bit numbers: how
+/// many rows are listed; from `rows_at`, those rows, ascending; from `starts_at`, where each one's sources
+/// begin, and the last one's end; from `sources_at`, the rows of `values` that add up to its gradient.
+struct RowUpdate {
+  View weights, first_moment, second_moment, values, index, control, first_bad_step;
+  UpdateRule rule;
+  bool lazy = true;  ///< Leaves the other rows alone.
+
+  int64_t rows_at() const { return 1; }
+  int64_t starts_at() const { return rows_at() + values.shape.n; }
+  int64_t sources_at() const { return starts_at() + values.shape.n + 1; }
+  int64_t index_length() const { return sources_at() + values.shape.n; }
 };
 
 /// One tensor of a bucket and its place in the messages.
@@ -225,6 +276,7 @@ using Op =
     std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize, op::NormSums,
                  op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward, op::ConvBackwardData,
                  op::ConvBackwardWeights, op::PoolForward, op::PoolBackward, op::Dropout, op::Loss,
-                 op::Update, op::Encode, op::Decode, op::LowRank, op::SelectLargest, op::Scatter>;
+                 op::Update, op::Encode, op::Decode, op::LowRank, op::SelectLargest, op::Scatter,
+                 op::NormCorrection, op::Recast, op::ConvBackward, op::RowUpdate>;
 
 }  // namespace trainctl

@@ -17,14 +17,15 @@ enum class Space {
   codec,  ///< Residuals, velocities and levels.
   wire,   ///< What a codec sends and receives.
   input,
+  dataset,  ///< Every image, where the device keeps them.
   metrics,
   arena,  ///< Activations and their gradients.
 };
 constexpr int kSpaces = static_cast<int>(Space::arena) + 1;
 
-enum class DType { f32, u8 };
+enum class DType { f32, bf16, u8 };
 
-constexpr size_t size_of(DType type) { return type == DType::f32 ? 4 : 1; }
+constexpr size_t size_of(DType type) { return type == DType::f32 ? 4 : type == DType::bf16 ? 2 : 1; }
 
 /// A channels-last tensor somewhere in a Space. With a stride wider than its channels it is a slice of a
 /// concatenation. Records such as ExampleInfo are viewed as bytes.

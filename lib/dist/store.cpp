@@ -10,14 +10,18 @@ namespace {
 
 class SoloStore final : public Store {
  public:
-  explicit SoloStore(const StoreSite& site) : optimizer_(site.memory, site.buckets, site.rule) {}
+  // With nothing to wait for, one launch updates all.
+  explicit SoloStore(const StoreSite& site) : optimizer_(site.memory, {joined(site.buckets)}, site.rule) {}
 
   void begin_step(const StepInfo& step) override {
     stop_ = step.request_stop;
     optimizer_.begin_step(step.number, step.rate);
   }
-  void bucket_ready(int bucket) override { optimizer_.update(bucket); }
-  bool finish_step() override { return stop_; }
+  void bucket_ready(int /*bucket*/) override {}
+  bool finish_step() override {
+    optimizer_.update(0);
+    return stop_;
+  }
   int first_bad_step() const override { return optimizer_.first_bad_step(); }
   StoreReport end_epoch() override { return {}; }
 

@@ -58,7 +58,8 @@ TRAINCTL_HD inline float augmented(const uint8_t* image, const Shape& shape, con
 /// 0 for a dropped element of an example, else the factor that keeps the mean.
 TRAINCTL_HD inline float dropout_factor(const ExampleInfo& info, int layer, int64_t element, float rate) {
   const float draw = Random(info.dropout_key + static_cast<uint64_t>(layer)).uniform_at(element);
-  return draw < rate ? 0.0F : 1.0F / (1.0F - rate);
+  // A product, since a branch on a random draw is mispredicted half of the time.
+  return static_cast<float>(draw >= rate) * (1.0F / (1.0F - rate));
 }
 
 /// Softmax cross-entropy of one example; fills `gradient` unless it is null.
@@ -125,6 +126,21 @@ TRAINCTL_HD inline uint32_t magnitude_key(float value) {
   uint32_t bits = 0;
   memcpy(&bits, &value, sizeof(bits));
   return bits & 0x7fffffff;
+}
+
+/// Rounds to nearest, with ties to even.
+TRAINCTL_HD inline uint16_t to_bfloat16(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  // Rounding a NaN could carry into its sign, and leave a zero.
+  return static_cast<uint16_t>(value != value ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+}
+
+TRAINCTL_HD inline float from_bfloat16(uint16_t half) {
+  const uint32_t bits = uint32_t{half} << 16;
+  float value = 0;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
 }
 
 }  // namespace trainctl::math

@@ -53,6 +53,8 @@ struct ExampleInfo {
   int32_t shift_x = 0;
   int32_t mirror = 0;
   uint64_t dropout_key = 0;
+  int64_t image =
+      -1;  ///< Its place among the images that the device keeps. Negative: it came with the batch.
 };
 
 constexpr int kImageChannels = 3;

@@ -5,24 +5,52 @@
 
 namespace trainctl {
 
-/// Owns the momentum of one replica's weights. There is one for the whole run: remaking it loses the
-/// momentum.
-class Optimizer {
+/// What every optimizer keeps on the device: its moments, laid out as the weights are, and the step's rate.
+class OptimizerState {
  public:
-  Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule);
-  Optimizer(const Optimizer&) = delete;
-  Optimizer& operator=(const Optimizer&) = delete;
+  OptimizerState(Memory& memory, OptimizerKind kind);
+  OptimizerState(const OptimizerState&) = delete;
+  OptimizerState& operator=(const OptimizerState&) = delete;
 
   /// Steps count from 1 over the whole run.
   void begin_step(int step, double rate) const;
-  /// Applies the bucket's gradient, which is the sum over the global batch.
-  void update(int bucket) const { updates_[bucket].launch(); }
   /// The first step whose gradient was not finite, or 0. Reads back from the device.
   int first_bad_step() const;
 
- private:
+ protected:
+  /// An op::Update or op::RowUpdate with the views that both have.
+  template <class Update>
+  Update update_of(const View& weights, const UpdateRule& rule) const {
+    const View first = View::dense(Space::optimizer, weights.offset, weights.shape);
+    const View second =
+        View::dense(Space::optimizer, weights.offset + memory_.size(Space::weights), weights.shape);
+    return {.weights = weights,
+            .first_moment = first,
+            .second_moment = kind_ == OptimizerKind::adam ? second : View{},
+            .control = control_view(),
+            .first_bad_step = bad_step_view(),
+            .rule = rule};
+  }
+
   const Memory& memory_;
+
+ private:
+  static View control_view() { return View::bytes(Space::control, 0, sizeof(StepControl)); }
+  static View bad_step_view() { return View::bytes(Space::control, sizeof(StepControl), sizeof(int32_t)); }
+
   OptimizerKind kind_;
+};
+
+/// Owns the momentum of one replica's weights. There is one for the whole run: remaking it loses the
+/// momentum.
+class Optimizer : public OptimizerState {
+ public:
+  Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule);
+
+  /// Applies the bucket's gradient, which is the sum over the global batch.
+  void update(int bucket) const { updates_[bucket].launch(); }
+
+ private:
   std::vector<Executable> updates_;
 };
 

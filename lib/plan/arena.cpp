@@ -30,21 +30,23 @@ size_t lowest_free_offset(const Block& block, const std::vector<const Block*>& p
 
 }  // namespace
 
-size_t place_in_arena(std::vector<Op>& ops, const std::vector<size_t>& block_bytes, View& result) {
+size_t place_in_arena(std::vector<Op>& ops, const std::vector<size_t>& block_bytes, View& result,
+                      int weight_gradient_lag) {
   std::vector<Block> blocks(block_bytes.size());
   std::vector<View*> views;
-  const auto note_use = [&](View& view, size_t time) {
+  const auto note_use = [&](View& view, size_t time, size_t lag) {
     if (view.space != Space::arena) return;
     Block& block = blocks[view.block];
     block.bytes = round_up(block_bytes[view.block], kAlignment);
     block.first_use = std::min(block.first_use, time);
-    block.last_use = time;
+    block.last_use = std::max(block.last_use, time + lag);
     views.push_back(&view);
   };
   for (size_t time = 0; time < ops.size(); ++time) {
-    for (const Operand& operand : operands_of(ops[time])) note_use(*operand.view, time);
+    const size_t lag = is_weight_gradient(ops[time]) ? weight_gradient_lag : 0;
+    for (const Operand& operand : operands_of(ops[time])) note_use(*operand.view, time, lag);
   }
-  note_use(result, ops.size());
+  note_use(result, ops.size(), 0);
 
   std::vector<Block*> largest_first;
   largest_first.reserve(blocks.size());

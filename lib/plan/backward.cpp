@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "lib/core/error.h"
 #include "lib/plan/lowering.h"
@@ -14,6 +16,8 @@ class Backward {
   void emit(const Layer& layer) {
     const Node& node = *layer.node;
     if (node.kind == NodeKind::concat) return;  // Its inputs' gradients are slices of its own.
+    if (layer.recomputed && l_.options.target.fuses_convolutions) return;  // Its convolutions have done this.
+    settle(layer.y);
     const View dy = gradient(layer.y);
     // BatchNorm's kernels work out the ReLU's mask from x, unless a sum stands between them.
     const bool norm_masks = node.kind == NodeKind::batch_norm && layer.addend == kNone;
@@ -21,8 +25,10 @@ class Backward {
     const View dbias = node.kind == NodeKind::conv ? l_.parameter(node.bias, Space::gradients) : View{};
     if (mask || dbias) l_.ops.emplace_back(op::PointwiseBackward{dy, mask, dbias});
 
-    if (node.kind == NodeKind::conv) {
-      conv(layer, dy);
+    if (node.kind == NodeKind::conv && l_.options.target.fuses_convolutions) {
+      fused_conv(layer, dy);
+    } else if (node.kind == NodeKind::conv) {
+      conv(layer, l_.padded(dy));
     } else if (node.kind == NodeKind::batch_norm) {
       batch_norm(layer, dy, layer.relu && norm_masks);
     } else if (node.kind == NodeKind::pool) {
@@ -48,12 +54,87 @@ class Backward {
   void conv(const Layer& layer, const View& dy) {
     const Node& node = *layer.node;
     const auto input = l_.conv_input(layer.x);
-    l_.ops.emplace_back(op::ConvBackwardWeights{input.x, dy, l_.parameter(node.weight, Space::gradients),
-                                                node.window, input.norm});
+    const View dweights = l_.parameter(node.weight, Space::gradients);
+    const View wide = l_.room_for_filters(dweights);
+    l_.ops.emplace_back(op::ConvBackwardWeights{input.x, dy, wide, node.window});
+    if (wide != dweights) l_.ops.emplace_back(op::Recast{{{wide, dweights}}});
     if (layer.x == 0) return;  // Nothing needs the image's gradient.
-    const auto [dx, accumulate] = destination(layer.x);
-    l_.ops.emplace_back(
-        op::ConvBackwardData{dy, l_.parameter(node.weight, Space::weights), dx, node.window, accumulate, {}});
+    const View weights = l_.padded_filters(l_.parameter(node.weight, Space::weights));
+    const Shape shape = l_.batch_shape(layer.x);
+    // A gradient is laid out as its value is.
+    if (l_.suits_convolutions(l_.activation(layer.x))) {
+      const auto [dx, accumulate] = destination(layer.x);
+      l_.ops.emplace_back(op::ConvBackwardData{dy, weights, dx, node.window, accumulate});
+      return;
+    }
+    const View dx = l_.allocate_padded(shape);
+    l_.ops.emplace_back(op::ConvBackwardData{dy, weights, dx, node.window, false});
+    if (!adopt(layer.x, dx.channels(0, shape.c), true)) add_to(layer.x, dx.channels(0, shape.c));
+  }
+
+  /// Takes the last op away if it is a Part that has just worked on `dy`.
+  template <class Part>
+  std::optional<Part> take_back(const View& dy, View Part::*gradient) {
+    const auto* part = std::get_if<Part>(&l_.ops.back());
+    if (part == nullptr || part->*gradient != dy) return std::nullopt;
+    std::optional<Part> taken = *part;
+    l_.ops.pop_back();
+    return taken;
+  }
+
+  void fused_conv(const Layer& layer, const View& dy) {
+    const Node& node = *layer.node;
+    op::ConvBackward op{.x = l_.conv_input(layer.x).x,
+                        .dy = dy,
+                        .dweights = l_.parameter(node.weight, Space::gradients),
+                        .window = node.window,
+                        .rounds = l_.rounds()};
+    op.mask = take_back(dy, &op::PointwiseBackward::dy);
+    op.correction = take_back(dy, &op::NormCorrection::dx);
+    const Layer* source = l_.recomputed(layer.x);
+    if (source != nullptr) op.through = through_norm(*source);
+    if (layer.x != 0) {  // Nothing needs the image's gradient.
+      op.weights = l_.parameter(node.weight, Space::weights);
+      const Destination to = destination(source != nullptr ? source->x : layer.x);
+      op.dx = to.view;
+      op.accumulate = to.accumulate;
+    }
+    l_.ops.emplace_back(op);
+  }
+
+  op::ConvBackward::ThroughNorm through_norm(const Layer& layer) {
+    const std::span<char> owed = channels_of(owed_, layer.x);
+    if (std::count(owed.begin(), owed.end(), 0) > 0) settle(layer.x);
+    const bool adds = owed.front() != 0;
+    std::fill(owed.begin(), owed.end(), 1);
+    const op::NormCorrection correction = correction_of(layer.x);
+    return {l_.norm(*layer.node),
+            correction.offset,
+            correction.slope,
+            l_.parameter(layer.node->weight, Space::gradients),
+            l_.parameter(layer.node->bias, Space::gradients),
+            adds,
+            !norms_begun_.insert(layer.node).second};
+  }
+
+  op::NormCorrection correction_of(Value value) {
+    const Shape groups{.n = l_.options.norm_groups};
+    return {l_.activation(value), l_.moments(value).mean, l_.slice_of_root(offsets_, value, groups),
+            l_.slice_of_root(slopes_, value, groups)};
+  }
+
+  /// Applies the corrections that the value's gradient is still owed.
+  void settle(Value value) {
+    const std::span<char> owed = channels_of(owed_, value);
+    for (auto first = owed.begin(); (first = std::find(first, owed.end(), 1)) != owed.end();) {
+      const auto end = std::find(first, owed.end(), 0);
+      op::NormCorrection op = correction_of(value);
+      op.dx = gradient(value);
+      for (View* view : {&op.x, &op.mean, &op.offset, &op.slope, &op.dx})
+        *view = view->channels(static_cast<int>(first - owed.begin()), static_cast<int>(end - first));
+      l_.ops.emplace_back(op);
+      std::fill(first, end, 0);
+    }
   }
 
   void batch_norm(const Layer& layer, const View& dy, bool relu) {
@@ -70,25 +151,34 @@ class Backward {
     l_.ops.emplace_back(op::NormBackward{dy, x, norm, relu, mean_dy, slope, dx, accumulate});
   }
 
-  View gradient(Value value) { return l_.slice_of_root(gradients_, value, l_.batch_shape(value)); }
+  View gradient(Value value) {
+    return l_.slice_of_root(gradients_, value, l_.batch_shape(value), l_.activation_type);
+  }
+
+  using ChannelFlags = std::map<Value, std::vector<char>>;  // By root, then channel.
+
+  std::span<char> channels_of(ChannelFlags& flags, Value value) const {
+    const auto [root, first] = l_.place(value);
+    flags[root].resize(l_.graph.nodes[root].shape.c);
+    return std::span(flags[root]).subspan(first, l_.graph.nodes[value].shape.c);
+  }
 
   Destination destination(Value value) {
-    const auto [root, first] = l_.place(value);
-    std::vector<bool>& written = written_[root];
-    written.resize(l_.graph.nodes[root].shape.c);
-    const int channels = l_.graph.nodes[value].shape.c;
-    const auto already = std::count(written.begin() + first, written.begin() + first + channels, true);
-    if (already != 0 && already != channels) fail("a part of a concatenation is read after the whole");
-    std::fill_n(written.begin() + first, channels, true);
+    const std::span<char> written = channels_of(written_, value);
+    const auto already = std::count(written.begin(), written.end(), 1);
+    if (already != 0 && already != std::ssize(written))
+      fail("a part of a concatenation is read after the whole");
+    std::fill(written.begin(), written.end(), 1);
     return {gradient(value), already != 0};
   }
 
   /// Makes a tensor that nothing else will read the value's gradient, if the value has none yet.
-  bool adopt(Value value, const View& tensor) {
-    if (l_.place(value).root != value || gradients_.contains(value) || tensor.stride != tensor.shape.c)
+  bool adopt(Value value, const View& tensor, bool is_padded = false) {
+    if (l_.place(value).root != value || gradients_.contains(value) ||
+        !(is_padded || tensor.stride == tensor.shape.c))
       return false;
     gradients_[value] = tensor;
-    written_[value].assign(tensor.shape.c, true);
+    written_[value].assign(tensor.shape.c, 1);
     return true;
   }
 
@@ -102,8 +192,9 @@ class Backward {
   }
 
   Lowering& l_;
-  std::map<Value, View> gradients_;             // By root.
-  std::map<Value, std::vector<bool>> written_;  // By root, then channel.
+  std::map<Value, View> gradients_, offsets_, slopes_;  // By root.
+  ChannelFlags written_, owed_;
+  std::set<const Node*> norms_begun_;
 };
 
 }  // namespace

@@ -22,4 +22,17 @@ struct Bucket {
   }
 };
 
+/// Consecutive buckets as one.
+inline Bucket joined(const std::vector<Bucket>& buckets) {
+  Bucket all{buckets.front().first, 0, {}};
+  for (const Bucket& bucket : buckets) {
+    for (op::Slice slice : bucket.slices) {
+      slice.offset += all.count;
+      all.slices.push_back(slice);
+    }
+    all.count += bucket.count;
+  }
+  return all;
+}
+
 }  // namespace trainctl

@@ -27,8 +27,12 @@ void emit_conv(Lowering& l, const Layer& layer, const View& addend) {
   }
   const auto input = l.conv_input(layer.x);
   const View y = l.activation(layer.y);
-  l.ops.emplace_back(op::ConvForward{input.x, weights, y, layer.node->window, input.norm, {}, {}});
-  if (bias || addend || layer.relu) l.ops.emplace_back(op::Pointwise{y, bias, addend, y, layer.relu});
+  const View out = l.suits_convolutions(y) ? y : l.allocate_padded(y.shape);
+  weights = l.padded_filters(weights);
+  l.ops.emplace_back(
+      op::ConvForward{input.x, weights, out, layer.node->window, input.norm, {}, {}, l.rounds()});
+  if (bias || addend || layer.relu || out != y)
+    l.ops.emplace_back(op::Pointwise{out.channels(0, y.shape.c), bias, addend, y, layer.relu});
 }
 
 void emit_layer(Lowering& l, const Layer& layer) {
@@ -85,13 +89,18 @@ void emit_forward(Lowering& l) {
     emit_layer(l, layer);
     measure(layer.y);
   }
-  const View logits = l.activation(l.logits());
-  if (l.options.training) {
-    emit_tracking(l);
-    l.dlogits = l.allocate(logits.shape);
-  }
+  if (l.options.training) emit_tracking(l);
+  const auto as_type = [&](const View& view, DType type) {
+    if (!view || view.type == type) return view;
+    const View copy = l.allocate(view.shape, type);
+    l.ops.emplace_back(op::Pointwise{.x = view, .y = copy});
+    return copy;
+  };
+  l.scores = as_type(l.activation(l.logits()), DType::f32);
+  const View dscores = l.options.training ? l.allocate(l.scores.shape) : View{};
   l.ops.emplace_back(
-      op::Loss{logits, l.examples, l.dlogits, l.metrics, l.options.label_smoothing, l.options.top_k});
+      op::Loss{l.scores, l.examples, dscores, l.metrics, l.options.label_smoothing, l.options.top_k});
+  l.dlogits = as_type(dscores, l.activation_type);
 }
 
 }  // namespace trainctl

@@ -10,10 +10,16 @@ Lowering::Lowering(const Graph& model, const PlanOptions& plan_options)
     : graph(model),
       options(plan_options),
       layers(fuse_layers(model, plan_options)),
+      activation_type(plan_options.bfloat16 && plan_options.target.has_tensor_cores ? DType::bf16
+                                                                                    : DType::f32),
       places_(model.nodes.size()) {
   if (options.batch % options.norm_groups != 0) fail("BatchNorm's groups do not divide the batch");
   examples = View::bytes(Space::input, 0, options.batch * sizeof(ExampleInfo));
   images = View::dense(Space::input, round_up<size_t>(examples.extent(), 256), batch_shape(0), DType::u8);
+  if (options.resident_images > 0) {
+    images = View::dense(Space::dataset, 0, images.shape, DType::u8);
+    images.shape.n = options.resident_images;
+  }
   metrics = View::bytes(Space::metrics, 0, sizeof(Metrics));
 
   for (Value value = logits(); value >= 0; --value) {
@@ -41,15 +47,17 @@ View Lowering::allocate(const Shape& shape, DType type) {
   return view;
 }
 
-View Lowering::slice_of_root(std::map<Value, View>& roots, Value value, Shape root_shape) {
+View Lowering::slice_of_root(std::map<Value, View>& roots, Value value, Shape root_shape, DType type) {
   const Place& where = places_[value];
   root_shape.c = graph.nodes[where.root].shape.c;
   View& root = roots[where.root];
-  if (!root) root = allocate(root_shape);
+  if (!root) root = allocate(root_shape, type);
   return root.channels(where.first_channel, graph.nodes[value].shape.c);
 }
 
-View Lowering::activation(Value value) { return slice_of_root(activations_, value, batch_shape(value)); }
+View Lowering::activation(Value value) {
+  return slice_of_root(activations_, value, batch_shape(value), activation_type);
+}
 
 View Lowering::argmax(const Layer& layer) {
   if (!options.training || layer.node->pool != PoolKind::max) return {};
@@ -81,15 +89,64 @@ op::Norm Lowering::norm(const Node& node) {
   return {batch.mean, batch.variance, gamma, beta};
 }
 
-Lowering::ConvInput Lowering::conv_input(Value value) {
+const Layer* Lowering::recomputed(Value value) const {
   const auto source =
-      std::find_if(layers.begin(), layers.end(), [&](const Layer& l) { return l.y == value; });
-  if (source == layers.end() || !source->recomputed) return {activation(value), std::nullopt};
+      std::lower_bound(layers.begin(), layers.end(), value, [](const Layer& l, Value y) { return l.y < y; });
+  return source != layers.end() && source->y == value && source->recomputed ? &*source : nullptr;
+}
+
+Lowering::ConvInput Lowering::conv_input(Value value) {
+  const Layer* source = recomputed(value);
+  if (source == nullptr) return {padded(activation(value)), std::nullopt};
   const View x = activation(source->x);
   if (options.target.fuses_convolutions) return {x, norm(*source->node)};
-  const View temporary = allocate(x.shape);
+  const View temporary = allocate_padded(x.shape);
   ops.emplace_back(op::Normalize{x, norm(*source->node), {}, temporary, true});
   return {temporary, std::nullopt};
+}
+
+int Lowering::padded_channels(int channels) const {
+  constexpr int kOperandBytes = 16;
+  return options.target.has_tensor_cores
+             ? round_up(channels, kOperandBytes / static_cast<int>(size_of(activation_type)))
+             : channels;
+}
+
+bool Lowering::suits_convolutions(const View& view) const {
+  const auto is_whole = [&](size_t channels) { return channels % padded_channels(1) == 0; };
+  return is_whole(view.shape.c) && is_whole(view.stride) && is_whole(view.offset / size_of(view.type));
+}
+
+View Lowering::allocate_padded(Shape shape) {
+  shape.c = padded_channels(shape.c);
+  return allocate(shape, activation_type);
+}
+
+View Lowering::padded(const View& view) {
+  if (suits_convolutions(view)) return view;
+  const View copy = allocate_padded(view.shape);
+  ops.emplace_back(op::Pointwise{.x = view, .y = copy});
+  return copy;
+}
+
+View Lowering::room_for_filters(const View& filters) {
+  const Shape& shape = filters.shape;
+  const Shape wide{padded_channels(shape.n), shape.h, shape.w, padded_channels(shape.c)};
+  return wide == shape && activation_type == filters.type ? filters : allocate(wide, activation_type);
+}
+
+View Lowering::padded_filters(const View& filters) {
+  for (const op::Recast::Entry& entry : packing.entries) {
+    if (entry.from == filters) return entry.to;
+  }
+  const View copy = room_for_filters(filters);
+  if (copy == filters) return filters;
+  if (filters.space == Space::weights) {
+    packing.entries.push_back({filters, copy});
+  } else {
+    ops.emplace_back(op::Recast{{{filters, copy}}});
+  }
+  return copy;
 }
 
 }  // namespace trainctl

@@ -18,7 +18,10 @@ class Lowering {
   const PlanOptions& options;
   const std::vector<Layer> layers;
   View examples, images, metrics;
-  View dlogits;
+  const DType activation_type;
+  /// The logits in float32, and their gradient in the activations' type.
+  View scores, dlogits;
+  op::Recast packing;  ///< Goes before all other ops.
   std::vector<Op> before_step, ops;
   std::vector<size_t> block_bytes;
 
@@ -33,7 +36,7 @@ class Lowering {
 
   View allocate(const Shape& shape, DType type = DType::f32);
   /// The value's slice of its root's tensor in `roots`, which is allocated with `root_shape` at first use.
-  View slice_of_root(std::map<Value, View>& roots, Value value, Shape root_shape);
+  View slice_of_root(std::map<Value, View>& roots, Value value, Shape root_shape, DType type = DType::f32);
   View activation(Value value);
   /// Where a max-pooling layer keeps its winners for backward; else empty.
   View argmax(const Layer& layer);
@@ -50,8 +53,23 @@ class Lowering {
   };
   /// May emit the op that recomputes the value.
   ConvInput conv_input(Value value);
+  /// The BatchNorm + ReLU whose output, the value, is not kept; else null.
+  const Layer* recomputed(Value value) const;
+  /// Whether convolutions round their float32 operands.
+  bool rounds() const { return options.bfloat16 && activation_type == DType::f32; }
+
+  // Tensor cores take channels in whole 16 bytes. What does not suit them goes through a padded copy.
+  bool suits_convolutions(const View& view) const;
+  View allocate_padded(Shape shape);
+  /// May emit the copy.
+  View padded(const View& view);
+  View padded_filters(const View& filters);
+  /// Room for a padded copy of filters or their gradient, or themselves if they need none.
+  View room_for_filters(const View& filters);
 
  private:
+  int padded_channels(int channels) const;
+
   std::vector<Place> places_;
   std::map<Value, View> activations_, means_, variances_, argmaxes_;
 };

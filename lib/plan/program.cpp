@@ -19,32 +19,33 @@ constexpr int64_t kBucketsWanted = 8;
 constexpr int64_t kSmallestBucket = 32 << 10;
 constexpr int64_t kLargestBucket = 2 << 20;
 
-/// Moves an op into the convolution before it, if it works on that convolution's output.
-bool absorb(Op& previous, const Op& next) {
-  if (auto* conv = std::get_if<op::ConvForward>(&previous); conv != nullptr && !conv->moments) {
+/// Merges `next` into the op before it, if it works on that one's output.
+bool absorb(Op& previous, const Op& next, const Target& target) {
+  const auto* moments = std::get_if<op::Moments>(&next);
+  if (auto* conv = std::get_if<op::ConvForward>(&previous);
+      conv != nullptr && !conv->moments && target.fuses_convolutions) {
     const auto* finish = std::get_if<op::Pointwise>(&next);
     if (finish != nullptr && !conv->finish && finish->x == conv->y && finish->y == conv->y) {
       conv->finish = *finish;
       return true;
     }
-    if (const auto* moments = std::get_if<op::Moments>(&next); moments != nullptr && moments->x == conv->y) {
+    if (moments != nullptr && moments->x == conv->y) {
       conv->moments = *moments;
       return true;
     }
   }
-  if (auto* conv = std::get_if<op::ConvBackwardData>(&previous); conv != nullptr && !conv->sums) {
-    if (const auto* sums = std::get_if<op::NormSums>(&next); sums != nullptr && sums->dy == conv->dx) {
-      conv->sums = *sums;
-      return true;
-    }
-  }
-  return false;
+  const auto* sum = std::get_if<op::Pointwise>(&previous);
+  if (target.fuses_convolutions || sum == nullptr || moments == nullptr || !sum->addend || sum->bias ||
+      sum->relu || sum->x != moments->x || sum->y != moments->x)
+    return false;
+  previous = op::Moments{moments->x, moments->mean, moments->variance, sum->addend};
+  return true;
 }
 
-std::vector<Op> fuse_into_convolutions(std::vector<Op> ops) {
+std::vector<Op> fuse_ops(std::vector<Op> ops, const Target& target) {
   std::vector<Op> fused;
   for (Op& op : ops) {
-    if (fused.empty() || !absorb(fused.back(), op)) fused.push_back(std::move(op));
+    if (fused.empty() || !absorb(fused.back(), op, target)) fused.push_back(std::move(op));
   }
   return fused;
 }
@@ -90,17 +91,20 @@ Program plan(const Graph& graph, const PlanOptions& options) {
   Lowering lowering(graph, options);
   emit_forward(lowering);
   if (options.training) emit_backward(lowering);
-  std::vector<Op> ops = std::move(lowering.ops);
-  if (options.target.fuses_convolutions) ops = fuse_into_convolutions(std::move(ops));
+  std::vector<Op> ops = fuse_ops(std::move(lowering.ops), options.target);
+  if (!lowering.packing.entries.empty()) ops.insert(ops.begin(), std::move(lowering.packing));
 
   Program program;
   program.before_step = std::move(lowering.before_step);
   program.examples = lowering.examples;
   program.images = lowering.images;
   program.metrics = lowering.metrics;
-  program.logits = lowering.activation(lowering.logits());
-  program.input_bytes = program.images.offset + program.images.extent();
-  program.arena_bytes = place_in_arena(ops, lowering.block_bytes, program.logits);
+  program.logits = lowering.scores;
+  program.dataset_bytes = options.resident_images > 0 ? program.images.extent() : 0;
+  program.input_bytes = options.resident_images > 0 ? program.examples.extent()
+                                                    : program.images.offset + program.images.extent();
+  program.arena_bytes =
+      place_in_arena(ops, lowering.block_bytes, program.logits, options.target.weight_gradient_lag);
   if (options.training) {
     program.segments = cut_into_segments(ops, graph.parameters);
   } else {
@@ -112,10 +116,12 @@ Program plan(const Graph& graph, const PlanOptions& options) {
 
 void allocate_for(Memory& memory, const Graph& graph, std::initializer_list<const Program*> programs) {
   size_t input_bytes = 0;
+  size_t dataset_bytes = 0;
   size_t arena_bytes = 0;
   bool trains = false;
   for (const Program* program : programs) {
     input_bytes = std::max(input_bytes, program->input_bytes);
+    dataset_bytes = std::max(dataset_bytes, program->dataset_bytes);
     arena_bytes = std::max(arena_bytes, program->arena_bytes);
     for (const Segment& segment : program->segments) trains = trains || segment.bucket.count > 0;
   }
@@ -125,6 +131,7 @@ void allocate_for(Memory& memory, const Graph& graph, std::initializer_list<cons
   memory.allocate(Space::statistics, graph.statistics.flat_size() * sizeof(float));
   memory.allocate(Space::metrics, sizeof(Metrics));
   memory.allocate(Space::input, input_bytes);
+  memory.allocate(Space::dataset, dataset_bytes);
   memory.allocate(Space::arena, arena_bytes);
 }
 

@@ -20,6 +20,7 @@ struct Program {
   std::vector<Segment> segments;
   View examples, images, logits, metrics;
   size_t input_bytes = 0;
+  size_t dataset_bytes = 0;
   size_t arena_bytes = 0;
 
   std::vector<Bucket> buckets() const;
@@ -34,6 +35,8 @@ struct PlanOptions {
   int top_k = 1;
   Target target;
   int passes = 1;  ///< That make up a step. Together they move the running statistics once.
+  bool bfloat16 = false;
+  int resident_images = 0;  ///< Above 0, batches name their images among this many in Space::dataset.
 };
 
 /// Fuses, differentiates, orders and places a model, and verifies the result.

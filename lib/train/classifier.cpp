@@ -60,7 +60,7 @@ Classifier::Classifier(InferenceOptions options) : options_(std::move(options)) 
 void Classifier::classify(const Dataset& dataset, const Hardware& hardware,
                           const std::function<void(int64_t, std::span<const float>)>& visit) const {
   const int threads = options_.threads.value_or(core_pool().cores);
-  std::unique_ptr<Device> device = options_.gpu ? hardware.gpu(*options_.gpu, true) : hardware.cpu(threads);
+  std::unique_ptr<Device> device = options_.gpu ? hardware.gpu({*options_.gpu, true}) : hardware.cpu(threads);
   Shape batch = card_.spec.image;
   batch.n = static_cast<int>(std::min<int64_t>(options_.batch_size, dataset.size()));
   const PlanOptions plan{.training = false,

@@ -11,7 +11,7 @@ size_t planned_bytes(const Graph& graph, const PlanOptions& options) {
   // The loader holds three batches. Training keeps gradients, momentum and the host's copies for saving.
   const size_t copies_of_weights = options.training ? 6 : 3;
   const Program program = plan(graph, options);
-  return program.arena_bytes + 4 * program.input_bytes +
+  return program.arena_bytes + program.dataset_bytes + 4 * program.input_bytes +
          copies_of_weights * graph.parameters.flat_size() * sizeof(float);
 }
 

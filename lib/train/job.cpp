@@ -79,6 +79,10 @@ class Job {
     if (group_.is_root() && !folder_) folder_ = RunFolder::create(options_);  // The trace may go into it.
     if (!options_.trace.empty()) trace_.emplace(options_.trace, group_, role_->tracks);
     if (!group_.is_root()) return;
+    if (options_.dtype == "bfloat16" && system.at("bfloat16_instructions") == false)
+      note(
+          {"this processor has no bfloat16 instructions, so --dtype bfloat16 rounds as they would and is no "
+           "faster"});
     if (!uses_gpus(options_) && hardware_.count_gpus() > 0)
       note({"this host has a GPU: add --gpus 0 to use it"});
     recorder_.emplace(std::move(*folder_), options_, graph_, roster.data, system, saved_);

@@ -62,6 +62,8 @@ struct TrainOptions {
   int num_gpus = 0;
   int cpu_replicas = 1;
   bool deterministic = false;
+  std::string dtype = "float32";
+  bool tf32 = true;
   std::optional<int> threads;
   std::optional<int> data_nthreads;
 

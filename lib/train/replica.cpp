@@ -23,6 +23,21 @@ Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions
   inference_pass_ = Executable(inference_.segments.front().ops, memory_);
 }
 
+void Replica::keep_images(const Dataset& data, int64_t first) {
+  constexpr int64_t kImagesAtOnce = 512;
+  Shape image = inference_.images.shape;
+  image.n = 1;
+  const int64_t bytes = image.elements();
+  std::vector<uint8_t> pixels;
+  for (int64_t begin = 0; begin < data.size(); begin += kImagesAtOnce) {
+    const int64_t count = std::min(kImagesAtOnce, data.size() - begin);
+    pixels.resize(count * bytes);
+    for (int64_t i = 0; i < count; ++i)
+      data.read(begin + i, {image, std::nullopt}, std::span(pixels).subspan(i * bytes, bytes));
+    memory_.upload(View::bytes(Space::dataset, (first + begin) * bytes, pixels.size()), bytes_of(pixels));
+  }
+}
+
 void Replica::load(const ModelState& state) {
   memory_.upload(memory_.whole(Space::weights), bytes_of(state.weights));
   load_statistics(state.statistics);
@@ -34,7 +49,7 @@ void Replica::load_statistics(const std::vector<float>& statistics) {
 
 void Replica::upload(const Batch& batch) {
   memory_.upload(inference_.examples, bytes_of(batch.examples));
-  memory_.upload(inference_.images, bytes_of(batch.images));
+  if (!keeps_images()) memory_.upload(inference_.images, bytes_of(batch.images));
 }
 
 void Replica::train_early_pass(const Batch& batch, int pass, Track* track) {

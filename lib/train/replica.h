@@ -17,6 +17,10 @@ class Replica {
   DeviceInfo info() const { return device_->info(); }
   std::vector<Bucket> buckets() const { return training_.buckets(); }
 
+  /// Whether it was planned with `resident_images`, and so wants those before any batch.
+  bool keeps_images() const { return inference_.dataset_bytes > 0; }
+  void keep_images(const Dataset& data, int64_t first);
+
   void load(const ModelState& state);
   void load_statistics(const std::vector<float>& statistics);
   std::vector<float> weights() const { return memory_.download<float>(memory_.whole(Space::weights)); }

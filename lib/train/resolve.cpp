@@ -141,7 +141,8 @@ PlanOptions plan_options(const TrainOptions& o, const Target& target) {
           .label_smoothing = static_cast<float>(o.label_smoothing),
           .top_k = o.top_k.value_or(1),
           .target = target,
-          .passes = o.accumulate};
+          .passes = o.accumulate,
+          .bfloat16 = o.dtype == "bfloat16"};
 }
 
 UpdateRule update_rule(const TrainOptions& o) {

@@ -100,7 +100,8 @@ void keep_saved_bn_group(TrainOptions& options, const Json& saved_config) {
 
 std::vector<std::string> check_resumable(const TrainOptions& options, const std::string& data_fingerprint,
                                          const Json& saved_record) {
-  const Json& saved = saved_record.at("config");
+  Json saved = config_of({});  // An older trainctl had fewer options, and behaved as their defaults do.
+  saved.update(saved_record.at("config"));
   const Json config = config_of(options);
   std::vector<std::string> refused;
   std::vector<std::string> changed;

@@ -91,6 +91,7 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, b
     mine["devices"].push_back(device.name);
     mine["threads"] = mine.value("threads", 0) + device.threads;
     mine["libraries"] = device.libraries;
+    mine["bfloat16"] = device.multiplies_bfloat16;
   }
   const Json ranks = gather_json(group, mine);
   if (!group.is_root()) return {};
@@ -98,6 +99,7 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, b
   Json system{
       {"version", version()},           {"backend", first.at("backend")},     {"devices", Json::array()},
       {"threads", first.at("threads")}, {"libraries", first.at("libraries")}, {"hosts", Json::array()}};
+  system["bfloat16_instructions"] = first.at("bfloat16");
   if (uses_mpi) system["libraries"]["mpi"] = mpi_version();
   for (const Json& rank : ranks) {
     system["hosts"].push_back(rank.at("host"));

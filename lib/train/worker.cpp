@@ -12,27 +12,40 @@
 namespace trainctl {
 namespace {
 
-/// Reading back stalls a GPU, so there divergence is looked for only this often.
-constexpr int kStepsBetweenGpuChecks = 64;
+/// How many images a GPU keeps: all, if they are small, in memory, and take little of its own.
+int resident_images(const Data& data, const Graph& graph, const Device& device, size_t available) {
+  const int64_t images = data.train->size() + data.val->size();
+  const bool fits = static_cast<size_t>(images * graph.input_shape().elements()) <= available / 16;
+  return device.info().asynchronous && !data.streams && is_small_image(graph.input_shape()) && fits
+             ? static_cast<int>(images)
+             : 0;
+}
 
 std::vector<std::unique_ptr<Replica>> make_replicas(const TrainOptions& o, const Graph& graph,
-                                                    const Group& group, const Roster& roster,
-                                                    const Hardware& hardware) {
+                                                    const Data& data, const Group& group,
+                                                    const Roster& roster, const Hardware& hardware) {
   const int count = devices_per_worker(o);
   std::vector<std::unique_ptr<Device>> devices;
+  std::vector<PlanOptions> plans;
   for (int i = 0; i < count; ++i) {
     const Device& device = *devices.emplace_back(make_worker_device(o, i, roster.place_on_host, hardware));
     const int64_t sharers =
         o.num_gpus > 0 ? 1
                        : roster.neighbours *
                              (uses_gpus(o) ? std::count(o.gpus.begin(), o.gpus.end(), o.gpus[i]) : count);
-    check_fits(graph, plan_options(o, device.info().target), device.free_bytes() / sharers, count);
+    const size_t available = device.free_bytes() / sharers;
+    PlanOptions& plan = plans.emplace_back(plan_options(o, device.info().target));
+    plan.resident_images = resident_images(data, graph, device, available);
+    check_fits(graph, plan, available, count);
   }
   group.barrier();  // No worker takes memory until all have seen how much is free.
   std::vector<std::unique_ptr<Replica>> replicas;
-  for (auto& device : devices) {
-    const PlanOptions plan = plan_options(o, device->info().target);
-    replicas.push_back(std::make_unique<Replica>(std::move(device), graph, plan));
+  for (int i = 0; i < count; ++i) {
+    Replica& replica =
+        *replicas.emplace_back(std::make_unique<Replica>(std::move(devices[i]), graph, plans[i]));
+    if (!replica.keeps_images()) continue;
+    replica.keep_images(*data.train, 0);
+    replica.keep_images(*data.val, data.train->size());
   }
   return replicas;
 }
@@ -65,7 +78,7 @@ class Worker final : public Role {
         data_(data),
         group_(group),
         pass_shape_{pass_size(options), graph.input_shape().h, graph.input_shape().w, kImageChannels},
-        replicas_(make_replicas(options, graph, group, roster, hardware)),
+        replicas_(make_replicas(options, graph, data, group, roster, hardware)),
         links_(make_local_transports(replica_count())) {
     std::vector<StoreSite> sites;
     for (const auto& replica : replicas_)
@@ -131,7 +144,8 @@ class Worker final : public Role {
       Replica& replica = *replicas_[i];
       replica.load_statistics(statistics);
       Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape_, {},
-                    loader_threads());
+                    loader_threads(),
+                    replica.keeps_images() ? std::optional(data_.train->size()) : std::nullopt);
       for (int64_t batch = 0; batch < loader.batches(); ++batch) replica.infer(loader.next());
       return EpochReport{.val = replica.take_metrics(), .val_seconds = watch.seconds()};
     });
@@ -175,9 +189,10 @@ class Worker final : public Role {
     Track& track = tracks[i];
     Loader loader(*data_.train, training_shard(order, global_batch(o), shard(i), first_step), pass_shape_,
                   {o.random_crop, o.random_mirror, o.pad_size, static_cast<uint64_t>(o.seed), epoch},
-                  loader_threads());
+                  loader_threads(), replica.keeps_images() ? std::optional<int64_t>(0) : std::nullopt);
     const Schedule rates = schedule(o);
-    const int check_period = replica.info().asynchronous ? kStepsBetweenGpuChecks : 1;
+    // Reading back stalls a GPU, so there divergence shows at the epoch's end.
+    const bool checks_each_step = !replica.info().asynchronous;
     const auto check_gradients = [&] {
       if (const int bad = store.first_bad_step()) fail_diverged(bad, rates.steps_per_epoch);
     };
@@ -201,7 +216,7 @@ class Worker final : public Role {
       stop = store.finish_step();
       if (i == 0) step_waits_.push_back(static_cast<float>(store.seconds_waited() - waited_before));
 
-      if (step % check_period == 0) check_gradients();
+      if (checks_each_step) check_gradients();
       hooks.on_step(step);
     }
     check_gradients();
@@ -230,7 +245,8 @@ std::unique_ptr<Device> make_worker_device(const TrainOptions& o, int replica, i
                                            const Hardware& hardware) {
   const int count = devices_per_worker(o);
   if (!uses_gpus(o)) return hardware.cpu(std::max(1, *o.threads / count));
-  return hardware.gpu(o.gpus.empty() ? place_on_host * count + replica : o.gpus[replica], o.deterministic);
+  return hardware.gpu(
+      {o.gpus.empty() ? place_on_host * count + replica : o.gpus[replica], o.deterministic, o.tf32});
 }
 
 std::unique_ptr<Role> make_worker(const TrainOptions& options, const Graph& graph, const Data& data,

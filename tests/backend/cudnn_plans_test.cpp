@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "lib/backend/cuda/engine_cache.h"
 #include "lib/backend/cuda/kernels.h"
 #include "lib/plan/program.h"
 #include "models/zoo.h"
@@ -29,11 +30,14 @@ size_t plan_convolutions(const std::vector<Op>& ops, const CudaOptions& options)
   return planned.size();
 }
 
-size_t plan_convolutions(const ModelSpec& spec, int batch, const CudaOptions& options) {
+size_t plan_convolutions(const ModelSpec& spec, int batch, const CudaOptions& options,
+                         bool bfloat16 = false) {
   std::vector<Op> ops;
   for (const bool training : {true, false}) {
     for (const Segment& segment :
-         plan(build_model(spec), {.training = training, .batch = batch, .target = kCudaTarget}).segments) {
+         plan(build_model(spec),
+              {.training = training, .batch = batch, .target = kCudaTarget, .bfloat16 = bfloat16})
+             .segments) {
       ops.insert(ops.end(), segment.ops.begin(), segment.ops.end());
     }
   }
@@ -48,6 +52,30 @@ TEST(CudnnPlans, EveryConvolutionOfResNet110HasOne) {
 
 TEST(CudnnPlans, AlsoWhenExactAndRepeatable) {
   EXPECT_EQ(plan_convolutions({"resnet110"}, 128, {.allow_tf32 = false, .deterministic = true}), 26);
+}
+
+TEST(CudnnPlans, AlsoInBfloat16) {
+  EXPECT_EQ(plan_convolutions({"resnet110"}, 128, {.deterministic = true}, true), 26);
+  for (const ModelSpec& spec :
+       {ModelSpec{"densenet40"}, {"squeezenet1.0", 1000, kLargeImage}, {"resnet50", 1000, kLargeImage}})
+    EXPECT_GT(plan_convolutions(spec, 32, {}, true), 50) << spec.network;
+}
+
+TEST(CudnnPlans, ACachedChoiceLeadsBackToItsEngine) {
+  const cuda::Planner planner(read_text(fixture("h100-deviceprop.json")), {});
+  const View x = View::dense(Space::arena, 0, {128, 32, 32, 16});
+  const cuda::Convolution conv{
+      .x = x, .w = View::dense(Space::weights, 0, {16, 3, 3, 16}), .y = x, .window = {3, 3, 1, 1}};
+  const cuda::ExecutionPlan chosen = planner.candidates(conv, cuda::kHeuristics[0], 3).back();
+  ASSERT_GT(chosen.rank, 0);
+  const Sandbox box;
+  cuda::EngineCache(box / "engines", "one GPU").keep(conv.signature(), {0, chosen.rank});
+  EXPECT_FALSE(cuda::EngineCache(box / "engines", "another GPU").find(conv.signature()));
+  const auto found = cuda::EngineCache(box / "engines", "one GPU").find(conv.signature()).value();
+  const cuda::ExecutionPlan again =
+      planner.candidates(conv, cuda::kHeuristics[found.heuristic], 1, found.rank).front();
+  EXPECT_EQ(again.rank, chosen.rank);
+  EXPECT_EQ(again.workspace_bytes, chosen.workspace_bytes);
 }
 
 TEST(CudnnPlans, TheOtherFamiliesHaveThem) {

@@ -5,6 +5,7 @@
 #include "lib/compress/low_rank_codec.h"
 #include "lib/compress/sign_codec.h"
 #include "lib/core/random.h"
+#include "lib/optim/row_sparse.h"
 
 namespace trainctl::testing {
 namespace {
@@ -66,6 +67,27 @@ OpCase codec_case(const std::string& name, CodecConfig config) {
             measure.measure_only = true;
             return std::vector<Op>{measure, ops.encode, ops.decode};
           }};
+}
+
+OpCase row_update_case(OptimizerKind kind, bool lazy) {
+  return {.name = fmt::format("{}_{}_rows", lazy ? "lazy" : "standard",
+                              kind == OptimizerKind::adam ? "adam" : "sgd"),
+          .ops = [=](Memory& memory) {
+            memory.allocate(Space::weights, sizeof(float) * 23 * 37);
+            const RowSparseOptimizer optimizer(memory, {23, 37, 9}, {kind, 0.9F, 0.1F}, lazy);
+            for (const Space space : {Space::weights, Space::gradients, Space::optimizer})
+              fill(memory, memory.whole(space), 0.1F, 2);
+            optimizer.begin_step(3, 0.3);
+            memory.upload(optimizer.op().index,
+                          bytes_of(index_rows(optimizer.op(), std::vector<int64_t>{22, 4, 0, 4, 9, 4, 22})));
+            return std::vector<Op>{optimizer.op()};
+          }};
+}
+
+OpCase in_bfloat16(OpCase row) {
+  row.name += "_bfloat16";
+  row.bfloat16 = true;
+  return row;
 }
 
 OpCase low_rank_case(int rank) {
@@ -171,6 +193,7 @@ std::vector<OpCase> make_cases() {
       conv_case({6, 8, 8, 16}, {32, 1, 2, 0}),
       conv_case({4, 13, 11, 29}, {48, 1, 1, 0}),
       conv_case({3, 15, 17, 3}, {8, 7, 2, 3}),
+      conv_case({4, 21, 24, 3}, {20, 7, 2, 0}),
       {"batch_norm", [](GraphBuilder& b, Value x) { return b.batch_norm("bn", x); }, {6, 5, 3, 21}},
       {"batch_norm_relu_groups",
        [](GraphBuilder& b, Value x) { return norm_relu(b, "bn", x); },
@@ -179,6 +202,24 @@ std::vector<OpCase> make_cases() {
       {"preactivation_unit", preactivation_unit},
       {"preactivation_unit_groups", preactivation_unit, {12, 8, 8, 16}, 2},
       {"preactivation_unit_inference", preactivation_unit, {6, 8, 8, 16}, 1, false},
+      {"preactivation_unit_in_bands", preactivation_unit, {2, 14, 9, 16}, 2},
+      {"pool_then_unit",
+       [](GraphBuilder& b, Value x) { return preactivation_unit(b, b.mean_pool(x, 2)); },
+       {6, 14, 14, 16},
+       2},
+      {"fire_in_bands", fire, {1, 13, 13, 16}},
+      {.name = "resident_images", .layers = fire, .resident = true},
+      in_bfloat16(conv_case({6, 9, 8, 16}, {32, 3, 2, 1})),
+      in_bfloat16({"projecting_unit", projecting_unit}),
+      in_bfloat16({"preactivation_unit", preactivation_unit}),
+      in_bfloat16({"postactivation_unit_inference", postactivation_unit, {6, 8, 8, 16}, 1, false}),
+      in_bfloat16({"dense_block", dense_block, {4, 9, 9, 12}, 2}),
+      in_bfloat16({"fire", fire}),
+      in_bfloat16({"branches", branches, {3, 5, 5, 13}}),
+      row_update_case(OptimizerKind::adam, true),
+      row_update_case(OptimizerKind::adam, false),
+      row_update_case(OptimizerKind::sgd, true),
+      row_update_case(OptimizerKind::sgd, false),
       {"projecting_unit", projecting_unit},
       {"postactivation_unit", postactivation_unit},
       {"postactivation_unit_inference", postactivation_unit, {6, 8, 8, 16}, 1, false},
@@ -229,7 +270,10 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
                                        {{120, 110, 100}, {70, 60, 80}},
                                        0.1F,
                                        2,
-                                       memory.device().info().target});
+                                       memory.device().info().target,
+                                       1,
+                                       row.bfloat16,
+                                       row.resident ? 2 * row.input.n : 0});
   allocate_for(memory, graph, {&program});
   Random random(3);
   std::vector<float> weights = graph.parameters.initial_values(1);
@@ -242,7 +286,12 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
 
   std::vector<ExampleInfo> examples(row.input.n);
   for (int n = 0; n < row.input.n; ++n)
-    examples[n] = {n == 2 ? -1 : n % kClasses, n % 3 - 1, 1 - n % 4, n % 2, random.next()};
+    examples[n] = {n == 2 ? -1 : n % kClasses,
+                   n % 3 - 1,
+                   1 - n % 4,
+                   n % 2,
+                   random.next(),
+                   row.resident ? 2 * (row.input.n - n) - 1 : -1};
   std::vector<uint8_t> images(program.images.extent());
   for (uint8_t& value : images) value = static_cast<uint8_t>(random.next());
   memory.upload(program.examples, bytes_of(examples));

@@ -15,6 +15,8 @@ struct OpCase {
   Shape input{6, 8, 8, 16};  ///< Of `layers`, which a 1x1 convolution of the image feeds.
   int norm_groups = 1;
   bool training = true;
+  bool bfloat16 = false;
+  bool resident = false;  ///< The batch names its images among more that the device keeps.
   /// Allocates and fills the memory for the ops that it returns.
   std::function<std::vector<Op>(Memory&)> ops;
 };

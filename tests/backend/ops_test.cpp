@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <set>
 
@@ -20,7 +21,9 @@ std::vector<double> numbers_in(const View& view, ByteSpan space) {
   for (int64_t i = 0; i < view.shape.elements(); ++i) {
     const size_t at = view.offset + (i / view.shape.c * view.stride + i % view.shape.c) * size_of(view.type);
     numbers.push_back(view.type == DType::f32 ? load<float>(space, at)
-                                              : static_cast<float>(load<uint8_t>(space, at)));
+                      : view.type == DType::bf16
+                          ? std::bit_cast<float>(uint32_t{load<uint16_t>(space, at)} << 16)
+                          : static_cast<float>(load<uint8_t>(space, at)));
   }
   return numbers;
 }
@@ -32,6 +35,20 @@ void expect_close(const std::vector<double>& got, const std::vector<double>& wan
   for (const double value : want) scale = std::max(scale, std::abs(value));
   for (size_t i = 0; i < want.size(); ++i) ASSERT_NEAR(got[i], want[i], tolerance * scale) << "element " << i;
 }
+
+/// Where a device rounds a value that it has computed itself, a last bit of float32 can tip a last bit of
+/// bfloat16. Rounding operands that both sides were given leaves no such room.
+bool rounds_own_values(Op& op) {
+  const auto* forward = std::get_if<op::ConvForward>(&op);
+  const auto* backward = std::get_if<op::ConvBackward>(&op);
+  const std::vector<Operand> operands = operands_of(op);
+  return (forward != nullptr && forward->rounds && forward->input_norm) ||
+         (backward != nullptr && backward->rounds && (backward->through || backward->correction)) ||
+         std::any_of(operands.begin(), operands.end(), [](const Operand& o) {
+           return o.access != Access::read && o.view->type == DType::bf16;
+         });
+}
+constexpr double kLastBitOfBfloat16 = 1.0 / 128;
 
 /// Runs each op on the device and on the reference from the same memory. Its outputs must agree, and nothing
 /// else may change.
@@ -57,7 +74,9 @@ void compare_with_reference(const OpCase& row, Device& device, double tolerance 
       for (const auto& [view, access] : operands_of(op)) {
         if (access == Access::read || view->space != whole.space) continue;
         expect_close(numbers_in(*view, got), numbers_in(*view, want),
-                     view->type == DType::u8 && view->space != Space::metrics ? 0 : tolerance);
+                     view->type == DType::u8 && view->space != Space::metrics ? 0
+                     : rounds_own_values(op)                                  ? kLastBitOfBfloat16
+                                                                              : tolerance);
         for (int64_t pixel = 0; pixel < view->shape.pixels(); ++pixel) {
           const size_t at = view->offset + pixel * view->stride * size_of(view->type);
           std::memcpy(&got_elsewhere[at], &want[at], view->shape.c * size_of(view->type));
@@ -156,19 +175,46 @@ TEST_P(LayerGradients, MatchFiniteDifferences) {
   check_finite_differences(GetParam(), *make_device("reference_fused"));
 }
 
+// Finite differences drown in bfloat16's rounding, so its plans are checked against those in float32.
+TEST(Bfloat16Plans, GiveNearlyTheGradientOfFloat32) {
+  for (OpCase row : op_cases()) {
+    for (const char* name : {"reference", "reference_fused"}) {
+      if (!row.training || !row.name.ends_with("_bfloat16")) continue;
+      const auto device = make_device(name);
+      std::vector<std::vector<float>> gradients;
+      for (const bool bfloat16 : {false, true}) {
+        Memory memory(*device);
+        row.bfloat16 = bfloat16;
+        Executable(set_up(row, memory), memory).launch();
+        gradients.push_back(memory.download<float>(memory.whole(Space::gradients)));
+      }
+      double error = 0;
+      double size = 0;
+      for (size_t i = 0; i < gradients[0].size(); ++i) {
+        error += std::pow(gradients[1][i] - gradients[0][i], 2);
+        size += std::pow(gradients[0][i], 2);
+      }
+      // A flipped ReLU or maximum changes its whole share, and eight bits flip some in a thousand.
+      EXPECT_LT(std::sqrt(error / size), 0.1) << row.name << " on " << name;
+      EXPECT_GT(std::sqrt(error / size), 1e-4) << row.name << " on " << name;
+    }
+  }
+}
+
 TEST(OpCases, CoverEveryOp) {
   std::set<size_t> seen;
-  const auto device = make_device("reference");
-  for (const OpCase& row : op_cases()) {
-    Memory memory(*device);
-    for (const Op& op : set_up(row, memory)) seen.insert(op.index());
+  for (const auto& device : {make_device("reference"), make_device("reference_fused")}) {
+    for (const OpCase& row : op_cases()) {
+      Memory memory(*device);
+      for (const Op& op : set_up(row, memory)) seen.insert(op.index());
+    }
   }
   EXPECT_EQ(seen.size(), std::variant_size_v<Op>);
 }
 
 std::vector<OpCase> differentiable_cases() {
   std::vector<OpCase> cases = op_cases();
-  std::erase_if(cases, [](const OpCase& row) { return !row.layers || !row.training; });
+  std::erase_if(cases, [](const OpCase& row) { return !row.layers || !row.training || row.bfloat16; });
   return cases;
 }
 

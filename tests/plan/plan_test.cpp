@@ -48,8 +48,31 @@ TEST(Plan, DenseNetCopiesNothingAndItsMemoryGrowsLinearly) {
                 1, 0.05);
     for (const Segment& segment : program_of("densenet100", target).segments) {
       for (const Op& op : segment.ops) {
-        const auto* pointwise = std::get_if<op::Pointwise>(&op);
-        EXPECT_TRUE(pointwise == nullptr || pointwise->bias);
+        // For tensor cores, a layer's 12 new channels may go through an aligned copy, and so may a
+        // transition's and the classifier's.
+        const auto* copy = std::get_if<op::Pointwise>(&op);
+        EXPECT_TRUE(copy == nullptr || copy->bias ||
+                    (target.has_tensor_cores &&
+                     (copy->x.shape.c <= 12 || copy->x.shape.c == 150 || copy->x.shape.h == 1)));
+      }
+    }
+  }
+}
+
+TEST(Plan, TensorCoresGetAlignedOperandsOfOneType) {
+  for (const bool bfloat16 : {false, true}) {
+    for (const char* network : {"densenet100", "squeezenet1.0", "resnet20"}) {
+      for (Segment& segment :
+           plan(build_model({network}), {.batch = 2, .target = kCudaTarget, .bfloat16 = bfloat16}).segments) {
+        for (Op& op : segment.ops) {
+          for (const Operand& operand :
+               name_of(op).starts_with("Conv") ? operands_of(op) : std::vector<Operand>{}) {
+            const View& view = *operand.view;
+            EXPECT_EQ(view.type, bfloat16 ? DType::bf16 : DType::f32);
+            EXPECT_EQ(
+                (view.offset | view.stride * size_of(view.type) | view.shape.c * size_of(view.type)) % 16, 0);
+          }
+        }
       }
     }
   }
@@ -64,13 +87,13 @@ TEST(Plan, InferenceFoldsBatchNormIntoConvolutions) {
 }
 
 TEST(Verifier, CatchesAMissingOp) {
-  Program program = program_of("resnet8", kCudaTarget);
+  Program program = program_of("resnet8", {});
   program.segments[0].ops.erase(program.segments[0].ops.begin() + 2);
   EXPECT_THAT([&] { verify(program); }, ThrowsMessage<Error>(HasSubstr("reads a stale tensor")));
 }
 
 TEST(Verifier, CatchesLiveTensorsThatShareMemory) {
-  Program program = program_of("resnet8", kCudaTarget);
+  Program program = program_of("resnet8", {});
   const View victim = std::get<op::ConvForward>(program.segments[0].ops[1]).y;
   const View intruder = std::get<op::Normalize>(program.segments[0].ops[3]).y;
   for (Segment& segment : program.segments) {
@@ -84,7 +107,7 @@ TEST(Verifier, CatchesLiveTensorsThatShareMemory) {
 }
 
 TEST(Verifier, CatchesABucketReleasedTooEarly) {
-  Program program = program_of("resnet20", kCudaTarget);
+  Program program = program_of("resnet20", {});
   program.segments[1].ops.insert(program.segments[1].ops.begin(), program.segments[0].ops.back());
   program.segments[0].ops.pop_back();
   EXPECT_THAT([&] { verify(program); }, ThrowsMessage<Error>(HasSubstr("bucket")));

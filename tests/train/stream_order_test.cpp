@@ -37,7 +37,7 @@ class PretendStream final : public HostDevice {
     id_ = timeline.streams++;
   }
 
-  DeviceInfo info() const override { return {"pretend", "stream", 1, true, kCudaTarget, {}}; }
+  DeviceInfo info() const override { return {"pretend", "stream", 1, true, worker_->info().target, {}}; }
 
   Kernel prepare(const Op& op, const Memory& memory) override {
     std::vector<Timeline::Use> uses;
@@ -102,7 +102,7 @@ class PretendStream final : public HostDevice {
 void trace(Timeline& timeline, const std::string& flags) {
   const Sandbox box;
   Hardware hardware = hardware_of("reference");
-  hardware.gpu = [&](int, bool) { return std::make_unique<PretendStream>(timeline); };
+  hardware.gpu = [&](const GpuChoice&) { return std::make_unique<PretendStream>(timeline); };
   run_in_process(
       fmt::format(
           "--dataset shapes --network resnet14 --num-examples 24 --num-val-examples 5 --global-batch-size 8 "

@@ -1,7 +1,7 @@
 """Time trainctl's whole training step beside PyTorch's, and compare their peak memory.
 
-In each round trainctl runs, and then PyTorch in each mode; its fastest is the peer. The median round counts,
-because shared machines drift.
+In each round trainctl runs, and then PyTorch in the mode that was its fastest in the first. The median round
+counts, because shared machines drift.
 """
 
 import json
@@ -10,11 +10,12 @@ import statistics
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bench_links import bench_links
+from bench_sparse import bench_sparse
 from PIL import Image
 from processes import FAST_MALLOC, run
 
@@ -42,71 +43,49 @@ class Bench:
         self.case = case
         self.options = options
         self.steps = 40 if options.gpu else case.steps
+        self.flags = ["--dataset=shapes", f"--network={case.network}", f"--batch-size={case.batch}"]
+        self.flags += [f"--image-shape=3,{case.side},{case.side}", f"--dtype={options.dtype}"]
+        self.flags += ["--gpus=0"] if options.gpu else [f"--threads={options.threads}"]
 
-    def trainctl(self, *flags: str) -> tuple[dict[str, Any], float]:
-        """The last of two epochs, and the peak memory."""
+    def trainctl(self) -> tuple[float, float]:
+        """Images a second in the last of two epochs, and the peak memory."""
         with tempfile.TemporaryDirectory() as folder:
-            command = [
-                str(self.options.trainctl),
-                "train",
-                "--dataset",
-                "shapes",
-                "--network",
-                self.case.network,
-            ]
-            command += [
-                "--batch-size",
-                str(self.case.batch),
-                "--num-examples",
-                str(self.steps * self.case.batch),
-            ]
-            command += [
-                "--num-val-examples",
-                "1",
-                "--num-epochs",
-                "2",
-                "--lr",
-                "0.001",
-                "--output-dir",
-                folder,
-            ]
-            command += ["--gpus", "0"] if self.options.gpu else ["--threads", str(self.options.threads)]
-            command += ["--image-shape", f"3,{self.case.side},{self.case.side}"]
-            _, megabytes = run([*command, *flags], {})
-            return json.loads(Path(folder, "result.json").read_text())["epochs"][-1], megabytes
+            command = [str(self.options.trainctl), "train", *self.flags, "--output-dir", folder]
+            command += [f"--num-examples={self.steps * self.case.batch}", "--num-val-examples=1"]
+            _, megabytes = run([*command, "--num-epochs=2", "--lr=0.001"], {})
+            epoch = json.loads(Path(folder, "result.json").read_text())["epochs"][-1]
+            return epoch["images_per_s"], megabytes
 
-    def pytorch(self, mode: str, environment: dict[str, str]) -> tuple[float, float]:
+    def pytorch(self, mode: str, environment: dict[str, str] = FAST_MALLOC) -> tuple[float, float]:
         """Images a second, and the peak memory."""
         command = [sys.executable, str(HERE / "torch_step.py"), self.case.network, "--mode", mode]
         command += ["--batch-size", str(self.case.batch), "--steps", str(self.steps)]
         command += ["--threads", str(self.options.threads), "--device", "cuda" if self.options.gpu else "cpu"]
-        output, megabytes = run([*command, "--side", str(self.case.side)], environment)
+        command += ["--side", str(self.case.side), "--dtype", self.options.dtype]
+        output, megabytes = run(command, environment)
         return float(output), megabytes
 
-    def codec_share(self, codec: str) -> float:
-        epoch, _ = self.trainctl("--kv-store", "dist_sync", "-n", "1", "--gc-type", codec)
-        return float(epoch["codec_s"] / epoch["time_s"])
+    def share_of_limit(self) -> str:
+        command = [str(self.options.trainctl), "bench", "step", *self.flags, "--repeat=3", "--json"]
+        profile = json.loads(run(command, {})[0])
+        return f"{profile['limit_s'] / profile['step_s']:.0%}"
 
     def row(self) -> list[str]:
-        modes = ["channels-last", "channels-first", *(["compiled"] if self.options.compile else [])]
+        compiles = self.options.compile and not self.options.gpu
+        modes = ["channels-last", "channels-first", *(["compiled"] if compiles else [])]
         rounds = []
         for _ in range(self.options.rounds):
-            epoch, our_memory = self.trainctl()
-            (theirs, their_memory), mode = max((self.pytorch(mode, FAST_MALLOC), mode) for mode in modes)
-            rounds.append((epoch["images_per_s"] / theirs, epoch["images_per_s"], theirs, mode))
+            ours, our_memory = self.trainctl()
+            (theirs, their_memory), mode = max((self.pytorch(mode), mode) for mode in modes)
+            modes = [mode]
+            rounds.append((ours / theirs, ours, theirs, mode))
         ratio, ours, theirs, mode = statistics.median_low(rounds)
-        cells = [
-            self.case.network,
-            str(self.case.batch),
-            f"{ours:.0f}",
-            f"{theirs:.0f} ({mode})",
-            f"{ratio:.2f}x",
-        ]
+        cells = [self.case.network, str(self.case.batch), f"{ours:.0f}", f"{theirs:.0f} ({mode})"]
+        cells += [f"{ratio:.2f}x ({min(rounds)[0]:.2f} to {max(rounds)[0]:.2f})", self.share_of_limit()]
         if self.options.gpu:
-            return cells
+            return [*cells, f"{ours / self.pytorch('compiled')[0]:.2f}x" if self.options.compile else "-"]
         their_memory = min(their_memory, self.pytorch(mode, {})[1])
-        cells.append(f"{our_memory:.0f} / {their_memory:.0f} = {our_memory / their_memory:.0%}")
-        return [*cells, ", ".join(f"{self.codec_share(codec):.2%}" for codec in ("1bit", "2bit"))]
+        return [*cells, f"{our_memory:.0f} / {their_memory:.0f} = {our_memory / their_memory:.0%}"]
 
 
 def streaming_row(images: int, options: Namespace) -> str:
@@ -128,22 +107,26 @@ def streaming_row(images: int, options: Namespace) -> str:
 
 
 def main() -> None:
-    names = [*(case.network for case in CASES), "streaming", "links"]
+    names = [*(case.network for case in CASES), "streaming", "links", "sparse-adam"]
     parser = ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("networks", nargs="*", help=f"of {', '.join(names)} (all)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which takes minutes")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--gpu", action="store_true", help="on GPU 0; speed only")
     parser.add_argument("--trainctl", type=Path, default=HERE.parents[1] / "build/trainctl")
     options = parser.parse_args()
     for unknown in set(options.networks) - set(names):
         parser.error(f"{unknown} is not among the benchmarks")
 
-    heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio"]
-    if not options.gpu:
-        heading += ["peak MB, trainctl / PyTorch", "share of a step: 1bit, 2bit"]
+    heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio", "of the limit"]
+    heading.append("over torch.compile" if options.gpu else "peak MB, trainctl / PyTorch")
     cases = [case for case in CASES if not options.networks or case.network in options.networks]
+    if options.gpu and options.compile:
+        # Compiling takes minutes with the GPU idle, so all do it at once. The timed runs find it cached.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda case: Bench(case, options).pytorch("compiled"), cases))
     if cases:
         print(f"| {' | '.join(heading)} |\n|{' --- |' * len(heading)}")
     for case in cases:
@@ -154,6 +137,8 @@ def main() -> None:
             print(streaming_row(images, options), flush=True)
     if not options.gpu and (not options.networks or "links" in options.networks):
         bench_links(options.trainctl, options.rounds)
+    if not options.networks or "sparse-adam" in options.networks:
+        bench_sparse(options)
 
 
 if __name__ == "__main__":

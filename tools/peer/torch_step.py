@@ -10,7 +10,8 @@ import networks
 import torch
 from torch import nn
 
-WARM_UP_STEPS = 2
+# torch.compile records its CUDA graphs in the third step.
+WARM_UP_STEPS = {"cpu": 2, "cuda": 10}
 
 
 def main() -> None:
@@ -22,6 +23,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--mode", choices=["channels-last", "channels-first", "compiled"], required=True)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
@@ -33,19 +35,21 @@ def main() -> None:
     )
     labels = torch.randint(10, (options.batch_size,), device=options.device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4, fused=True)
-    forward = torch.compile(model) if options.mode == "compiled" else model
+    with_graphs = "reduce-overhead" if options.device == "cuda" else None
+    forward = torch.compile(model, mode=with_graphs) if options.mode == "compiled" else model
 
     def seconds_for(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(forward(images), labels)
+            with torch.autocast(options.device, torch.bfloat16, enabled=options.dtype == "bfloat16"):
+                loss = nn.functional.cross_entropy(forward(images), labels)
             torch.autograd.backward(loss)
             optimizer.step()
         loss.item()  # Waits for a GPU.
         return time.perf_counter() - start
 
-    seconds_for(WARM_UP_STEPS)
+    seconds_for(WARM_UP_STEPS[options.device])
     print(options.steps * options.batch_size / seconds_for(options.steps))
 
 

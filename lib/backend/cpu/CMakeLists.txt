@@ -4,7 +4,7 @@ if(NOT HAVE_CPU)
 endif()
 
 trainctl_library(cpu
-  SOURCES chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_pointwise.cpp conv_winograd.cpp cpu_device.cpp
+  SOURCES chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_plan.cpp conv_pointwise.cpp conv_stem.cpp conv_winograd.cpp cpu_device.cpp
           layers.cpp low_rank.cpp sparse.cpp state.cpp thread_team.cpp simd/matrix.cpp simd/rows.cpp simd/state.cpp
   USES backend
   PRIVATE dnnl hwy OpenMP::OpenMP_CXX)

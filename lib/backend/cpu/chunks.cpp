@@ -14,14 +14,17 @@ using Totals = std::array<double, kPanel>;
 
 }  // namespace
 
-Chunks::Chunks(const Shape& shape, int groups, int threads, int64_t pixels_wanted) {
+Chunks::Chunks(const Shape& shape, int groups, int threads, int64_t pixels_wanted, Cut finest) {
   const int64_t wanted = std::min<int64_t>(pixels_wanted / (int64_t{shape.h} * shape.w), shape.n / threads);
   // A count that the threads share unevenly idles some of them for a whole chunk.
   const auto is_balanced = [&](int chunks) { return chunks % threads == 0 || chunks >= 8 * threads; };
   for (int size = 2; size <= wanted; ++size) {
     if (shape.n / groups % size == 0 && is_balanced(shape.n / size)) examples = size;
   }
-  count = shape.n / examples;
+  // Bands are whole rows of Winograd's tiles.
+  band_rows = round_up(ceil_div(shape.h, finest == Cut::bands ? ceil_div(threads, shape.n) : 1), kTileSide);
+  bands = ceil_div(shape.h, band_rows);
+  count = shape.n / examples * bands;
 }
 
 NormFactors::NormFactors(const op::Norm& norm, const Memory& memory, const Chunks& chunks,
@@ -58,14 +61,14 @@ void MomentsGatherer::add(int64_t chunk) const {
 void MomentsGatherer::finish() const {
   const int channels = x_.shape.c;
   const int chunks_in_group = chunks_.count / mean_.shape.n;
-  const auto rows = static_cast<double>(chunks_.of(x_, 0).shape.pixels());
-  const double count = rows * chunks_in_group;
+  const double count = static_cast<double>(x_.shape.pixels()) / mean_.shape.n;
   for (int64_t group = 0; group < mean_.shape.n; ++group) {
     for (int first = 0; first < channels; first += kPanel) {
       const int width = std::min(kPanel, channels - first);
       Totals sums{};
       Totals squares{};
       for (int64_t chunk = group * chunks_in_group; chunk < (group + 1) * chunks_in_group; ++chunk) {
+        const auto rows = static_cast<double>(chunks_.of(x_, chunk).shape.pixels());
         const float* shifts = partials_[chunk] + first;
         const float* shifted_sums = shifts + channels;
         const float* shifted_squares = shifted_sums + channels;
@@ -85,48 +88,42 @@ void MomentsGatherer::finish() const {
   }
 }
 
-NormSumsGatherer::NormSumsGatherer(const op::NormSums& op, const Memory& memory, const Chunks& chunks,
-                                   ScratchPlan& scratch)
-    : context_(scratch.context()),
-      dy_(memory.tensor(op.dy)),
-      x_(memory.tensor(op.x)),
-      mean_dy_(memory.tensor(op.mean_dy)),
-      slope_(memory.tensor(op.slope)),
-      dgamma_(memory.at(op.dgamma)),
-      dbeta_(memory.at(op.dbeta)),
-      relu_(op.relu),
-      chunks_(chunks),
-      factors_(op.norm, memory, chunks, scratch),
-      partials_(scratch.take(chunks.count, int64_t{2} * op.x.shape.c)) {}
-
-void NormSumsGatherer::add(int64_t chunk) const {
-  context_.rows.norm_sums(chunks_.of(dy_, chunk), chunks_.of(x_, chunk), factors_.for_chunk(chunk), relu_,
-                          partials_[chunk]);
-}
-
-void NormSumsGatherer::finish() const {
-  const int channels = x_.shape.c;
-  const int groups = mean_dy_.shape.n;
-  const int chunks_in_group = chunks_.count / groups;
-  for (int first = 0; first < channels; first += kPanel) {
-    const int width = std::min(kPanel, channels - first);
-    for (int64_t group = 0; group < groups; ++group) {
+void NormPartials::for_each_total(const std::function<void(int64_t, int, double, double)>& visit) const {
+  const int chunks_in_group = chunks_.count / groups_;
+  for (int first = 0; first < channels_; first += kPanel) {
+    const int width = std::min(kPanel, channels_ - first);
+    for (int64_t group = 0; group < groups_; ++group) {
       Totals sums{};
       Totals products{};
       for (int64_t chunk = group * chunks_in_group; chunk < (group + 1) * chunks_in_group; ++chunk) {
         const float* partial = partials_[chunk] + first;
         for (int c = 0; c < width; ++c) {
           sums[c] += partial[c];
-          products[c] += partial[channels + c];
+          products[c] += partial[channels_ + c];
         }
       }
-      for (int c = first; c < first + width; ++c) {
-        math::finish_norm_sums(sums[c - first], products[c - first], x_.shape.pixels() / groups,
-                               factors_.tensors().variance.row(group)[c], group == 0, mean_dy_.row(group)[c],
-                               slope_.row(group)[c], dgamma_[c], dbeta_[c]);
-      }
+      for (int c = 0; c < width; ++c) visit(group, first + c, sums[c], products[c]);
     }
   }
+}
+
+Masker::Masker(const op::PointwiseBackward& op, const Memory& memory, const Chunks& chunks,
+               ScratchPlan& scratch)
+    : context_(scratch.context()),
+      dy_(memory.tensor(op.dy)),
+      y_(memory.tensor(op.y)),
+      dbias_(memory.at(op.dbias)),
+      chunks_(chunks),
+      sums_(scratch.take(chunks.count, op.dy.shape.c)) {}
+
+void Masker::apply(int64_t chunk) const {
+  context_.rows.pointwise_backward(chunks_.of(dy_, chunk), chunks_.of(y_, chunk), sums_[chunk]);
+}
+
+void Masker::finish() const {
+  if (dbias_ == nullptr) return;
+  const Tensor partials{sums_[0], {chunks_.count, 1, 1, dy_.shape.c}, static_cast<int>(sums_[1] - sums_[0])};
+  context_.rows.pointwise_backward(partials, {}, dbias_);
 }
 
 }  // namespace trainctl::cpu

@@ -1,25 +1,18 @@
 #include <algorithm>
 
-#include "lib/backend/cpu/chunks.h"
-#include "lib/backend/cpu/conv_engine.h"
+#include "lib/backend/cpu/conv_plan.h"
 #include "lib/backend/cpu/prepare.h"
 #include "lib/backend/operands.h"
 
 // A convolution takes each chunk through all its stages while the chunk is in cache: BatchNorm + ReLU into
-// scratch memory, the engine, then the bias, sum, ReLU and reductions.
+// scratch memory, the engine, then the bias, sum, ReLU and reductions. Backward does the same for both
+// gradients.
 namespace trainctl::cpu {
 namespace {
 
-/// Our matrix product does not block for filters that outgrow the cache.
-bool is_small_pointwise(const Shape& x, const Shape& y, const Window& window) {
-  return window == Window{} && int64_t{x.c} * y.c <= 256 * 256;
-}
-
-/// To a 1x1 convolution each row of an image may as well be an example, and then a chunk fits in the cache
-/// however large the images are.
 template <class Conv>
 Conv with_rows_as_examples(const Conv& conv, const Shape& x, const Shape& y) {
-  if (!is_small_pointwise(x, y, conv.window)) return conv;
+  if (!takes_rows_as_examples(x, y, conv.window, conv.rounds)) return conv;
   Op op = conv;
   for (const Operand& operand : operands_of(op)) {
     Shape& shape = operand.view->shape;
@@ -28,108 +21,126 @@ Conv with_rows_as_examples(const Conv& conv, const Shape& x, const Shape& y) {
   return std::get<Conv>(op);
 }
 
-ConvMethod choose_method(const Shape& x, const Shape& y, const Window& window) {
-  if (is_small_pointwise(x, y, window)) return pointwise_method();
-  // Winograd's filters are four times larger, and it needs whole tiles and whole vectors to win.
-  const bool winograd_wins = window == Window{3, 3, 1, 1} && std::min(x.h, x.w) >= 7 &&
-                             std::min(x.c, y.c) >= 8 && int64_t{x.c} * y.c <= 256 * 256;
-  return winograd_wins ? winograd_method() : onednn_method();
-}
-
-struct ConvPlan {
-  ConvPlan(const View& x, const View& y, const Window& window, int groups, int threads)
-      // Large filters are read once a chunk, so they want more pixels to pay for that.
-      : chunks(y.shape, groups, threads,
-               std::max<int64_t>(is_small_pointwise(x.shape, y.shape, window) ? 192 : 512,
-                                 int64_t{window.h} * window.w * std::min(x.shape.c, y.shape.c))),
-        problem{x.shape, y.shape, window},
-        method(choose_method(x.shape, y.shape, window)) {
-    problem.x.n = problem.y.n = chunks.examples;
-  }
-
-  Chunks chunks;
-  ConvProblem problem;
-  ConvMethod method;
-};
-
-/// A thread's dense copy of one chunk.
-class Staging {
+/// Takes the gradient of relu(norm(x)) from an engine, and passes it on to x's.
+class NormPassage {
  public:
-  Staging(bool needed, Shape shape, const Chunks& chunks, ScratchPlan& scratch) : shape_(shape) {
-    shape_.n = chunks.examples;
-    if (needed) pieces_ = scratch.per_thread(shape_.elements());
+  NormPassage(const op::ConvBackward& op, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch)
+      : context_(scratch.context()),
+        memory_(memory),
+        op_(*op.through),
+        x_(memory.tensor(op.x)),
+        dx_(memory.tensor(op.dx)),
+        accumulate_(op.accumulate),
+        chunks_(plan.chunks),
+        staging_(true, op.x.shape, chunks_, scratch),
+        partials_(op.x.shape.c, op_.norm.groups(), chunks_, scratch) {}
+
+  void fill(ActivationEngine& engine, const Patch& dy, const NormFactors& factors, int64_t chunk,
+            int thread) const {
+    const Tensor x = chunks_.of(x_, chunk);
+    const Tensor gradient = staging_.like(x, thread);
+    engine.run(thread, dy, gradient);
+    context_.rows.through_norm(gradient, x, factors.for_chunk(chunk), accumulate_, chunks_.of(dx_, chunk),
+                               partials_.of(chunk));
   }
 
-  explicit operator bool() const { return static_cast<bool>(pieces_); }
-  Tensor operator[](int thread) const { return {pieces_[thread], shape_, shape_.c}; }
+  void finish(const NormTensors& norm) const {
+    const Tensor offset = memory_.tensor(op_.offset);
+    const Tensor slope = memory_.tensor(op_.slope);
+    float* dgamma = memory_.at(op_.dgamma);
+    float* dbeta = memory_.at(op_.dbeta);
+    partials_.for_each_total([&](int64_t group, int c, double sum, double product) {
+      const float variance = norm.variance.row(group)[c];
+      float mean_dy = 0;
+      float own_slope = 0;
+      math::finish_norm_sums(sum, product, x_.shape.pixels() / slope.shape.n, variance,
+                             group == 0 && !op_.accumulate_parameters, mean_dy, own_slope, dgamma[c],
+                             dbeta[c]);
+      const float scale = norm.gamma[c] * math::inverse_deviation(variance);
+      offset.row(group)[c] = scale * mean_dy + (op_.accumulate_correction ? offset.row(group)[c] : 0);
+      slope.row(group)[c] = scale * own_slope + (op_.accumulate_correction ? slope.row(group)[c] : 0);
+    });
+  }
 
  private:
-  Shape shape_;
-  Pieces pieces_;
+  const Context& context_;
+  const Memory& memory_;
+  op::ConvBackward::ThroughNorm op_;
+  Tensor x_, dx_;
+  bool accumulate_;
+  Chunks chunks_;
+  Staging staging_;
+  NormPartials partials_;
 };
 
-/// Gives an engine a chunk of an operand in a form that it can read.
-class Source {
+class BackwardKernel {
  public:
-  Source(const View& view, const std::optional<op::Norm>& norm, const ConvPlan& plan, const Memory& memory,
-         ScratchPlan& scratch)
+  BackwardKernel(const op::ConvBackward& op, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch)
       : context_(scratch.context()),
-        tensor_(memory.tensor(view)),
         chunks_(plan.chunks),
-        staging_(norm || (!view.is_dense() && !plan.method.takes_strides), view.shape, chunks_, scratch) {
-    if (norm) factors_.emplace(*norm, memory, chunks_, scratch);
-  }
-
-  void start() const {
-    if (factors_) factors_->refresh();
-  }
-
-  Tensor load(int64_t chunk, int thread) const {
-    const Tensor stored = chunks_.of(tensor_, chunk);
-    if (!staging_) return stored;
-    if (factors_) {
-      context_.rows.normalize(stored, factors_->for_chunk(chunk), {}, true, staging_[thread]);
+        x_(op.x, op.through ? std::optional(op.through->norm) : std::nullopt, plan, memory, scratch),
+        dy_(op.dy, std::nullopt, plan, memory, scratch),
+        filter_engine_(plan.method.filter_gradient(plan.problem, scratch)),
+        dfilters_(memory.at(op.dweights)),
+        output_(memory.tensor(op.dx)),
+        inputs_{memory.tensor(op.dy),
+                memory.tensor(op.correction ? op.correction->x
+                              : op.mask     ? op.mask->y
+                                            : View{}),
+                memory.tensor(op.x)} {
+    if (op.correction) corrector_.emplace(*op.correction, memory);
+    if (op.mask) masker_.emplace(*op.mask, memory, chunks_, scratch);
+    if (!op.dx) return;
+    input_engine_ = plan.method.activations(plan.problem, Flow::backward, scratch);
+    load_filters_ = filter_loader(input_engine_, op.weights, plan, memory, scratch);
+    if (op.through) {
+      passage_.emplace(op, plan, memory, scratch);
     } else {
-      context_.rows.pointwise(stored, nullptr, {}, false, staging_[thread]);
+      dx_.emplace(op::Pointwise{.addend = op.accumulate ? op.dx : View{}, .y = op.dx}, plan, memory, scratch);
     }
-    return staging_[thread];
+  }
+
+  void operator()() const {
+    if (load_filters_) load_filters_();
+    x_.start();
+    // A band reads its neighbours' rows, so those must be final first.
+    if (chunks_.bands > 1)
+      context_.parallel_for(chunks_.count, [&](int64_t chunk, int) { finish_dy(chunk); });
+    context_.parallel_for(chunks_.count, [&](int64_t chunk, int thread) {
+      if (chunks_.bands == 1) finish_dy(chunk);
+      Lookahead ahead;
+      ahead.add(chunks_.of(output_, chunk));
+      for (const Tensor& input : inputs_) ahead.add(chunks_.after(input, chunk));
+      const Patch dy = dy_.load(chunk, thread, ahead);
+      filter_engine_->add(thread, chunk == context_.first_index(chunks_.count, thread),
+                          x_.load(chunk, thread, ahead), dy_.without_halo(dy, chunk));
+      if (passage_) passage_->fill(*input_engine_, dy, x_.factors(), chunk, thread);
+      if (dx_) dx_->fill(*input_engine_, dy, chunk, thread);
+    });
+    filter_engine_->finish(std::min(chunks_.count, context_.threads()), dfilters_);
+    if (masker_) masker_->finish();
+    if (passage_) passage_->finish(x_.factors().tensors());
   }
 
  private:
-  const Context& context_;
-  Tensor tensor_;
-  Chunks chunks_;
-  Staging staging_;
-  std::optional<NormFactors> factors_;
-};
-
-/// Runs an engine into a chunk of `finish.y`, and applies `finish` on the way.
-class Sink {
- public:
-  Sink(const op::Pointwise& finish, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch)
-      : context_(scratch.context()),
-        y_(memory.tensor(finish.y)),
-        addend_(memory.tensor(finish.addend)),
-        bias_(memory.at(finish.bias)),
-        relu_(finish.relu),
-        chunks_(plan.chunks),
-        staging_(finish.bias || finish.addend || finish.relu ||
-                     (!finish.y.is_dense() && !plan.method.takes_strides),
-                 finish.y.shape, chunks_, scratch) {}
-
-  void fill(ActivationEngine& engine, const Tensor& in, int64_t chunk, int thread) const {
-    const Tensor y = chunks_.of(y_, chunk);
-    engine.run(thread, in, staging_ ? staging_[thread] : y);
-    if (staging_) context_.rows.pointwise(staging_[thread], bias_, chunks_.of(addend_, chunk), relu_, y);
+  void finish_dy(int64_t chunk) const {
+    if (corrector_) corrector_->apply(context_, chunks_, chunk);
+    if (masker_) masker_->apply(chunk);
   }
 
- private:
   const Context& context_;
-  Tensor y_, addend_;
-  const float* bias_;
-  bool relu_;
   Chunks chunks_;
-  Staging staging_;
+  Source x_, dy_;
+  std::shared_ptr<FilterGradientEngine> filter_engine_;
+  float* dfilters_;
+  Tensor output_;
+  std::array<Tensor, 3> inputs_;  // In the order of their use.
+  std::optional<Corrector> corrector_;
+  std::optional<Masker> masker_;
+  std::shared_ptr<ActivationEngine> input_engine_;
+  Kernel load_filters_;
+  std::optional<NormPassage> passage_;
+  std::optional<Sink> dx_;
 };
 
 }  // namespace
@@ -139,58 +150,37 @@ Kernel prepare(const op::ConvForward& conv, const Memory& memory, ScratchPlan& s
   const Context& context = scratch.context();
   const int groups =
       std::max(op.input_norm ? op.input_norm->groups() : 1, op.moments ? op.moments->mean.shape.n : 1);
-  const ConvPlan plan(op.x, op.y, op.window, groups, context.threads());
+  const ConvPlan plan(op.x.shape, op.y.shape, op.window, op.rounds, groups, context.threads());
   const std::shared_ptr engine = plan.method.activations(plan.problem, Flow::forward, scratch);
   const Source x(op.x, op.input_norm, plan, memory, scratch);
   const Sink y(op.finish.value_or(op::Pointwise{.y = op.y}), plan, memory, scratch);
   std::optional<MomentsGatherer> moments;
   if (op.moments) moments.emplace(*op.moments, memory, plan.chunks, scratch);
-  return [=, &context, filters = memory.at(op.weights)] {
-    engine->load_filters(filters);
+  const Tensor input = memory.tensor(op.x);
+  const Tensor output = memory.tensor(op.y);
+  const Tensor addend = memory.tensor(op.finish ? op.finish->addend : View{});
+  return [=, &context, load_filters = filter_loader(engine, op.weights, plan, memory, scratch)] {
+    load_filters();
     x.start();
     context.parallel_for(plan.chunks.count, [&](int64_t chunk, int thread) {
-      y.fill(*engine, x.load(chunk, thread), chunk, thread);
+      Lookahead ahead;
+      ahead.add(plan.chunks.of(addend, chunk));
+      ahead.add(plan.chunks.of(output, chunk));
+      ahead.add(plan.chunks.after(input, chunk));
+      y.fill(*engine, x.load(chunk, thread, ahead), chunk, thread);
       if (moments) moments->add(chunk);
     });
     if (moments) moments->finish();
   };
 }
 
-Kernel prepare(const op::ConvBackwardData& conv, const Memory& memory, ScratchPlan& scratch) {
-  const auto op = with_rows_as_examples(conv, conv.dx.shape, conv.dy.shape);
-  const Context& context = scratch.context();
-  const ConvPlan plan(op.dx, op.dy, op.window, op.sums ? op.sums->norm.groups() : 1, context.threads());
-  const std::shared_ptr engine = plan.method.activations(plan.problem, Flow::backward, scratch);
-  const Source dy(op.dy, std::nullopt, plan, memory, scratch);
-  const Sink dx({.addend = op.accumulate ? op.dx : View{}, .y = op.dx}, plan, memory, scratch);
-  std::optional<NormSumsGatherer> sums;
-  if (op.sums) sums.emplace(*op.sums, memory, plan.chunks, scratch);
-  return [=, &context, filters = memory.at(op.weights)] {
-    engine->load_filters(filters);
-    if (sums) sums->start();
-    context.parallel_for(plan.chunks.count, [&](int64_t chunk, int thread) {
-      dx.fill(*engine, dy.load(chunk, thread), chunk, thread);
-      if (sums) sums->add(chunk);
-    });
-    if (sums) sums->finish();
-  };
-}
-
-Kernel prepare(const op::ConvBackwardWeights& conv, const Memory& memory, ScratchPlan& scratch) {
+Kernel prepare(const op::ConvBackward& conv, const Memory& memory, ScratchPlan& scratch) {
   const auto op = with_rows_as_examples(conv, conv.x.shape, conv.dy.shape);
-  const Context& context = scratch.context();
-  const ConvPlan plan(op.x, op.dy, op.window, op.input_norm ? op.input_norm->groups() : 1, context.threads());
-  const std::shared_ptr engine = plan.method.filter_gradient(plan.problem, scratch);
-  const Source x(op.x, op.input_norm, plan, memory, scratch);
-  const Source dy(op.dy, std::nullopt, plan, memory, scratch);
-  return [=, &context, dfilters = memory.at(op.dweights), chunks = plan.chunks.count] {
-    x.start();
-    context.parallel_for(chunks, [&](int64_t chunk, int thread) {
-      engine->add(thread, chunk == context.first_index(chunks, thread), x.load(chunk, thread),
-                  dy.load(chunk, thread));
-    });
-    engine->finish(std::min(chunks, context.threads()), dfilters);
-  };
+  const int groups =
+      std::max(op.through ? op.through->norm.groups() : 1, op.correction ? op.correction->mean.shape.n : 1);
+  return BackwardKernel(
+      op, ConvPlan(op.x.shape, op.dy.shape, op.window, op.rounds, groups, scratch.context().threads()),
+      memory, scratch);
 }
 
 }  // namespace trainctl::cpu

@@ -11,8 +11,15 @@ namespace trainctl::cpu {
 struct ConvProblem {
   Shape x, y;
   Window window;
+  bool bfloat16 = false;  ///< The engine converts its operands, and multiplies those.
 
   Shape filters() const { return {y.c, window.h, window.w, x.c}; }
+};
+
+/// A chunk of an input. A band of an image comes with the rows above and below it.
+struct Patch : Tensor {
+  int rows_above = 0;
+  Lookahead* ahead = nullptr;
 };
 
 enum class Flow { forward, backward };
@@ -23,29 +30,31 @@ class ActivationEngine {
   virtual ~ActivationEngine() = default;
   /// Once a launch, before the chunks.
   virtual void load_filters(const float* filters) = 0;
-  virtual void run(int thread, const Tensor& in, const Tensor& out) = 0;
+  virtual void run(int thread, const Patch& in, const Tensor& out) = 0;
 };
 
 class FilterGradientEngine {
  public:
   virtual ~FilterGradientEngine() = default;
   /// Adds a chunk to the thread's own total, which its `first` chunk starts.
-  virtual void add(int thread, bool first, const Tensor& x, const Tensor& dy) = 0;
+  virtual void add(int thread, bool first, const Patch& x, const Tensor& dy) = 0;
   /// Adds up the totals of the first `threads` threads, in order.
   virtual void finish(int threads, float* dfilters) = 0;
 };
 
 /// One way to convolve.
 struct ConvMethod {
+  OpMethod description;
+  /// Whether it takes strided tensors and bands, rather than only dense whole examples.
   bool takes_strides;
   std::unique_ptr<ActivationEngine> (*activations)(const ConvProblem&, Flow, ScratchPlan&);
   std::unique_ptr<FilterGradientEngine> (*filter_gradient)(const ConvProblem&, ScratchPlan&);
 };
 
 template <class Activations, class FilterGradient>
-ConvMethod method_of(bool takes_strides) {
+ConvMethod method_of(OpMethod description, bool takes_strides) {
   return {
-      takes_strides,
+      std::move(description), takes_strides,
       [](const ConvProblem& problem, Flow flow, ScratchPlan& scratch) -> std::unique_ptr<ActivationEngine> {
         return std::make_unique<Activations>(problem, flow, scratch);
       },
@@ -57,8 +66,11 @@ ConvMethod method_of(bool takes_strides) {
 /// Any convolution.
 ConvMethod onednn_method();
 std::string onednn_version();
+bool has_bfloat16_instructions();
 /// 3x3, stride 1, padding 1.
 ConvMethod winograd_method();
+/// oneDNN, but with our own filter gradient, which is faster for a large window over an image.
+ConvMethod stem_method();
 /// 1x1, stride 1, no padding.
 ConvMethod pointwise_method();
 

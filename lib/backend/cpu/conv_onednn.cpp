@@ -23,8 +23,10 @@ class OneThread {
   int before_ = omp_get_max_threads();
 };
 
-memory::desc describe(const Shape& shape, Layout layout = Layout::nhwc) {
-  return {{shape.n, shape.c, shape.h, shape.w}, memory::data_type::f32, layout};
+memory::desc describe(const Shape& shape, bool bfloat16 = false, Layout layout = Layout::nhwc) {
+  return {{shape.n, shape.c, shape.h, shape.w},
+          bfloat16 ? memory::data_type::bf16 : memory::data_type::f32,
+          layout};
 }
 
 int64_t floats_in(const memory::desc& desc) {
@@ -34,11 +36,15 @@ int64_t floats_in(const memory::desc& desc) {
 /// The primitive descriptors of a convolution, in the spelling of either major version.
 class Descriptors {
  public:
-  Descriptors(const ConvProblem& problem, dnnl::engine engine)
+  using Hint = dnnl::convolution_forward::primitive_desc;
+  enum class Output { y, x, filters };
+
+  /// The output is float32 whatever the inputs are.
+  Descriptors(const ConvProblem& problem, dnnl::engine engine, Output output)
       : engine_(std::move(engine)),
-        x_(describe(problem.x)),
-        y_(describe(problem.y)),
-        filters_(describe(problem.filters(), Layout::any)),
+        x_(describe(problem.x, problem.bfloat16 && output != Output::x)),
+        y_(describe(problem.y, problem.bfloat16 && output != Output::y)),
+        filters_(describe(problem.filters(), problem.bfloat16 && output != Output::filters, Layout::any)),
         strides_(2, problem.window.stride),
         padding_(2, problem.window.pad) {
     attributes_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -48,21 +54,21 @@ class Descriptors {
   dnnl::convolution_forward::primitive_desc forward() const {
     return {engine_, kTraining, kDirect, x_, filters_, y_, strides_, padding_, padding_, attributes_};
   }
-  dnnl::convolution_backward_data::primitive_desc backward_data() const {
-    return {engine_, kDirect, x_, filters_, y_, strides_, padding_, padding_, forward(), attributes_};
+  dnnl::convolution_backward_data::primitive_desc backward_data(const Hint& hint) const {
+    return {engine_, kDirect, x_, filters_, y_, strides_, padding_, padding_, hint, attributes_};
   }
-  dnnl::convolution_backward_weights::primitive_desc backward_weights() const {
-    return {engine_, kDirect, x_, filters_, y_, strides_, padding_, padding_, forward(), attributes_};
+  dnnl::convolution_backward_weights::primitive_desc backward_weights(const Hint& hint) const {
+    return {engine_, kDirect, x_, filters_, y_, strides_, padding_, padding_, hint, attributes_};
   }
 #else
   dnnl::convolution_forward::primitive_desc forward() const {
     return {{kTraining, kDirect, x_, filters_, y_, strides_, padding_, padding_}, attributes_, engine_};
   }
-  dnnl::convolution_backward_data::primitive_desc backward_data() const {
-    return {{kDirect, x_, filters_, y_, strides_, padding_, padding_}, attributes_, engine_, forward()};
+  dnnl::convolution_backward_data::primitive_desc backward_data(const Hint& hint) const {
+    return {{kDirect, x_, filters_, y_, strides_, padding_, padding_}, attributes_, engine_, hint};
   }
-  dnnl::convolution_backward_weights::primitive_desc backward_weights() const {
-    return {{kDirect, x_, filters_, y_, strides_, padding_, padding_}, attributes_, engine_, forward()};
+  dnnl::convolution_backward_weights::primitive_desc backward_weights(const Hint& hint) const {
+    return {{kDirect, x_, filters_, y_, strides_, padding_, padding_}, attributes_, engine_, hint};
   }
 #endif
 
@@ -130,49 +136,83 @@ SharedPrimitive reorder(const dnnl::engine& engine, const memory::desc& from, co
           scratch};
 }
 
+Descriptors::Hint forward_of(const ConvProblem& problem, const dnnl::engine& engine) {
+  return Descriptors(problem, engine, Descriptors::Output::y).forward();
+}
+
+/// A chunk as a primitive takes it: as it is, or converted to bfloat16.
+class Operand {
+ public:
+  Operand(const Shape& shape, bool bfloat16, const dnnl::engine& engine, ScratchPlan& scratch)
+      : desc(describe(shape, bfloat16)) {
+    if (!bfloat16) return;
+    const OneThread one_thread;
+    convert_ = reorder(engine, describe(shape), desc, scratch);
+    copies_ = scratch.per_thread(floats_in(desc));
+  }
+
+  const float* of(int thread, const Tensor& tensor) {
+    if (!copies_) return tensor.data;
+    convert_.run(thread, {tensor.data, copies_[thread]});
+    return copies_[thread];
+  }
+
+  const memory::desc desc;
+
+ private:
+  SharedPrimitive convert_;
+  Pieces copies_;
+};
+
 class OneDnnActivations final : public ActivationEngine {
  public:
-  OneDnnActivations(const ConvProblem& problem, Flow flow, ScratchPlan& scratch) {
+  OneDnnActivations(const ConvProblem& problem, Flow flow, ScratchPlan& scratch)
+      : in_(flow == Flow::forward ? problem.x : problem.y, problem.bfloat16, engine_, scratch) {
     const OneThread one_thread;
-    const Descriptors descriptors(problem, engine_);
-    const memory::desc x = describe(problem.x);
-    const memory::desc y = describe(problem.y);
-    memory::desc packed;
+    const auto forward = forward_of(problem, engine_);
+    memory::desc packed = forward.weights_desc();
     if (flow == Flow::forward) {
-      const auto desc = descriptors.forward();
-      packed = desc.weights_desc();
-      convolve_ = {desc, {{DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, y}}, scratch};
-    } else {
-      const auto desc = descriptors.backward_data();
-      packed = desc.weights_desc();
       convolve_ = {
-          desc, {{DNNL_ARG_DIFF_DST, y}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DIFF_SRC, x}}, scratch};
+          forward,
+          {{DNNL_ARG_SRC, in_.desc}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, describe(problem.y)}},
+          scratch};
+    } else {
+      const auto desc = Descriptors(problem, engine_, Descriptors::Output::x).backward_data(forward);
+      packed = desc.weights_desc();
+      convolve_ = {desc,
+                   {{DNNL_ARG_DIFF_DST, in_.desc},
+                    {DNNL_ARG_WEIGHTS, packed},
+                    {DNNL_ARG_DIFF_SRC, describe(problem.x)}},
+                   scratch};
     }
     pack_ = reorder(engine_, describe(problem.filters()), packed, scratch);
     packed_ = scratch.take(1, floats_in(packed));
   }
 
   void load_filters(const float* filters) override { pack_.run(0, {filters, packed_[0]}); }
-  void run(int thread, const Tensor& in, const Tensor& out) override {
-    convolve_.run(thread, {in.data, packed_[0], out.data});
+  void run(int thread, const Patch& in, const Tensor& out) override {
+    convolve_.run(thread, {in_.of(thread, in), packed_[0], out.data});
   }
 
  private:
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  Operand in_;
   SharedPrimitive convolve_, pack_;
   Pieces packed_;
 };
 
 class OneDnnFilterGradient final : public FilterGradientEngine {
  public:
-  OneDnnFilterGradient(const ConvProblem& problem, ScratchPlan& scratch) : context_(scratch.context()) {
+  OneDnnFilterGradient(const ConvProblem& problem, ScratchPlan& scratch)
+      : context_(scratch.context()),
+        x_(problem.x, problem.bfloat16, engine_, scratch),
+        dy_(problem.y, problem.bfloat16, engine_, scratch) {
     const OneThread one_thread;
-    const auto desc = Descriptors(problem, engine_).backward_weights();
+    const auto desc = Descriptors(problem, engine_, Descriptors::Output::filters)
+                          .backward_weights(forward_of(problem, engine_));
     const memory::desc packed = desc.diff_weights_desc();
     convolve_ = {desc,
-                 {{DNNL_ARG_SRC, describe(problem.x)},
-                  {DNNL_ARG_DIFF_DST, describe(problem.y)},
-                  {DNNL_ARG_DIFF_WEIGHTS, packed}},
+                 {{DNNL_ARG_SRC, x_.desc}, {DNNL_ARG_DIFF_DST, dy_.desc}, {DNNL_ARG_DIFF_WEIGHTS, packed}},
                  scratch};
     unpack_ = reorder(engine_, packed, describe(problem.filters()), scratch);
     size_ = floats_in(packed);
@@ -180,8 +220,8 @@ class OneDnnFilterGradient final : public FilterGradientEngine {
     latest_ = scratch.per_thread(size_);
   }
 
-  void add(int thread, bool first, const Tensor& x, const Tensor& dy) override {
-    convolve_.run(thread, {x.data, dy.data, first ? totals_[thread] : latest_[thread]});
+  void add(int thread, bool first, const Patch& x, const Tensor& dy) override {
+    convolve_.run(thread, {x_.of(thread, x), dy_.of(thread, dy), first ? totals_[thread] : latest_[thread]});
     if (!first) add_floats(context_, latest_[thread], totals_[thread], size_);
   }
 
@@ -193,6 +233,7 @@ class OneDnnFilterGradient final : public FilterGradientEngine {
  private:
   const Context& context_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  Operand x_, dy_;
   SharedPrimitive convolve_, unpack_;
   int64_t size_ = 0;
   Pieces totals_, latest_;
@@ -200,7 +241,13 @@ class OneDnnFilterGradient final : public FilterGradientEngine {
 
 }  // namespace
 
-ConvMethod onednn_method() { return method_of<OneDnnActivations, OneDnnFilterGradient>(false); }
+ConvMethod onednn_method() { return method_of<OneDnnActivations, OneDnnFilterGradient>({"oneDNN"}, false); }
+
+bool has_bfloat16_instructions() {
+  // Each instruction set's number has the bits of those that it includes.
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+}
 
 std::string onednn_version() {
   const dnnl::version_t& version = *dnnl::version();

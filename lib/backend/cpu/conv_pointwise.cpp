@@ -30,10 +30,10 @@ class PointwiseActivations final : public ActivationEngine {
     }
   }
 
-  void run(int /*thread*/, const Tensor& in, const Tensor& out) override {
+  void run(int /*thread*/, const Patch& in, const Tensor& out) override {
     for_pixel_blocks(in.shape.pixels(), [&](int64_t first, int count) {
       context_.matrix.multiply({count, out.shape.c, in.shape.c, in.row(first), in.stride, 1, filters_,
-                                out.shape.c, out.row(first), out.stride, false});
+                                out.shape.c, out.row(first), out.stride, false, in.ahead});
     });
   }
 
@@ -51,10 +51,10 @@ class PointwiseFilterGradient final : public FilterGradientEngine {
         size_(problem.filters().elements()),
         totals_(scratch.per_thread(size_)) {}
 
-  void add(int thread, bool first_chunk, const Tensor& x, const Tensor& dy) override {
+  void add(int thread, bool first_chunk, const Patch& x, const Tensor& dy) override {
     for_pixel_blocks(x.shape.pixels(), [&](int64_t first, int count) {
       context_.matrix.multiply({dy.shape.c, x.shape.c, count, dy.row(first), 1, dy.stride, x.row(first),
-                                x.stride, totals_[thread], x.shape.c, !first_chunk || first > 0});
+                                x.stride, totals_[thread], x.shape.c, !first_chunk || first > 0, x.ahead});
     });
   }
 
@@ -71,6 +71,8 @@ class PointwiseFilterGradient final : public FilterGradientEngine {
 
 }  // namespace
 
-ConvMethod pointwise_method() { return method_of<PointwiseActivations, PointwiseFilterGradient>(true); }
+ConvMethod pointwise_method() {
+  return method_of<PointwiseActivations, PointwiseFilterGradient>({"matrix"}, true);
+}
 
 }  // namespace trainctl::cpu

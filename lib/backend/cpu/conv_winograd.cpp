@@ -32,21 +32,25 @@ class PlaneBuffer {
 class TileBlocks {
  public:
   TileBlocks(const ConvProblem& problem, ScratchPlan& scratch)
-      : tiles_(problem.x.n * ceil_div(problem.x.h, kTileSide) * ceil_div(problem.x.w, kTileSide)),
-        size_(ceil_div(tiles_, ceil_div(tiles_, kMostTiles))),
+      : size_(ceil_div(tiles_of(problem.y), ceil_div(tiles_of(problem.y), kMostTiles))),
         spare_(scratch.per_thread(std::max(problem.x.c, problem.y.c))) {}
 
   int size() const { return size_; }
 
   template <class Body>
-  void for_each(int thread, const Body& body) const {
-    for (int first = 0; first < tiles_; first += size_)
-      body(TileRange{first, std::min(size_, tiles_ - first), spare_[thread]});
+  void for_each(int thread, const Patch& in, const Shape& out, const Body& body) const {
+    const int tiles = tiles_of(out);
+    for (int first = 0; first < tiles; first += size_)
+      body(TileRange{first, std::min(size_, tiles - first), spare_[thread], ceil_div(out.h, kTileSide),
+                     in.rows_above});
   }
 
  private:
   static constexpr int kMostTiles = 32;
-  int tiles_;
+  static int tiles_of(const Shape& shape) {
+    return shape.n * ceil_div(shape.h, kTileSide) * ceil_div(shape.w, kTileSide);
+  }
+
   int size_;
   Pieces spare_;
 };
@@ -81,15 +85,15 @@ class WinogradActivations final : public ActivationEngine {
     });
   }
 
-  void run(int thread, const Tensor& in, const Tensor& out) override {
+  void run(int thread, const Patch& in, const Tensor& out) override {
     const Planes from = in_.from_row(thread);
     const Planes to = out_.from_row(thread);
     const Planes filters = filters_.from_row(0);
-    blocks_.for_each(thread, [&](const TileRange& tiles) {
+    blocks_.for_each(thread, in, out.shape, [&](const TileRange& tiles) {
       context_.matrix.transform_input(in, tiles, from);
       for (int p = 0; p < kWinogradPlanes; ++p) {
         context_.matrix.multiply({tiles.count, outputs_, inputs_, from.plane(p), inputs_, 1, filters.plane(p),
-                                  outputs_, to.plane(p), outputs_, false});
+                                  outputs_, to.plane(p), outputs_, false, in.ahead});
       }
       context_.matrix.transform_output(to, tiles, out);
     });
@@ -115,17 +119,17 @@ class WinogradFilterGradient final : public FilterGradientEngine {
         x_(scratch, context_.threads(), blocks_.size(), inputs_),
         dy_(scratch, context_.threads(), blocks_.size(), outputs_) {}
 
-  void add(int thread, bool first, const Tensor& x, const Tensor& dy) override {
+  void add(int thread, bool first, const Patch& x, const Tensor& dy) override {
     const Planes x_planes = x_.from_row(thread);
     const Planes dy_planes = dy_.from_row(thread);
     const Planes totals = totals_.from_row(thread);
-    blocks_.for_each(thread, [&](const TileRange& tiles) {
+    blocks_.for_each(thread, x, dy.shape, [&](const TileRange& tiles) {
       context_.matrix.transform_input(x, tiles, x_planes);
       context_.matrix.transform_output_gradient(dy, tiles, dy_planes);
       for (int p = 0; p < kWinogradPlanes; ++p) {
         context_.matrix.multiply({outputs_, inputs_, tiles.count, dy_planes.plane(p), 1, outputs_,
                                   x_planes.plane(p), inputs_, totals.plane(p), inputs_,
-                                  !first || tiles.first > 0});
+                                  !first || tiles.first > 0, x.ahead});
       }
     });
   }
@@ -149,6 +153,8 @@ class WinogradFilterGradient final : public FilterGradientEngine {
 
 }  // namespace
 
-ConvMethod winograd_method() { return method_of<WinogradActivations, WinogradFilterGradient>(true); }
+ConvMethod winograd_method() {
+  return method_of<WinogradActivations, WinogradFilterGradient>({"Winograd", 0.25}, true);
+}
 
 }  // namespace trainctl::cpu

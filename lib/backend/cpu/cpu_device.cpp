@@ -7,6 +7,8 @@
 
 #include "lib/backend/cpu/conv_engine.h"
 #include "lib/backend/cpu/prepare.h"
+#include "lib/core/error.h"
+#include "lib/core/stopwatch.h"
 #include "lib/core/text.h"
 
 namespace trainctl {
@@ -30,12 +32,38 @@ class CpuDevice final : public HostDevice {
             .threads = context_.threads(),
             .target = kCpuTarget,
             .libraries = {{"onednn", cpu::onednn_version()},
-                          {"highway", fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH)}}};
+                          {"highway", fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH)}},
+            .multiplies_bfloat16 = cpu::has_bfloat16_instructions()};
   }
 
   Kernel prepare(const Op& op, const Memory& memory) override {
     cpu::ScratchPlan scratch(context_);
-    return std::visit([&](const auto& concrete) { return cpu::prepare(concrete, memory, scratch); }, op);
+    return std::visit(
+        [&](const auto& concrete) -> Kernel {
+          if constexpr (requires { cpu::prepare(concrete, memory, scratch); }) {
+            return cpu::prepare(concrete, memory, scratch);
+          } else {
+            fail("the CPU back end was given an op that was not planned for it");
+          }
+        },
+        op);
+  }
+
+  OpMethod method_of(const Op& op) const override {
+    if (const auto* c = std::get_if<op::ConvForward>(&op))
+      return cpu::method_for(c->x.shape, c->y.shape, c->window, c->rounds);
+    if (const auto* c = std::get_if<op::ConvBackward>(&op))
+      return cpu::method_for(c->x.shape, c->dy.shape, c->window, c->rounds);
+    return {};
+  }
+
+  std::optional<double> measure_peak() override {
+    constexpr int kRounds = 10'000'000;
+    std::vector<double> flops(context_.threads());
+    const Stopwatch watch;
+    context_.parallel_for(context_.threads(),
+                          [&](int64_t, int thread) { flops[thread] = context_.matrix.spin(kRounds); });
+    return flops.front() * context_.threads() / watch.seconds();
   }
 
  private:

@@ -6,8 +6,8 @@ namespace {
 
 /// A kernel that calls work(chunks, index) for each chunk of a batch.
 template <class Work>
-Kernel each_chunk(const Context& context, const Shape& shape, Work work) {
-  return [&context, work, chunks = Chunks(shape, 1, context.threads())] {
+Kernel each_chunk(const Context& context, const Shape& shape, Chunks::Cut finest, Work work) {
+  return [&context, work, chunks = Chunks(shape, 1, context.threads(), Chunks::kUsualPixels, finest)] {
     context.parallel_for(chunks.count, [&](int64_t chunk, int) { work(chunks, chunk); });
   };
 }
@@ -21,7 +21,7 @@ Kernel prepare(const op::Augment& op, const Memory& memory, ScratchPlan& scratch
       const Shape shape{1, out.shape.h, out.shape.w, kImageChannels};
       const ExampleInfo info = examples[n];
       const PixelStatistics local = statistics;
-      const uint8_t* image = images.pixel(n, 0, 0);
+      const uint8_t* image = images.pixel(info.image < 0 ? n : info.image, 0, 0);
       float* pixel = out.pixel(n, 0, 0);
       for (int y = 0; y < shape.h; ++y) {
         for (int x = 0; x < shape.w; ++x, pixel += out.stride) {
@@ -36,7 +36,7 @@ Kernel prepare(const op::Augment& op, const Memory& memory, ScratchPlan& scratch
 Kernel prepare(const op::Pointwise& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
   return each_chunk(
-      context, op.x.shape,
+      context, op.x.shape, Chunks::Cut::bands,
       [&context, x = memory.tensor(op.x), bias = memory.at(op.bias), addend = memory.tensor(op.addend),
        y = memory.tensor(op.y), relu = op.relu](const Chunks& chunks, int64_t i) {
         context.rows.pointwise(chunks.of(x, i), bias, chunks.of(addend, i), relu, chunks.of(y, i));
@@ -46,14 +46,9 @@ Kernel prepare(const op::Pointwise& op, const Memory& memory, ScratchPlan& scrat
 Kernel prepare(const op::PointwiseBackward& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
   const Chunks chunks(op.dy.shape, 1, context.threads());
-  return [&context, chunks, sums = scratch.take(chunks.count, op.dy.shape.c), dy = memory.tensor(op.dy),
-          y = memory.tensor(op.y), dbias = memory.at(op.dbias)] {
-    context.parallel_for(chunks.count, [&](int64_t i, int) {
-      context.rows.pointwise_backward(chunks.of(dy, i), chunks.of(y, i), sums[i]);
-    });
-    if (dbias == nullptr) return;
-    const Tensor partials{sums[0], {chunks.count, 1, 1, dy.shape.c}, static_cast<int>(sums[1] - sums[0])};
-    context.rows.pointwise_backward(partials, {}, dbias);
+  return [&context, chunks, masker = Masker(op, memory, chunks, scratch)] {
+    context.parallel_for(chunks.count, [&](int64_t i, int) { masker.apply(i); });
+    masker.finish();
   };
 }
 
@@ -82,10 +77,27 @@ Kernel prepare(const op::Normalize& op, const Memory& memory, ScratchPlan& scrat
 Kernel prepare(const op::NormSums& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
   const Chunks chunks(op.x.shape, op.norm.groups(), context.threads());
-  return [&context, chunks, sums = NormSumsGatherer(op, memory, chunks, scratch)] {
-    sums.start();
-    context.parallel_for(chunks.count, [&](int64_t i, int) { sums.add(i); });
-    sums.finish();
+  return [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch),
+          partials = NormPartials(op.x.shape.c, op.norm.groups(), chunks, scratch), dy = memory.tensor(op.dy),
+          x = memory.tensor(op.x), mean_dy = memory.tensor(op.mean_dy), slope = memory.tensor(op.slope),
+          dgamma = memory.at(op.dgamma), dbeta = memory.at(op.dbeta), relu = op.relu] {
+    factors.refresh();
+    context.parallel_for(chunks.count, [&](int64_t i, int) {
+      context.rows.norm_sums(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), relu, partials.of(i));
+    });
+    partials.for_each_total([&](int64_t group, int c, double sum, double product) {
+      math::finish_norm_sums(sum, product, x.shape.pixels() / slope.shape.n,
+                             factors.tensors().variance.row(group)[c], group == 0, mean_dy.row(group)[c],
+                             slope.row(group)[c], dgamma[c], dbeta[c]);
+    });
+  };
+}
+
+Kernel prepare(const op::NormCorrection& op, const Memory& memory, ScratchPlan& scratch) {
+  const Context& context = scratch.context();
+  return [&context, chunks = Chunks(op.x.shape, op.mean.shape.n, context.threads()),
+          corrector = Corrector(op, memory)] {
+    context.parallel_for(chunks.count, [&](int64_t i, int) { corrector.apply(context, chunks, i); });
   };
 }
 
@@ -140,7 +152,7 @@ Kernel prepare(const op::FoldNorm& op, const Memory& memory, ScratchPlan& scratc
 
 Kernel prepare(const op::PoolForward& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  return each_chunk(context, op.x.shape,
+  return each_chunk(context, op.x.shape, Chunks::Cut::examples,
                     [&context, op, x = memory.tensor(op.x), argmax = memory.tensor<uint8_t>(op.argmax),
                      y = memory.tensor(op.y)](const Chunks& chunks, int64_t i) {
                       context.rows.pool_forward(chunks.of(x, i), op.window, op.kind, chunks.of(argmax, i),
@@ -150,7 +162,7 @@ Kernel prepare(const op::PoolForward& op, const Memory& memory, ScratchPlan& scr
 
 Kernel prepare(const op::PoolBackward& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  return each_chunk(context, op.dx.shape,
+  return each_chunk(context, op.dx.shape, Chunks::Cut::examples,
                     [&context, op, dy = memory.tensor(op.dy), argmax = memory.tensor<uint8_t>(op.argmax),
                      dx = memory.tensor(op.dx)](const Chunks& chunks, int64_t i) {
                       context.rows.pool_backward(chunks.of(dy, i), op.window, op.kind, chunks.of(argmax, i),
@@ -165,9 +177,13 @@ Kernel prepare(const op::Dropout& op, const Memory& memory, ScratchPlan& scratch
     context.parallel_for(x.shape.pixels(), [&](int64_t pixel, int) {
       const ExampleInfo info = examples[pixel / area];
       const int64_t first = pixel % area * x.shape.c;
-      for (int c = 0; c < x.shape.c; ++c) {
-        const float kept = x.row(pixel)[c] * math::dropout_factor(info, op.layer, first + c, op.rate);
-        y.row(pixel)[c] = op.accumulate ? y.row(pixel)[c] + kept : kept;
+      // Copies, since the compiler must assume that stores to y change what the closure holds.
+      const op::Dropout local = op;
+      const float* from = x.row(pixel);
+      float* to = y.row(pixel);
+      for (int c = 0; c < local.x.shape.c; ++c) {
+        const float kept = from[c] * math::dropout_factor(info, local.layer, first + c, local.rate);
+        to[c] = local.accumulate ? to[c] + kept : kept;
       }
     });
   };

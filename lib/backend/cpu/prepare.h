@@ -6,8 +6,8 @@ namespace trainctl::cpu {
 
 // In conv.cpp.
 Kernel prepare(const op::ConvForward& op, const Memory& memory, ScratchPlan& scratch);
-Kernel prepare(const op::ConvBackwardData& op, const Memory& memory, ScratchPlan& scratch);
-Kernel prepare(const op::ConvBackwardWeights& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::ConvBackward& op, const Memory& memory, ScratchPlan& scratch);
+OpMethod method_for(const Shape& x, const Shape& y, const Window& window, bool rounds);
 
 // In layers.cpp.
 Kernel prepare(const op::Augment& op, const Memory& memory, ScratchPlan& scratch);
@@ -17,6 +17,7 @@ Kernel prepare(const op::Moments& op, const Memory& memory, ScratchPlan& scratch
 Kernel prepare(const op::Normalize& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::NormSums& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::NormBackward& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::NormCorrection& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::TrackStatistics& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::FoldNorm& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::PoolForward& op, const Memory& memory, ScratchPlan& scratch);
@@ -26,6 +27,7 @@ Kernel prepare(const op::Loss& op, const Memory& memory, ScratchPlan& scratch);
 
 // In state.cpp.
 Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::RowUpdate& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::Encode& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::Decode& op, const Memory& memory, ScratchPlan& scratch);
 

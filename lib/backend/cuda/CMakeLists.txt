@@ -5,7 +5,7 @@ endif()
 
 # The static runtime loads the driver on first use, so the executable starts where there is none.
 trainctl_library(cuda
-  SOURCES convolutions.cpp cuda_device.cpp cudnn_plans.cpp launcher.cu runtime.cpp
+  SOURCES convolutions.cpp cuda_device.cpp cudnn_plans.cpp engine_cache.cpp launcher.cu runtime.cpp
   USES backend
   PRIVATE cudnn CUDA::cudart_static)
 target_compile_options(trainctl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)

@@ -6,6 +6,7 @@ namespace trainctl::cuda {
 namespace {
 
 constexpr size_t kEnginesTimed = 10;
+constexpr int kFirstMajorWithBfloat16 = 8;
 constexpr int kTimedRuns = 5;
 constexpr size_t kDeterministicWorkspace = size_t{512} << 20;
 
@@ -16,13 +17,20 @@ cudnnHandle_t create_handle(const Stream& stream) {
   return handle;
 }
 
+EngineCache cache_for(const Stream& stream, const CudaOptions& options) {
+  // A deterministic choice is not timed, and must not depend on earlier runs.
+  return {options.deterministic ? "" : options.engine_cache,
+          fmt::format("{} {} {}", stream.properties().name, cudnnGetVersion(), options.allow_tf32)};
+}
+
 }  // namespace
 
 Convolutions::Convolutions(Stream& stream, const CudaOptions& options)
     : stream_(stream),
       deterministic_(options.deterministic),
       handle_(create_handle(stream), cudnnDestroy),
-      planner_(handle_.get(), options) {
+      planner_(handle_.get(), options),
+      cache_(cache_for(stream, options)) {
   check(cudnnSetStream(handle_.get(), stream.get()), "cudnnSetStream");
 }
 
@@ -46,12 +54,31 @@ double Convolutions::seconds_of(const ExecutionPlan& plan, const Addresses& at) 
   return milliseconds / 1e3;
 }
 
+std::optional<ExecutionPlan> Convolutions::cached_plan(const Convolution& conv, const Addresses& at) {
+  const std::optional<EngineCache::Choice> choice = cache_.find(conv.signature());
+  if (!choice || choice->heuristic >= kHeuristics.size()) return std::nullopt;
+  const std::vector<ExecutionPlan> plans =
+      planner_.candidates(conv, kHeuristics[choice->heuristic], 1, choice->rank);
+  if (plans.empty() || plans.front().rank != choice->rank) return std::nullopt;
+  try {
+    seconds_of(plans.front(), at);
+    return plans.front();
+  } catch (const Error&) {  // Its workspace may not fit this time.
+    cudaGetLastError();
+    return std::nullopt;
+  }
+}
+
 ExecutionPlan Convolutions::fastest_plan(const Convolution& conv, const Addresses& at) {
+  if (conv.x.type == DType::bf16 && stream_.properties().major < kFirstMajorWithBfloat16)
+    refuse("--dtype bfloat16 needs an Ampere GPU or a newer one, which {} is not. Drop the flag",
+           stream_.properties().name);
+  if (std::optional<ExecutionPlan> cached = cached_plan(conv, at)) return *cached;
   std::optional<ExecutionPlan> best;
   double best_seconds = 0;
   std::string cause = "cuDNN offers none";
-  for (const cudnnBackendHeurMode_t mode : kHeuristics) {
-    for (const ExecutionPlan& plan : planner_.candidates(conv, mode, kEnginesTimed)) {
+  for (size_t heuristic = 0; heuristic < kHeuristics.size(); ++heuristic) {
+    for (const ExecutionPlan& plan : planner_.candidates(conv, kHeuristics[heuristic], kEnginesTimed)) {
       try {
         const double seconds = seconds_of(plan, at);
         if (deterministic_) return plan;  // Timings vary, and with them the engine and its rounding.
@@ -64,7 +91,9 @@ ExecutionPlan Convolutions::fastest_plan(const Convolution& conv, const Addresse
         stream_.synchronize();  // One that crashed leaves an error that stays, and ends the search.
       }
     }
-    if (best) return *best;
+    if (!best) continue;
+    cache_.keep(conv.signature(), {heuristic, best->rank});
+    return *best;
   }
   const Shape& x = conv.x.shape;
   fail("no engine runs a {}x{} convolution of {} images of {}x{} pixels from {} to {} channels: {}",

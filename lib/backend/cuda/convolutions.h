@@ -3,6 +3,7 @@
 #include <map>
 
 #include "lib/backend/cuda/cudnn_plans.h"
+#include "lib/backend/cuda/engine_cache.h"
 #include "lib/backend/cuda/runtime.h"
 
 namespace trainctl::cuda {
@@ -19,6 +20,7 @@ class Convolutions {
     void *x, *w, *y;
   };
 
+  std::optional<ExecutionPlan> cached_plan(const Convolution& conv, const Addresses& at);
   ExecutionPlan fastest_plan(const Convolution& conv, const Addresses& at);
   /// Throws if the plan does not run.
   double seconds_of(const ExecutionPlan& plan, const Addresses& at);
@@ -27,6 +29,7 @@ class Convolutions {
   bool deterministic_;
   std::unique_ptr<cudnnContext, cudnnStatus_t (*)(cudnnHandle_t)> handle_;
   Planner planner_;
+  EngineCache cache_;
   std::map<std::vector<int64_t>, ExecutionPlan> chosen_;  // By signature.
 };
 

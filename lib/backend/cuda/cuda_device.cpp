@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/backend/cuda/convolutions.h"
+#include "lib/backend/lanes.h"
 #include "lib/core/error.h"
 
 namespace trainctl {
@@ -114,11 +115,57 @@ class GpuFence final : public Fence {
   Event event_ = make_event();
 };
 
+/// A stream with its own cuDNN handle and workspace.
+struct Queue {
+  Queue(const CudaOptions& options, bool aside)
+      : stream(options.index, aside), convolutions(stream, options) {}
+
+  Kernel prepare(const Op& op, const Memory& memory) {
+    Kernel own = prepare_gpu_kernel(stream, op, memory);
+    return own ? own : convolutions.prepare(op, memory);
+  }
+
+  Stream stream;
+  Convolutions convolutions;
+};
+
+class GpuLanes final : public Lanes {
+ public:
+  GpuLanes(Queue& main, Queue& aside) : main_(main), aside_(aside) {}
+
+  Kernel prepare(const Op& op, const Memory& memory, bool aside) override {
+    if (!aside) return main_.prepare(op, memory);
+    // Engines are timed on the op's memory, which the main stream may still be clearing.
+    main_.stream.synchronize();
+    if (!forked_) forked_ = make_event();
+    marks_.push_back(make_event());
+    return aside_.prepare(op, memory);
+  }
+
+  void fork() override {
+    check(cudaEventRecord(forked_.get(), main_.stream.get()), "cudaEventRecord");
+    check(cudaStreamWaitEvent(aside_.stream.get(), forked_.get(), 0), "cudaStreamWaitEvent");
+  }
+  void mark(size_t name) override {
+    check(cudaEventRecord(marks_.at(name).get(), aside_.stream.get()), "cudaEventRecord");
+  }
+  void join(size_t name) override {
+    check(cudaStreamWaitEvent(main_.stream.get(), marks_.at(name).get(), 0), "cudaStreamWaitEvent");
+  }
+
+  Kernel capture(const Kernel& work) override { return main_.stream.capture(work); }
+  int generation() const override { return main_.stream.workspace_moves() + aside_.stream.workspace_moves(); }
+
+ private:
+  Queue &main_, &aside_;
+  Event forked_{nullptr, cudaEventDestroy};
+  std::vector<Event> marks_;
+};
+
 class GpuDevice final : public Device {
  public:
-  explicit GpuDevice(const CudaOptions& options) : stream_(options.index), convolutions_(stream_, options) {
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, options.index), "cudaGetDeviceProperties");
+  explicit GpuDevice(const CudaOptions& options) : main_(options, false), aside_(options, true) {
+    const cudaDeviceProp& properties = stream_.properties();
     const size_t cudnn = cudnnGetVersion();
     info_ = {
         .backend = "cuda",
@@ -127,7 +174,8 @@ class GpuDevice final : public Device {
         .asynchronous = true,
         .target = kCudaTarget,
         .libraries = {{"cuda", fmt::format("{}.{}", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10)},
-                      {"cudnn", fmt::format("{}.{}.{}", cudnn / 10000, cudnn % 10000 / 100, cudnn % 100)}}};
+                      {"cudnn", fmt::format("{}.{}.{}", cudnn / 10000, cudnn % 10000 / 100, cudnn % 100)}},
+        .multiplies_bfloat16 = true};
   }
 
   DeviceInfo info() const override { return info_; }
@@ -179,15 +227,15 @@ class GpuDevice final : public Device {
 
   const Stream& stream() const { return stream_; }
 
-  Kernel prepare(const Op& op, const Memory& memory) override {
-    Kernel own = prepare_gpu_kernel(stream_, op, memory);
-    return own ? own : convolutions_.prepare(op, memory);
+  Kernel prepare(const Op& op, const Memory& memory) override { return main_.prepare(op, memory); }
+  Kernel prepare_sequence(const std::vector<Op>& ops, const Memory& memory) override {
+    return prepare_on_lanes(std::make_shared<GpuLanes>(main_, aside_), ops, memory);
   }
 
  private:
-  Stream stream_;
+  Queue main_, aside_;
+  const Stream& stream_ = main_.stream;
   Uploader uploader_{stream_};
-  Convolutions convolutions_;
   DeviceInfo info_;
 };
 

@@ -13,6 +13,8 @@ struct CudaOptions {
   bool allow_tf32 = true;
   /// Only engines that repeat bit for bit, chosen without timing them.
   bool deterministic = false;
+  /// Where the choices among timed engines are kept from run to run. Empty: nowhere.
+  std::string engine_cache;
 };
 
 /// 0 if there is no driver, or the build has no CUDA.

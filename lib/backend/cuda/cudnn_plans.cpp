@@ -24,8 +24,9 @@ int64_t alignment_of(const View& view) { return view.offset % 16 == 0 ? 16 : vie
 Descriptor tensor(int64_t id, const View& view) {
   const Shape& s = view.shape;
   const int64_t pixel = view.stride;
+  const cudnnDataType_t type = view.type == DType::bf16 ? CUDNN_DATA_BFLOAT16 : kFloat;
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &kFloat)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type)
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {s.n, s.c, s.h, s.w})
       .set(CUDNN_ATTR_TENSOR_STRIDES, {pixel * s.h * s.w, 1, pixel * s.w, pixel})
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, std::vector{id})
@@ -115,31 +116,32 @@ Descriptor Descriptor::finalize() const {
 
 Convolution Convolution::of(const Op& op) {
   if (const auto* c = std::get_if<op::ConvForward>(&op);
-      c != nullptr && !c->input_norm && !c->finish && !c->moments) {
+      c != nullptr && !c->input_norm && !c->finish && !c->moments && !c->rounds) {
     return {Direction::forward, c->x, c->weights, c->y, c->window, false};
   }
-  if (const auto* c = std::get_if<op::ConvBackwardData>(&op); c != nullptr && !c->sums) {
+  if (const auto* c = std::get_if<op::ConvBackwardData>(&op); c != nullptr) {
     return {Direction::backward_data, c->dx, c->weights, c->dy, c->window, c->accumulate};
   }
-  if (const auto* c = std::get_if<op::ConvBackwardWeights>(&op); c != nullptr && !c->input_norm) {
+  if (const auto* c = std::get_if<op::ConvBackwardWeights>(&op); c != nullptr) {
     return {Direction::backward_weights, c->x, c->dweights, c->dy, c->window, false};
   }
   fail("the CUDA back end was given an op that was not planned for it");
 }
 
 std::vector<int64_t> Convolution::signature() const {
-  std::vector<int64_t> key{static_cast<int64_t>(direction), window.stride, window.pad, accumulate ? 1 : 0};
+  std::vector<int64_t> key{static_cast<int64_t>(direction), window.stride, window.pad, accumulate ? 1 : 0,
+                           static_cast<int64_t>(x.type)};
   for (const View& v : {x, w, y})
     key.insert(key.end(), {v.shape.n, v.shape.h, v.shape.w, v.shape.c, v.stride, alignment_of(v)});
   return key;
 }
 
-Planner::Planner(const std::string& device_json, const CudaOptions& options)
+Planner::Planner(const std::string& device_json, CudaOptions options)
     : device_(Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
                   .set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(device_json),
                        device_json.data())
                   .finalize()),
-      options_(options) {}
+      options_(std::move(options)) {}
 
 Descriptor Planner::operation_graph(const Convolution& conv) const {
   const OperationNames& names = kOperations.at(static_cast<size_t>(conv.direction));
@@ -178,7 +180,7 @@ std::vector<Descriptor> Planner::engine_configs(const Descriptor& graph, cudnnBa
   return configs;
 }
 
-bool Planner::is_allowed(const Descriptor& config) const {
+bool Planner::is_allowed(const Descriptor& config, DType type) const {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.get();
   get(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &raw);
@@ -192,7 +194,7 @@ bool Planner::is_allowed(const Descriptor& config) const {
                                                  note == CUDNN_NUMERICAL_NOTE_FFT ||
                                                  note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
                         return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-                               (rounds_more && !options_.allow_tf32) ||
+                               (rounds_more && !options_.allow_tf32 && type == DType::f32) ||
                                (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && options_.deterministic);
                       });
 }
@@ -215,11 +217,12 @@ std::optional<ExecutionPlan> Planner::build(const Descriptor& config) const {
 }
 
 std::vector<ExecutionPlan> Planner::candidates(const Convolution& conv, cudnnBackendHeurMode_t mode,
-                                               size_t most) const {
+                                               size_t most, size_t first_rank) const {
   std::vector<ExecutionPlan> plans;
-  for (const Descriptor& config : engine_configs(operation_graph(conv), mode)) {
-    if (plans.size() == most || !is_allowed(config)) continue;
-    if (auto plan = build(config)) plans.push_back(std::move(*plan));
+  const std::vector<Descriptor> configs = engine_configs(operation_graph(conv), mode);
+  for (size_t rank = first_rank; rank < configs.size() && plans.size() < most; ++rank) {
+    if (!is_allowed(configs[rank], conv.x.type)) continue;
+    if (auto plan = build(configs[rank])) plans.push_back({plan->descriptor, plan->workspace_bytes, rank});
   }
   return plans;
 }

@@ -58,6 +58,7 @@ struct Convolution {
 struct ExecutionPlan {
   Descriptor descriptor;
   size_t workspace_bytes = 0;
+  size_t rank = 0;  ///< Among all that its heuristic suggests.
 };
 
 /// The second is asked only if nothing from the first will do.
@@ -66,18 +67,18 @@ inline constexpr std::array kHeuristics{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLB
 /// Builds execution plans, for a real GPU or for one that is only described.
 class Planner {
  public:
-  Planner(cudnnHandle_t handle, const CudaOptions& options) : handle_(handle), options_(options) {}
+  Planner(cudnnHandle_t handle, CudaOptions options) : handle_(handle), options_(std::move(options)) {}
   /// Needs no GPU. `device_json` is cuDNN's serialized form of a device's properties.
-  Planner(const std::string& device_json, const CudaOptions& options);
+  Planner(const std::string& device_json, CudaOptions options);
 
-  /// Up to `most` plans that the options allow, in the order of cuDNN's heuristics.
-  std::vector<ExecutionPlan> candidates(const Convolution& conv, cudnnBackendHeurMode_t mode,
-                                        size_t most) const;
+  /// Up to `most` plans that the options allow, in the order of cuDNN's heuristics, from `first_rank` on.
+  std::vector<ExecutionPlan> candidates(const Convolution& conv, cudnnBackendHeurMode_t mode, size_t most,
+                                        size_t first_rank = 0) const;
 
  private:
   Descriptor operation_graph(const Convolution& conv) const;
   std::vector<Descriptor> engine_configs(const Descriptor& graph, cudnnBackendHeurMode_t mode) const;
-  bool is_allowed(const Descriptor& config) const;
+  bool is_allowed(const Descriptor& config, DType type) const;
   std::optional<ExecutionPlan> build(const Descriptor& config) const;
 
   cudnnHandle_t handle_ = nullptr;

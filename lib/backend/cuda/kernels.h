@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdexcept>
+
 #include "lib/backend/cuda/low_rank_kernels.h"
 #include "lib/backend/cuda/sparse_kernels.h"
 
@@ -11,6 +13,14 @@ constexpr bool kIsConvolution =
     std::is_same_v<Concrete, op::ConvForward> || std::is_same_v<Concrete, op::ConvBackwardData> ||
     std::is_same_v<Concrete, op::ConvBackwardWeights>;
 
+template <class Concrete>
+constexpr bool kIsForFusingTargets =
+    std::is_same_v<Concrete, op::ConvBackward> || std::is_same_v<Concrete, op::NormCorrection>;
+
+[[noreturn]] inline void reject_unplanned_op() {
+  throw std::logic_error("the CUDA back end was given an op that was not planned for it");
+}
+
 /// Empty for a convolution.
 template <class L>
 Kernel prepare_own_kernel(L& launcher, const Op& op, const Memory& memory) {
@@ -18,6 +28,8 @@ Kernel prepare_own_kernel(L& launcher, const Op& op, const Memory& memory) {
       [&](const auto& concrete) -> Kernel {
         if constexpr (kIsConvolution<std::decay_t<decltype(concrete)>>) {
           return {};
+        } else if constexpr (kIsForFusingTargets<std::decay_t<decltype(concrete)>>) {
+          reject_unplanned_op();
         } else {
           return prepare(launcher, concrete, memory);
         }

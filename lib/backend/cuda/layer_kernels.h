@@ -1,8 +1,8 @@
 #pragma once
 
+#include "lib/backend/cuda/activations.h"
 #include "lib/backend/cuda/grid.h"
-#include "lib/backend/device.h"
-#include "lib/math/scalar.h"
+#include "lib/backend/runs.h"
 
 // The GPU's kernels for activations. Each is the body of one thread, handed to a Launcher:
 //
@@ -14,12 +14,6 @@
 // sum_columns finishes a channel's groups in order, on one thread. The bodies use nothing that only a GPU
 // has, so the tests run them on the host too.
 namespace trainctl::cuda {
-
-inline Kernel in_sequence(const std::vector<Kernel>& kernels) {
-  return [kernels] {
-    for (const Kernel& kernel : kernels) kernel();
-  };
-}
 
 struct ChannelNorm {
   TRAINCTL_HD ChannelNorm(const NormTensors& norm, int group, int c)
@@ -35,6 +29,10 @@ struct ChannelNorm {
   float mean, scale, beta;
 };
 
+TRAINCTL_HD inline void clear_column(const Activations& y, int c, Rows rows) {
+  for (int64_t row = rows.first; row < rows.end; row += rows.step) y.at(row, c).set(0);
+}
+
 struct Place {
   TRAINCTL_HD Place(const Shape& shape, int64_t row)
       : n(row / (shape.h * shape.w)),
@@ -48,44 +46,46 @@ struct Place {
 template <class L>
 Kernel prepare(L& l, const op::Augment& op, const Memory& memory) {
   const auto images = memory.tensor<uint8_t>(op.images);
-  const Tensor out = memory.tensor(op.y);
+  const Activations out(op.y, memory);
   const ExampleInfo* examples = memory.at<ExampleInfo>(op.examples);
   const PixelStatistics statistics = op.statistics;
   return l.each(out.shape.pixels(), [=] TRAINCTL_HD(int64_t row) {
     const Place at(out.shape, row);
+    const ExampleInfo info = examples[at.n];
     for (int c = 0; c < kImageChannels; ++c) {
-      out.row(row)[c] =
-          math::augmented(images.pixel(at.n, 0, 0), images.shape, examples[at.n], statistics, at.y, at.x, c);
+      out.at(row, c).set(math::augmented(images.pixel(info.image < 0 ? at.n : info.image, 0, 0), images.shape,
+                                         info, statistics, at.y, at.x, c));
     }
   });
 }
 
 template <class L>
 Kernel prepare(L& l, const op::Pointwise& op, const Memory& memory) {
-  const Tensor x = memory.tensor(op.x);
-  const Tensor addend = memory.tensor(op.addend);
-  const Tensor y = memory.tensor(op.y);
+  const Activations x(op.x, memory);
+  const Activations addend(op.addend, memory);
+  const Activations y(op.y, memory);
   const float* bias = memory.at(op.bias);
   const bool relu = op.relu;
-  return l.columns(ColumnGrid(x.shape, 1), [=] TRAINCTL_HD(int, int c, Rows rows) {
+  return l.columns(ColumnGrid(y.shape, 1), [=] TRAINCTL_HD(int, int c, Rows rows) {
+    if (c >= x.shape.c) return clear_column(y, c, rows);
     const float offset = bias != nullptr ? bias[c] : 0.0F;
     for (int64_t row = rows.first; row < rows.end; row += rows.step) {
-      const float value = x.row(row)[c] + offset + (addend ? addend.row(row)[c] : 0.0F);
-      y.row(row)[c] = relu ? math::rectified(value) : value;
+      const float value = x.at(row, c) + offset + addend.or_zero(row, c);
+      y.at(row, c).set(relu ? math::rectified(value) : value);
     }
   });
 }
 
 template <class L>
 Kernel prepare(L& l, const op::PointwiseBackward& op, const Memory& memory) {
-  const Tensor dy = memory.tensor(op.dy);
-  const Tensor y = memory.tensor(op.y);
+  const Activations dy(op.dy, memory);
+  const Activations y(op.y, memory);
   float* dbias = memory.at(op.dbias);
   const auto mask_and_sum = [=] TRAINCTL_HD(int, int c, Rows rows) {
     Sums sums;
     for (int64_t row = rows.first; row < rows.end; row += rows.step) {
-      float& value = dy.row(row)[c];
-      if (y) value = math::rectified_gradient(value, y.row(row)[c]);
+      float value = dy.at(row, c);
+      if (y) dy.at(row, c).set(value = math::rectified_gradient<float>(value, y.at(row, c)));
       sums.first += value;
     }
     return sums;
@@ -98,20 +98,25 @@ Kernel prepare(L& l, const op::PointwiseBackward& op, const Memory& memory) {
 
 template <class L>
 Kernel prepare(L& l, const op::Moments& op, const Memory& memory) {
-  const Tensor x = memory.tensor(op.x);
+  const Activations x(op.x, memory);
+  const Activations addend(op.addend, memory);
   const Tensor mean = memory.tensor(op.mean);
   const Tensor variance = memory.tensor(op.variance);
   const ColumnGrid grid(x.shape, mean.shape.n);
   const int64_t count = grid.group_rows;
-  // Sums are taken around one of the values, so that a large mean does not swamp the variance.
+  // Sums are taken around one of the values, so that a large mean does not swamp the variance. Where x
+  // changes, that value comes from the addend, which is the residual stream and so carries most of the mean.
+  const Activations steady = addend ? addend : x;
   const int64_t sample = int64_t{x.shape.h / 2} * x.shape.w + x.shape.w / 2;
   return l.sum_columns(
       grid,
       [=] TRAINCTL_HD(int group, int c, Rows rows) {
-        const float shift = x.row(group * count + sample)[c];
+        const float shift = steady.at(group * count + sample, c);
         Sums sums;
         for (int64_t row = rows.first; row < rows.end; row += rows.step) {
-          const float value = x.row(row)[c] - shift;
+          const float value = (addend ? x.at(row, c).set(x.at(row, c) + addend.at(row, c))
+                                      : static_cast<float>(x.at(row, c))) -
+                              shift;
           sums.first += value;
           sums.second += value * value;
         }
@@ -119,7 +124,7 @@ Kernel prepare(L& l, const op::Moments& op, const Memory& memory) {
       },
       [=] TRAINCTL_HD(int group, int c, double sum, double squares) {
         const double offset = sum / static_cast<double>(count);
-        mean.row(group)[c] = static_cast<float>(x.row(group * count + sample)[c] + offset);
+        mean.row(group)[c] = static_cast<float>(steady.at(group * count + sample, c) + offset);
         variance.row(group)[c] =
             math::rectified(static_cast<float>(squares / static_cast<double>(count) - offset * offset));
       });
@@ -127,24 +132,25 @@ Kernel prepare(L& l, const op::Moments& op, const Memory& memory) {
 
 template <class L>
 Kernel prepare(L& l, const op::Normalize& op, const Memory& memory) {
-  const Tensor x = memory.tensor(op.x);
-  const Tensor addend = memory.tensor(op.addend);
-  const Tensor y = memory.tensor(op.y);
+  const Activations x(op.x, memory);
+  const Activations addend(op.addend, memory);
+  const Activations y(op.y, memory);
   const NormTensors norm = memory.tensors(op.norm);
   const bool relu = op.relu;
-  return l.columns(ColumnGrid(x.shape, op.norm.groups()), [=] TRAINCTL_HD(int group, int c, Rows rows) {
+  return l.columns(ColumnGrid(y.shape, op.norm.groups()), [=] TRAINCTL_HD(int group, int c, Rows rows) {
+    if (c >= x.shape.c) return clear_column(y, c, rows);
     const ChannelNorm channel(norm, group, c);
     for (int64_t row = rows.first; row < rows.end; row += rows.step) {
-      const float value = channel.output(x.row(row)[c]) + (addend ? addend.row(row)[c] : 0.0F);
-      y.row(row)[c] = relu ? math::rectified(value) : value;
+      const float value = channel.output(x.at(row, c)) + addend.or_zero(row, c);
+      y.at(row, c).set(relu ? math::rectified(value) : value);
     }
   });
 }
 
 template <class L>
 Kernel prepare(L& l, const op::NormSums& op, const Memory& memory) {
-  const Tensor dy = memory.tensor(op.dy);
-  const Tensor x = memory.tensor(op.x);
+  const Activations dy(op.dy, memory);
+  const Activations x(op.x, memory);
   const Tensor mean_dy = memory.tensor(op.mean_dy);
   const Tensor slope = memory.tensor(op.slope);
   const NormTensors norm = memory.tensors(op.norm);
@@ -159,8 +165,8 @@ Kernel prepare(L& l, const op::NormSums& op, const Memory& memory) {
         const ChannelNorm channel(norm, group, c);
         Sums sums;
         for (int64_t row = rows.first; row < rows.end; row += rows.step) {
-          const float input = x.row(row)[c];
-          const float gradient = channel.incoming(dy.row(row)[c], input, relu);
+          const float input = x.at(row, c);
+          const float gradient = channel.incoming(dy.at(row, c), input, relu);
           sums.first += gradient;
           sums.second += gradient * (input - channel.mean);
         }
@@ -174,9 +180,9 @@ Kernel prepare(L& l, const op::NormSums& op, const Memory& memory) {
 
 template <class L>
 Kernel prepare(L& l, const op::NormBackward& op, const Memory& memory) {
-  const Tensor dy = memory.tensor(op.dy);
-  const Tensor x = memory.tensor(op.x);
-  const Tensor dx = memory.tensor(op.dx);
+  const Activations dy(op.dy, memory);
+  const Activations x(op.x, memory);
+  const Activations dx(op.dx, memory);
   const Tensor mean_dy = memory.tensor(op.mean_dy);
   const Tensor slope = memory.tensor(op.slope);
   const NormTensors norm = memory.tensors(op.norm);
@@ -187,12 +193,39 @@ Kernel prepare(L& l, const op::NormBackward& op, const Memory& memory) {
     const float mean_gradient = mean_dy.row(group)[c];
     const float channel_slope = slope.row(group)[c];
     for (int64_t row = rows.first; row < rows.end; row += rows.step) {
-      const float input = x.row(row)[c];
+      const float input = x.at(row, c);
       const float value =
-          math::norm_input_gradient(channel.incoming(dy.row(row)[c], input, relu), input, channel.mean,
+          math::norm_input_gradient(channel.incoming(dy.at(row, c), input, relu), input, channel.mean,
                                     channel.scale, mean_gradient, channel_slope);
-      dx.row(row)[c] = accumulate ? dx.row(row)[c] + value : value;
+      dx.put(row, c, value, accumulate);
     }
+  });
+}
+
+struct RecastEntry {
+  Activations from, to;
+};
+
+/// All filters of a model in one launch.
+template <class L>
+Kernel prepare(L& l, const op::Recast& op, const Memory& memory) {
+  std::vector<RecastEntry> host_entries;
+  std::vector<op::Slice> counts;
+  for (const op::Recast::Entry& entry : op.entries) {
+    host_entries.push_back({{entry.from, memory}, {entry.to, memory}});
+    counts.push_back({0, entry.to.shape.elements()});
+  }
+  const std::vector<Run> host_runs = split_into_runs(counts, kBlockThreads);
+  const Run* runs = l.table(host_runs);
+  const RecastEntry* entries = l.table(host_entries);
+  return l.each(static_cast<int64_t>(host_runs.size()) * kBlockThreads, [=] TRAINCTL_HD(int64_t index) {
+    const Run run = runs[index / kBlockThreads];
+    if (index % kBlockThreads >= run.count) return;
+    const RecastEntry& entry = entries[run.tensor];
+    const int64_t row = (run.first + index % kBlockThreads) / entry.to.shape.c;
+    const auto c = static_cast<int>((run.first + index % kBlockThreads) % entry.to.shape.c);
+    entry.to.at(row, c).set(
+        row < entry.from.shape.pixels() && c < entry.from.shape.c ? entry.from.or_zero(row, c) : 0.0F);
   });
 }
 
@@ -242,8 +275,8 @@ Kernel prepare(L& l, const op::FoldNorm& op, const Memory& memory) {
 
 template <class L>
 Kernel prepare(L& l, const op::PoolForward& op, const Memory& memory) {
-  const Tensor x = memory.tensor(op.x);
-  const Tensor y = memory.tensor(op.y);
+  const Activations x(op.x, memory);
+  const Activations y(op.y, memory);
   const auto argmax = memory.tensor<uint8_t>(op.argmax);
   const Window window = op.window;
   const bool is_max = op.kind == PoolKind::max;
@@ -258,12 +291,12 @@ Kernel prepare(L& l, const op::PoolForward& op, const Memory& memory) {
         const int in_y = at.y * window.stride - window.pad + i;
         const int in_x = at.x * window.stride - window.pad + j;
         if (!x.contains(in_y, in_x)) continue;
-        const float value = x.pixel(at.n, in_y, in_x)[c];
+        const float value = x.at(at.n, in_y, in_x, c);
         if (is_max && value > result) winner = i * window.w + j;
         result = is_max ? math::Max(result, value) : result + value;
       }
     }
-    y.row(row)[c] = is_max ? result : result / static_cast<float>(window.h * window.w);
+    y.at(row, c).set(is_max ? result : result / static_cast<float>(window.h * window.w));
     if (argmax) argmax.row(row)[c] = static_cast<uint8_t>(winner);
   });
 }
@@ -271,8 +304,8 @@ Kernel prepare(L& l, const op::PoolForward& op, const Memory& memory) {
 /// Each input gathers from the windows that cover it, so no atomics are needed and the sums repeat exactly.
 template <class L>
 Kernel prepare(L& l, const op::PoolBackward& op, const Memory& memory) {
-  const Tensor dy = memory.tensor(op.dy);
-  const Tensor dx = memory.tensor(op.dx);
+  const Activations dy(op.dy, memory);
+  const Activations dx(op.dx, memory);
   const auto argmax = memory.tensor<uint8_t>(op.argmax);
   const Window window = op.window;
   const bool accumulate = op.accumulate;
@@ -288,18 +321,18 @@ Kernel prepare(L& l, const op::PoolBackward& op, const Memory& memory) {
       for (int out_x = x < window.w ? 0 : (x - window.w) / window.stride + 1;
            out_x <= x / window.stride && out_x < dy.shape.w; ++out_x) {
         const int tap = (y - out_y * window.stride) * window.w + x - out_x * window.stride;
-        if (!argmax || argmax.pixel(at.n, out_y, out_x)[c] == tap) sum += dy.pixel(at.n, out_y, out_x)[c];
+        if (!argmax || argmax.pixel(at.n, out_y, out_x)[c] == tap) sum += dy.at(at.n, out_y, out_x, c);
       }
     }
     if (!argmax) sum /= static_cast<float>(window.h * window.w);
-    dx.row(row)[c] = accumulate ? dx.row(row)[c] + sum : sum;
+    dx.put(row, c, sum, accumulate);
   });
 }
 
 template <class L>
 Kernel prepare(L& l, const op::Dropout& op, const Memory& memory) {
-  const Tensor x = memory.tensor(op.x);
-  const Tensor y = memory.tensor(op.y);
+  const Activations x(op.x, memory);
+  const Activations y(op.y, memory);
   const ExampleInfo* examples = memory.at<ExampleInfo>(op.examples);
   const float rate = op.rate;
   const int layer = op.layer;
@@ -309,8 +342,8 @@ Kernel prepare(L& l, const op::Dropout& op, const Memory& memory) {
   return l.columns(grid, [=] TRAINCTL_HD(int n, int c, Rows rows) {
     for (int64_t row = rows.first; row < rows.end; row += rows.step) {
       const float kept =
-          x.row(row)[c] * math::dropout_factor(examples[n], layer, (row - n * area) * x.shape.c + c, rate);
-      y.row(row)[c] = accumulate ? y.row(row)[c] + kept : kept;
+          x.at(row, c) * math::dropout_factor(examples[n], layer, (row - n * area) * x.shape.c + c, rate);
+      y.put(row, c, kept, accumulate);
     }
   });
 }

@@ -22,10 +22,15 @@ Buffer allocate_pinned(size_t bytes) {
   return {static_cast<std::byte*>(memory), [](std::byte* p) { cudaFreeHost(p); }};
 }
 
-Stream::Stream(int gpu) : gpu_(gpu) {
+Stream::Stream(int gpu, bool aside) : gpu_(gpu) {
   check(cudaSetDevice(gpu), "cudaSetDevice");
+  check(cudaGetDeviceProperties(&properties_, gpu), "cudaGetDeviceProperties");
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, aside ? lowest : highest),
+        "cudaStreamCreate");
   stream_.reset(stream);
 }
 
@@ -64,6 +69,29 @@ void Stream::reserve_workspace(size_t bytes) {
   synchronize();
   workspace_ = allocate(bytes);
   workspace_bytes_ = bytes;
+  ++workspace_moves_;
+}
+
+Kernel Stream::capture(const Kernel& work) const {
+  // In this mode the threads of other replicas may go on allocating and synchronizing.
+  check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();  // Only ending the capture makes the stream usable again.
+  }
+  cudaGraph_t raw = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(stream_.get(), &raw);
+  const std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)> graph(raw, cudaGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "cudaStreamEndCapture");
+  cudaGraphExec_t instance = nullptr;
+  check(cudaGraphInstantiateWithFlags(&instance, graph.get(), cudaGraphInstantiateFlagUseNodePriority),
+        "cudaGraphInstantiate");
+  return [this, owned = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+    check(cudaGraphLaunch(owned.get(), get()), "cudaGraphLaunch");
+  };
 }
 
 std::byte* Stream::keep(ByteSpan bytes) {

@@ -22,11 +22,13 @@ Buffer allocate_pinned(size_t bytes);
 /// One GPU's stream, and the memory that the kernels on it share.
 class Stream {
  public:
-  explicit Stream(int gpu);
+  /// A stream `aside` yields to the other, whose kernels the step is waiting for.
+  Stream(int gpu, bool aside);
 
   /// Also makes the GPU the calling thread's current one, which every launch and allocation needs.
   cudaStream_t get() const;
   int gpu() const { return gpu_; }
+  const cudaDeviceProp& properties() const { return properties_; }
   void synchronize() const;
   size_t free_bytes() const;
   Buffer allocate(size_t bytes) const;
@@ -34,15 +36,21 @@ class Stream {
   /// Nothing in the workspace survives from one op to the next. Reserving may move it.
   void reserve_workspace(size_t bytes);
   std::byte* workspace() const { return workspace_.get(); }
+  int workspace_moves() const { return workspace_moves_; }
+
+  /// Records what `work` launches here, and on streams that it forks and joins, as a CUDA graph.
+  Kernel capture(const Kernel& work) const;
 
   /// A copy on the device that lasts as long as the stream.
   std::byte* keep(ByteSpan bytes);
 
  private:
   int gpu_;
+  cudaDeviceProp properties_{};
   std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)> stream_{nullptr, cudaStreamDestroy};
   Buffer workspace_{nullptr, nullptr};
   size_t workspace_bytes_ = 0;
+  int workspace_moves_ = 0;
   std::vector<Buffer> kept_;
 };
 

@@ -1,1 +1,1 @@
-trainctl_library(ref SOURCES ref_device.cpp ref_layers.cpp ref_state.cpp USES backend)
+trainctl_library(ref SOURCES ref_convolutions.cpp ref_device.cpp ref_layers.cpp ref_state.cpp USES backend)

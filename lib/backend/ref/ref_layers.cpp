@@ -3,97 +3,16 @@
 #include <numeric>
 
 #include "lib/backend/ref/ref_ops.h"
+#include "lib/backend/ref/values.h"
 #include "lib/core/random.h"
 
 namespace trainctl::ref {
+
 namespace {
 
-constexpr double kEpsilon = 1e-5;
-
-template <class Visit>
-void for_each_value(const Shape& shape, Visit visit) {
-  for (int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
-    for (int c = 0; c < shape.c; ++c) visit(pixel, c);
-  }
-}
-
-/// Calls visit(output pixel, tap, input pixel) for each tap that lands inside the input.
-template <class Visit>
-void for_each_tap(const Shape& input, const Shape& output, const Window& window, Visit visit) {
-  for (int64_t pixel = 0; pixel < output.pixels(); ++pixel) {
-    const int64_t n = pixel / output.w / output.h;
-    for (int tap = 0; tap < window.h * window.w; ++tap) {
-      const int64_t y = pixel / output.w % output.h * window.stride - window.pad + tap / window.w;
-      const int64_t x = pixel % output.w * window.stride - window.pad + tap % window.w;
-      if (y >= 0 && y < input.h && x >= 0 && x < input.w) visit(pixel, tap, (n * input.h + y) * input.w + x);
-    }
-  }
-}
-
-/// A dense tensor of doubles.
-class Values {
- public:
-  explicit Values(const Shape& shape, double fill = 0) : shape_(shape), values_(shape.elements(), fill) {}
-  explicit Values(const Tensor& tensor) : Values(tensor.shape) {
-    for_each_value(shape_, [&](int64_t pixel, int c) { (*this)(pixel, c) = tensor.row(pixel)[c]; });
-  }
-
-  double& operator()(int64_t pixel, int c) { return values_[pixel * shape_.c + c]; }
-
-  void store(const Tensor& to, bool accumulate = false) {
-    for_each_value(shape_, [&](int64_t pixel, int c) {
-      to.row(pixel)[c] = static_cast<float>((*this)(pixel, c) + (accumulate ? to.row(pixel)[c] : 0.0));
-    });
-  }
-
- private:
-  Shape shape_;
-  std::vector<double> values_;
-};
-
-/// BatchNorm over a tensor, as in the paper.
-struct Normalizer {
-  Normalizer(const View& input, const op::Norm& operands, const Memory& memory)
-      : x(memory.tensor(input)),
-        norm(memory.tensors(operands)),
-        count(input.shape.pixels() / operands.groups()) {}
-
-  int64_t group(int64_t pixel) const { return pixel / count; }
-  double deviation(int64_t pixel, int c) const {
-    return std::sqrt(norm.variance.row(group(pixel))[c] + kEpsilon);
-  }
-  double centred(int64_t pixel, int c) const {
-    return double{x.row(pixel)[c]} - norm.mean.row(group(pixel))[c];
-  }
-  double standardized(int64_t pixel, int c) const { return centred(pixel, c) / deviation(pixel, c); }
-  double output(int64_t pixel, int c) const { return norm.gamma[c] * standardized(pixel, c) + norm.beta[c]; }
-  double incoming(const Tensor& dy, bool relu, int64_t pixel, int c) const {
-    return relu && output(pixel, c) <= 0 ? 0.0 : dy.row(pixel)[c];
-  }
-
-  Tensor x;
-  NormTensors norm;
-  int64_t count;
-};
-
-Values conv_input(const View& x, const std::optional<op::Norm>& norm, const Memory& memory) {
-  Values input(memory.tensor(x));
-  if (norm) {
-    const Normalizer normalizer(x, *norm, memory);
-    for_each_value(
-        x.shape, [&](int64_t pixel, int c) { input(pixel, c) = std::max(normalizer.output(pixel, c), 0.0); });
-  }
-  return input;
-}
-
-/// Calls visit(output pixel, output channel, input pixel, input channel, filter pixel) for each product.
-template <class Visit>
-void for_each_product(const Shape& input, const Shape& output, const Window& window, Visit visit) {
-  for_each_tap(input, output, window, [&](int64_t out, int tap, int64_t in) {
-    for (int k = 0; k < output.c; ++k) {
-      for (int c = 0; c < input.c; ++c) visit(out, k, in, c, int64_t{k} * window.h * window.w + tap);
-    }
-  });
+void clear_padding(const Tensor& y, int channels) {
+  for (int64_t pixel = 0; pixel < y.shape.pixels(); ++pixel)
+    std::fill(y.row(pixel) + channels, y.row(pixel) + y.shape.c, 0.0F);
 }
 
 }  // namespace
@@ -108,7 +27,8 @@ void run(const op::Augment& op, const Memory& memory) {
     const auto y = static_cast<int>(pixel / shape.w % shape.h);
     const auto x = static_cast<int>(pixel % shape.w);
     const bool inside = images.contains(y + info.shift_y, x + info.shift_x);
-    const double value = inside ? images.pixel(n, y + info.shift_y, x + info.shift_x)[c] : 0;
+    const double value =
+        inside ? images.pixel(info.image < 0 ? n : info.image, y + info.shift_y, x + info.shift_x)[c] : 0;
     out.pixel(n, y, info.mirror != 0 ? shape.w - 1 - x : x)[c] =
         static_cast<float>((value - op.statistics.mean[c]) / op.statistics.deviation[c]);
   });
@@ -118,7 +38,8 @@ void run(const op::Pointwise& op, const Memory& memory) {
   Values y(memory.tensor(op.x));
   const Tensor addend = memory.tensor(op.addend);
   const float* bias = memory.at(op.bias);
-  for_each_value(op.y.shape, [&](int64_t pixel, int c) {
+  clear_padding(memory.tensor(op.y), op.x.shape.c);
+  for_each_value(op.x.shape, [&](int64_t pixel, int c) {
     if (bias != nullptr) y(pixel, c) += bias[c];
     if (addend) y(pixel, c) += addend.row(pixel)[c];
     if (op.relu) y(pixel, c) = std::max(y(pixel, c), 0.0);
@@ -138,6 +59,7 @@ void run(const op::PointwiseBackward& op, const Memory& memory) {
 }
 
 void run(const op::Moments& op, const Memory& memory) {
+  if (op.addend) run(op::Pointwise{op.x, {}, op.addend, op.x}, memory);
   Values x(memory.tensor(op.x));
   const int64_t count = op.x.shape.pixels() / op.mean.shape.n;
   const auto divisor = static_cast<double>(count);
@@ -155,7 +77,8 @@ void run(const op::Normalize& op, const Memory& memory) {
   const Normalizer normalizer(op.x, op.norm, memory);
   const Tensor addend = memory.tensor(op.addend);
   const Tensor y = memory.tensor(op.y);
-  for_each_value(y.shape, [&](int64_t pixel, int c) {
+  clear_padding(y, op.x.shape.c);
+  for_each_value(op.x.shape, [&](int64_t pixel, int c) {
     const double sum = normalizer.output(pixel, c) + (addend ? addend.row(pixel)[c] : 0.0);
     y.row(pixel)[c] = static_cast<float>(op.relu ? std::max(sum, 0.0) : sum);
   });
@@ -197,6 +120,19 @@ void run(const op::NormBackward& op, const Memory& memory) {
   dx.store(memory.tensor(op.dx), op.accumulate);
 }
 
+void run(const op::NormCorrection& op, const Memory& memory) {
+  Values x(memory.tensor(op.x));
+  Values mean(memory.tensor(op.mean));
+  Values offset(memory.tensor(op.offset));
+  Values slope(memory.tensor(op.slope));
+  Values change(op.dx.shape);
+  for_each_value(op.x.shape, [&](int64_t pixel, int c) {
+    const int64_t group = pixel / (op.x.shape.pixels() / op.mean.shape.n);
+    change(pixel, c) = -offset(group, c) - slope(group, c) * (x(pixel, c) - mean(group, c));
+  });
+  change.store(memory.tensor(op.dx), true);
+}
+
 void run(const op::TrackStatistics& op, const Memory& memory) {
   const auto blend = [&](const View& batch, double factor, const View& running) {
     Values values(memory.tensor(batch));
@@ -225,39 +161,6 @@ void run(const op::FoldNorm& op, const Memory& memory) {
     const double bias = op.bias ? memory.at(op.bias)[k] : 0.0;
     memory.at(op.folded_bias)[k] = static_cast<float>(factor * (bias - norm.mean.data[k]) + norm.beta[k]);
   }
-}
-
-void run(const op::ConvForward& op, const Memory& memory) {
-  Values x = conv_input(op.x, op.input_norm, memory);
-  Values weights(memory.tensor(op.weights));
-  Values y(op.y.shape);
-  for_each_product(
-      op.x.shape, op.y.shape, op.window,
-      [&](int64_t out, int k, int64_t in, int c, int64_t tap) { y(out, k) += x(in, c) * weights(tap, c); });
-  y.store(memory.tensor(op.y));
-  if (op.finish) run(*op.finish, memory);
-  if (op.moments) run(*op.moments, memory);
-}
-
-void run(const op::ConvBackwardData& op, const Memory& memory) {
-  Values dy(memory.tensor(op.dy));
-  Values weights(memory.tensor(op.weights));
-  Values dx(op.dx.shape);
-  for_each_product(
-      op.dx.shape, op.dy.shape, op.window,
-      [&](int64_t out, int k, int64_t in, int c, int64_t tap) { dx(in, c) += dy(out, k) * weights(tap, c); });
-  dx.store(memory.tensor(op.dx), op.accumulate);
-  if (op.sums) run(*op.sums, memory);
-}
-
-void run(const op::ConvBackwardWeights& op, const Memory& memory) {
-  Values x = conv_input(op.x, op.input_norm, memory);
-  Values dy(memory.tensor(op.dy));
-  Values dweights(op.dweights.shape);
-  for_each_product(
-      op.x.shape, op.dy.shape, op.window,
-      [&](int64_t out, int k, int64_t in, int c, int64_t tap) { dweights(tap, c) += dy(out, k) * x(in, c); });
-  dweights.store(memory.tensor(op.dweights));
 }
 
 void run(const op::PoolForward& op, const Memory& memory) {

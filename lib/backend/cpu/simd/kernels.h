@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/backend/tensor.h"
+#include "lib/backend/cpu/simd/lookahead.h"
 #include "lib/math/scalar.h"
 
 // Single-threaded SIMD kernels. Each table holds the code for the best instruction set of this processor.
@@ -25,6 +25,10 @@ struct RowKernels {
   void (*norm_sums)(Tensor dy, Tensor x, ChannelNorm norm, bool relu, float* sums);
   void (*norm_backward)(Tensor dy, Tensor x, ChannelNorm norm, bool relu, const float* mean_dy,
                         const float* slope, bool accumulate, Tensor dx);
+  /// dx = scale * dy where norm(x) is positive, or += that. Sums: as norm_sums.
+  void (*through_norm)(Tensor dy, Tensor x, ChannelNorm norm, bool accumulate, Tensor dx, float* sums);
+  void (*correct)(Tensor x, const float* mean, const float* offset, const float* slope, Tensor dx);
+  void (*round_to_bfloat16)(Tensor x, Tensor y);
   void (*pool_forward)(Tensor x, Window window, PoolKind kind, TensorOf<uint8_t> argmax, Tensor y);
   void (*pool_backward)(Tensor dy, Window window, PoolKind kind, TensorOf<uint8_t> argmax, bool accumulate,
                         Tensor dx);
@@ -55,6 +59,7 @@ struct MatrixProduct {
   float* c;
   int64_t c_row;
   bool accumulate;
+  Lookahead* ahead = nullptr;
 };
 
 /// Winograd's F(4x4, 3x3) turns a 3x3 convolution into 36 matrix products over tiles of 4x4 outputs.
@@ -74,10 +79,14 @@ struct Planes {
 struct TileRange {
   int first, count;
   float* spare;
+  int down;  ///< Rows of tiles in an example.
+  int halo;  ///< Rows of the input above the first tile, if this is a band of an image.
 };
 
 struct MatrixKernels {
   void (*multiply)(const MatrixProduct& product);
+  /// Does nothing but independent multiply-adds, and returns how many FLOPs.
+  double (*spin)(int rounds);
   void (*transform_input)(Tensor x, TileRange tiles, Planes to);
   void (*transform_output)(Planes from, TileRange tiles, Tensor y);
   /// The adjoint of transform_output.

@@ -9,6 +9,10 @@ HWY_BEFORE_NAMESPACE();
 namespace trainctl::cpu::HWY_NAMESPACE {
 namespace {
 
+// About what memory delivers to one core, in bursts that do not fill its queue of misses.
+constexpr int kStepsForALine = 4;
+constexpr int kMostLinesAtOnce = 24;
+
 /// Keeps a block of Rows x Vectors of the result in registers for the whole of k.
 template <int Rows, int Vectors, class D>
 HWY_INLINE void multiply_block(D d, const MatrixProduct& p, int row, int column) {
@@ -20,6 +24,7 @@ HWY_INLINE void multiply_block(D d, const MatrixProduct& p, int row, int column)
   const float* a = p.a + row * a_row;
   const float* b = p.b + column;
   float* c = p.c + row * c_row + column;
+  if (p.ahead != nullptr) p.ahead->fetch(std::min(kMostLinesAtOnce, p.k / kStepsForALine));
   Vec<D> sums[Rows][Vectors];
   TRAINCTL_UNROLLED for (int i = 0; i < Rows; ++i) {
     TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] =
@@ -69,11 +74,33 @@ void multiply(const MatrixProduct& p) {
   for_lanes(p.n - column, [&](auto d, int first) HWY_ATTR { multiply_panel<1>(d, p, column + first); });
 }
 
+double spin(int rounds) {
+  constexpr int kChains = 12;
+  Vec<Wide> sums[kChains];
+#pragma GCC unroll 12
+  for (int i = 0; i < kChains; ++i) sums[i] = Set(Wide(), static_cast<float>(i + rounds));
+  const auto half = Set(Wide(), 0.5F);
+  for (int round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+    for (auto& sum : sums) sum = MulAdd(sum, half, half);
+  }
+  // Every chain has settled at 1 by now. Counting them keeps the compiler from dropping any.
+  auto chains = Zero(Wide());
+#pragma GCC unroll 12
+  for (const auto& sum : sums) chains = chains + sum;
+  return 2.0 * rounds * GetLane(SumOfLanes(Wide(), chains));
+}
+
 }  // namespace
 
 MatrixKernels matrix_table() {
-  return {multiply,         transform_input,          transform_output, transform_output_gradient,
-          transform_filter, transform_filter_gradient};
+  return {multiply,
+          spin,
+          transform_input,
+          transform_output,
+          transform_output_gradient,
+          transform_filter,
+          transform_filter_gradient};
 }
 
 }  // namespace trainctl::cpu::HWY_NAMESPACE

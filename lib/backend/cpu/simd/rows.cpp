@@ -133,6 +133,52 @@ HWY_FLATTEN void norm_backward(Tensor dy, Tensor x, ChannelNorm norm, bool relu,
   });
 }
 
+HWY_FLATTEN void through_norm(Tensor dy, Tensor x, ChannelNorm norm, bool accumulate, Tensor dx,
+                              float* sums) {
+  const int64_t channels = x.shape.c;
+  std::fill_n(sums, 2 * channels, 0.0F);
+  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+    const NormLanes<decltype(d)> lanes(d, norm, c);
+    auto sum = Zero(d);
+    auto products = Zero(d);
+    for (int64_t row = first; row < end; ++row) {
+      const auto input = LoadU(d, x.row(row) + c);
+      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, true);
+      sum = sum + gradient;
+      products = MulAdd(gradient, input - lanes.mean, products);
+      StoreU(accumulate ? MulAdd(gradient, lanes.scale, load_ahead(d, dx, row, c)) : gradient * lanes.scale,
+             d, dx.row(row) + c);
+    }
+    add_to(d, sum, sums + c);
+    add_to(d, products, sums + channels + c);
+  });
+}
+
+HWY_FLATTEN void correct(Tensor x, const float* mean, const float* offset, const float* slope, Tensor dx) {
+  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+    const auto centre = LoadU(d, mean + c);
+    const auto constant = LoadU(d, offset + c);
+    const auto factor = LoadU(d, slope + c);
+    for (int64_t row = first; row < end; ++row)
+      StoreU(load_ahead(d, dx, row, c) - MulAdd(load_ahead(d, x, row, c) - centre, factor, constant), d,
+             dx.row(row) + c);
+  });
+}
+
+/// As math::to_bfloat16, but the result stays a float.
+HWY_FLATTEN void round_to_bfloat16(Tensor x, Tensor y) {
+  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+    const RebindToUnsigned<decltype(d)> du;
+    for (int64_t row = first; row < end; ++row) {
+      const auto value = LoadU(d, x.row(row) + c);
+      const auto bits = BitCast(du, value);
+      const auto rounded =
+          And(bits + Set(du, 0x7fff) + And(ShiftRight<16>(bits), Set(du, 1)), Set(du, 0xffff0000));
+      StoreU(IfThenElse(IsNaN(value), value, BitCast(d, rounded)), d, y.row(row) + c);
+    }
+  });
+}
+
 /// The part of one output's window that lies inside the input.
 struct Field {
   int n, top, left, first_row, end_row, first_column, end_column;
@@ -212,6 +258,9 @@ RowKernels row_table() {
           normalize,
           norm_sums,
           norm_backward,
+          through_norm,
+          correct,
+          round_to_bfloat16,
           pool_forward,
           pool_backward};
 }

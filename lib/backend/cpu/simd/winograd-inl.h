@@ -129,13 +129,13 @@ template <int Side, class Body>
 HWY_INLINE void for_tiles(const Tensor& image, const TileRange& tiles, Planes planes, const Body& body) {
   constexpr int kHalo = (Side - kTileSide) / 2;
   const int across = ceil_div(image.shape.w, kTileSide);
-  const int down = ceil_div(image.shape.h, kTileSide);
+  const int down = tiles.down;
   const int64_t row_stride = int64_t{image.shape.w} * image.stride;
   int n = tiles.first / across / down;
   int tile_y = tiles.first / across % down;
   int tile_x = tiles.first % across;
   for (int index = 0; index < tiles.count; ++index, planes.data += planes.channels) {
-    const int top = tile_y * kTileSide - kHalo;
+    const int top = tile_y * kTileSide - kHalo + (kHalo > 0 ? tiles.halo : 0);
     const int left = tile_x * kTileSide - kHalo;
     const int64_t corner = (int64_t{n} * image.shape.h + top) * row_stride + int64_t{left} * image.stride;
     float* pixels[Side * Side];

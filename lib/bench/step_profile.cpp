@@ -1,0 +1,233 @@
+#include "lib/bench/step_profile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/sharding.h"
+#include "lib/backend/operands.h"
+#include "lib/bench/limits.h"
+#include "lib/core/table.h"
+#include "lib/core/text.h"
+#include "lib/core/units.h"
+#include "lib/dist/host.h"
+#include "lib/train/footprint.h"
+#include "lib/train/init_weights.h"
+#include "lib/train/replica.h"
+#include "lib/train/worker.h"
+
+namespace trainctl {
+namespace {
+
+struct Work {
+  std::string shape;
+  double flops = 0;  // Of a direct convolution. Other ops are bound by memory.
+  double bytes = 0;
+};
+
+Work convolution(const View& x, const View& y, const Window& window, int directions) {
+  return {fmt::format("{}x{}/{} {}>{} at {}x{}", window.h, window.w, window.stride, x.shape.c, y.shape.c,
+                      y.shape.h, y.shape.w),
+          2.0 * directions * static_cast<double>(y.shape.elements()) * window.h * window.w * x.shape.c};
+}
+
+Work work_of(Op op) {
+  Work work;
+  if (const auto* c = std::get_if<op::ConvForward>(&op)) work = convolution(c->x, c->y, c->window, 1);
+  if (const auto* c = std::get_if<op::ConvBackward>(&op))
+    work = convolution(c->x, c->dy, c->window, c->dx ? 2 : 1);
+  if (const auto* c = std::get_if<op::ConvBackwardData>(&op)) work = convolution(c->dx, c->dy, c->window, 1);
+  if (const auto* c = std::get_if<op::ConvBackwardWeights>(&op))
+    work = convolution(c->x, c->dy, c->window, 1);
+  // Each tensor is read at most once, unless this op has just written it, and written at most once.
+  std::vector<std::pair<View, bool>> seen;
+  Shape largest;
+  for (const auto& operand : operands_of(op)) {
+    const View& view = *operand.view;
+    const auto bytes = static_cast<double>(view.shape.elements() * size_of(view.type));
+    auto known =
+        std::find_if(seen.begin(), seen.end(), [&](const auto& entry) { return entry.first == view; });
+    if (known == seen.end()) {
+      known = seen.emplace(known, view, false);
+      work.bytes += operand.access == Access::write ? 0 : bytes;
+    }
+    if (operand.access != Access::read && !std::exchange(known->second, true)) work.bytes += bytes;
+    if (view.shape.elements() > largest.elements()) largest = view.shape;
+  }
+  if (work.shape.empty() && largest.pixels() > 1)
+    work.shape = fmt::format("{} at {}x{}", largest.c, largest.h, largest.w);
+  return work;
+}
+
+double median_of_times(std::vector<double> times) {
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+/// A step's ops one by one, each with its own timer, and the same ops as training launches them.
+class TimedStep {
+ public:
+  TimedStep(Device& device, const Graph& graph, const TrainOptions& o, const Dataset& data)
+      : memory_(device) {
+    PlanOptions options = plan_options(o, device.info().target);
+    options.passes = 1;
+    check_fits(graph, options, device.free_bytes(), devices_per_worker(o));
+    const Program program = plan(graph, options);
+    allocate_for(memory_, graph, {&program});
+    optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, update_rule(o));
+    for (const Segment& segment : program.segments) {
+      segments_.emplace_back(segment.ops, memory_);
+      for (const Op& op : segment.ops) {
+        ops.push_back({std::string(name_of(op)),
+                       work_of(op),
+                       device.method_of(op),
+                       device.prepare(op, memory_),
+                       device.make_timer(),
+                       {}});
+      }
+    }
+    const auto moved =
+        static_cast<double>(3 * memory_.size(Space::weights) + 2 * memory_.size(Space::optimizer));
+    ops.push_back({"Update", {"", 0, moved}, {}, [this] { optimizer_->update(0); }, device.make_timer(), {}});
+    for (int space = 1; space < kSpaces; ++space) bytes += memory_.size(static_cast<Space>(space));
+
+    memory_.upload(memory_.whole(Space::weights), bytes_of(ModelState::initial(graph, o.seed).weights));
+    Loader loader(data, validation_shard(options.batch, {}), program.images.shape,
+                  {o.random_crop, o.random_mirror, o.pad_size}, 1);
+    const Batch& batch = loader.next();
+    memory_.upload(program.examples, bytes_of(batch.examples));
+    memory_.upload(program.images, bytes_of(batch.images));
+    optimizer_->begin_step(1, 0);
+  }
+
+  void run_whole() const {
+    for (const Executable& segment : segments_) segment.launch();
+    optimizer_->update(0);
+  }
+
+  void time_each() {
+    for (Timed& op : ops) {
+      op.timer->start();
+      op.kernel();
+      op.timer->stop();
+    }
+    for (Timed& op : ops) op.times.push_back(op.timer->take_seconds());
+  }
+
+  struct Timed {
+    std::string name;
+    Work work;
+    OpMethod method;
+    Kernel kernel;
+    std::unique_ptr<DeviceTimer> timer;
+    std::vector<double> times;
+  };
+  size_t bytes = 0;
+
+ private:
+  Memory memory_;
+  std::optional<Optimizer> optimizer_;
+  std::vector<Executable> segments_;
+
+ public:
+  std::vector<Timed> ops;
+};
+
+/// Ops of one kind and shape make one row. The rows that are furthest from their limit come first.
+Json rows_of(const std::vector<TimedStep::Timed>& ops, double peak, double bandwidth) {
+  std::map<std::string, Json> by_kind;
+  for (const auto& op : ops) {
+    Json& row =
+        by_kind
+            .try_emplace(
+                op.name + op.work.shape,
+                Json{{"op", op.name}, {"shape", op.work.shape}, {"method", op.method.name}, {"count", 0}})
+            .first->second;
+    const double arithmetic = op.work.flops * op.method.share_of_products / peak;
+    row["count"] = row["count"].get<int>() + 1;
+    for (const auto& [key, value] : {std::pair{"seconds", median_of_times(op.times)},
+                                     {"flops", op.work.flops},
+                                     {"bytes", op.work.bytes},
+                                     {"flop_limit_s", arithmetic},
+                                     {"bandwidth_limit_s", op.work.bytes / bandwidth},
+                                     {"limit_s", std::max(arithmetic, op.work.bytes / bandwidth)}})
+      row[key] = row.value(key, 0.0) + value;
+  }
+  std::vector<Json> rows;
+  rows.reserve(by_kind.size());
+  for (auto& entry : by_kind) rows.push_back(std::move(entry.second));
+  const auto gap = [](const Json& row) {
+    return row["seconds"].get<double>() - row["limit_s"].get<double>();
+  };
+  std::stable_sort(rows.begin(), rows.end(), [&](const Json& a, const Json& b) { return gap(a) > gap(b); });
+  return rows;
+}
+
+}  // namespace
+
+Json profile_step(TrainOptions o, const Hardware& hardware, int repeats,
+                  const std::function<void(const std::string&)>& note) {
+  if (o.resume)
+    refuse("bench step starts no run, so it has none to --resume. Use --config with its folder instead");
+  resolve_flags(o);
+  read_init_weights(Group(*make_local_transports(1).front(), 0), o);
+  resolve_layout(o, std::nullopt);
+  const Data data = open_data(data_spec(o));
+  for (const std::string& notice : data.notices) note(notice);
+  if (global_batch(o) != pass_size(o) || o.is_distributed())
+    note("this is one pass on one device. `trainctl explain` covers codecs and links");
+  resolve_for_data(o, summarize(data));
+  resolve_threads(o, summarize(data), core_pool().cores);
+  const Graph graph = build_model(model_spec(o));
+  const auto device = make_worker_device(o, 0, 0, hardware);
+  const double bandwidth = measure_bandwidth(*device);
+  const double peak = measure_peak_flops(*device, o.dtype == "bfloat16");
+
+  TimedStep step(*device, graph, o, *data.train);
+  const auto timer = device->make_timer();
+  step.run_whole();
+  if (device->info().asynchronous) step.run_whole();  // The second launch captures.
+  std::vector<double> wholes;
+  for (int i = 0; i < repeats; ++i) {
+    wholes.push_back(seconds_for(*timer, [&] { step.run_whole(); }));
+    step.time_each();
+  }
+  const Json rows = rows_of(step.ops, peak, bandwidth);
+  double limit = 0;
+  for (const Json& row : rows) limit += row["limit_s"].get<double>();
+  const double seconds = median_of_times(wholes);
+  return {{"network", o.network},
+          {"batch", pass_size(o)},
+          {"dtype", o.dtype},
+          {"device", device->info().name},
+          {"threads", device->info().threads},
+          {"peak_flops", peak},
+          {"bandwidth_bytes_per_s", bandwidth},
+          {"planned_bytes", step.bytes},
+          {"step_s", seconds},
+          {"images_per_s", pass_size(o) / seconds},
+          {"limit_s", limit},
+          {"ops", rows}};
+}
+
+std::string profile_text(const Json& profile) {
+  const auto ms = [](const Json& seconds) { return fmt::format("{:.2f}", 1e3 * seconds.get<double>()); };
+  const auto share = [](const Json& part, const Json& whole) {
+    return fmt::format("{:.0f}%", 100 * part.get<double>() / whole.get<double>());
+  };
+  Table table{{{"op", "shape", "method", "count", "ms", "FLOP limit", "memory limit", "reached"}}, 3};
+  for (const Json& row : profile["ops"]) {
+    table.rows.push_back({row["op"], row["shape"], row["method"], row["count"].dump(), ms(row["seconds"]),
+                          ms(row["flop_limit_s"]), ms(row["bandwidth_limit_s"]),
+                          share(row["limit_s"], row["seconds"])});
+  }
+  return fmt::format(
+      "{} in {}, batch {}, on {}, {}\nlimits: {:.0f} GFLOP/s and {}/s, as measured here\n\n{}\n"
+      "a step takes {} ({:.0f} images/s) in {} of memory, and reaches {} of the limit\n",
+      profile["network"].get<std::string>(), profile["dtype"].get<std::string>(), profile["batch"].dump(),
+      profile["device"].get<std::string>(), counted(profile["threads"], "thread"),
+      profile["peak_flops"].get<double>() / 1e9, human_bytes(profile["bandwidth_bytes_per_s"]),
+      table.as_text(), human_seconds(profile["step_s"]), profile["images_per_s"].get<double>(),
+      human_bytes(profile["planned_bytes"]), share(profile["limit_s"], profile["step_s"]));
+}
+
+}  // namespace trainctl

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "lib/train/hardware.h"
+#include "lib/train/json.h"
+#include "lib/train/options.h"
+
+namespace trainctl {
+
+/// Times each op of one device's training step, and sets it beside what arithmetic and memory would allow.
+/// Returns what `bench step --json` prints.
+Json profile_step(TrainOptions o, const Hardware& hardware, int repeats,
+                  const std::function<void(const std::string&)>& note);
+std::string profile_text(const Json& profile);
+
+}  // namespace trainctl
