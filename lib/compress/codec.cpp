@@ -61,14 +61,4 @@ std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& buck
   return rounds;
 }
 
-void save_part(const Memory& memory, const View& part, std::vector<float>& buffer) {
-  const std::vector<float> values = memory.download<float>(part);
-  buffer.insert(buffer.end(), values.begin(), values.end());
-}
-
-void restore_part(const Memory& memory, const View& part, const View& gradients,
-                  const std::vector<float>& buffer) {
-  if (part && !buffer.empty()) memory.upload(part, bytes_of(buffer).subspan(gradients.offset, part.extent()));
-}
-
 }  // namespace trainctl

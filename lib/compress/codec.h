@@ -47,17 +47,4 @@ std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
 /// A bucket's rounds, after any warm-up. Top-k's pull is the most that it can be.
 std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket);
 
-// For codecs: the part of a CodecState's buffer that belongs to the bucket with these gradients.
-void save_part(const Memory& memory, const View& part, std::vector<float>& buffer);
-void restore_part(const Memory& memory, const View& part, const View& gradients,
-                  const std::vector<float>& buffer);
-
-/// A bucket's two timers. Reading a GPU's timer waits for it, so none is started twice in quick succession.
-struct CodecTimers {
-  explicit CodecTimers(Device& device) : encode(device.make_timer()), decode(device.make_timer()) {}
-  double take_seconds() const { return encode->take_seconds() + decode->take_seconds(); }
-
-  std::unique_ptr<DeviceTimer> encode, decode;
-};
-
 }  // namespace trainctl

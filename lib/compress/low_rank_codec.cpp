@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "lib/compress/lane.h"
 #include "lib/core/error.h"
 #include "lib/core/random.h"
 
@@ -64,11 +65,7 @@ class LowRankCodec final : public Codec {
     return lane.op.phase == Phase::expand;
   }
 
-  double take_seconds() override {
-    double seconds = 0;
-    for (const Lane& lane : lanes_) seconds += lane.timers.take_seconds();
-    return seconds;
-  }
+  double take_seconds() override { return take_seconds_of(lanes_); }
 
   CodecState state() const override {
     CodecState state;

@@ -1,5 +1,7 @@
 #include "lib/compress/sign_codec.h"
 
+#include "lib/compress/lane.h"
+
 namespace trainctl {
 namespace {
 
@@ -67,11 +69,7 @@ class SignCodec final : public Codec {
     return true;
   }
 
-  double take_seconds() override {
-    double seconds = 0;
-    for (const Lane& lane : lanes_) seconds += lane.timers.take_seconds();
-    return seconds;
-  }
+  double take_seconds() override { return take_seconds_of(lanes_); }
 
   CodecState state() const override {
     CodecState state;

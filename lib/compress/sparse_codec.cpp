@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "lib/compress/lane.h"
 #include "lib/compress/placement.h"
 #include "lib/core/error.h"
 
@@ -92,11 +93,7 @@ class SparseCodec final : public Codec {
     return true;
   }
 
-  double take_seconds() override {
-    double seconds = 0;
-    for (const Lane& lane : lanes_) seconds += lane.timers.take_seconds();
-    return seconds;
-  }
+  double take_seconds() override { return take_seconds_of(lanes_); }
 
   CodecState state() const override {
     CodecState state;

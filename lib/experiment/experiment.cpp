@@ -190,11 +190,13 @@ class Reader {
              json_["seeds"].dump());
     std::vector<Settings> all;
     std::set<Settings> seen;
-    const std::vector<std::string> texts = split(as_typed(json_["seeds"], ""), ",");
-    check_size(texts.size(), where.name);
-    for (const std::string& text : texts) {
-      if (!seen.insert(all.emplace_back(setting_of("seed", text, where))).second)
-        refuse("{}: the seed {} stands twice. Keep one", where.name, text);
+    const Json seeds = json_["seeds"].is_array() && !json_["seeds"].empty()
+                           ? json_["seeds"]
+                           : Json(split(as_typed(json_["seeds"], ""), ","));
+    check_size(seeds.size(), where.name);
+    for (const Json& seed : seeds) {
+      if (!seen.insert(all.emplace_back(setting_of("seed", seed.is_null() ? Json("") : seed, where))).second)
+        refuse("{}: the seed {} stands twice. Keep one", where.name, as_typed(seed, ""));
     }
     return all;
   }

@@ -70,21 +70,28 @@ std::vector<std::pair<Candidate, TrainOptions>> candidates_of(const TrainOptions
 
 /// On rank 0: for each bucket, and last for the updates, the time that the slowest worker takes. The workers
 /// step together, so those that share a host compete as they will in training.
-std::vector<double> time_steps(const Group& group, Probe* probe) {
+std::vector<double> time_steps(const Group& group, Probe* probe, double round_trip) {
   std::vector<double> total;
   Stopwatch watch;
   int steps = -kWarmUpSteps;
   const auto goes_on = [&] {
     return steps < 1 || (steps + kWarmUpSteps < kMostProbeSteps && watch.seconds() < kSecondsOfSteps);
   };
-  for (; load<bool>(group.broadcast(packed(goes_on()))); ++steps) {
-    const std::vector<double> mine = probe != nullptr ? probe->time_step() : std::vector<double>{};
+  for (Stopwatch whole; load<bool>(group.broadcast(packed(goes_on()))); ++steps, whole.restart()) {
+    const Stopwatch own;
+    std::vector<double> mine = probe != nullptr ? probe->time_step() : std::vector<double>{};
+    mine.push_back(own.seconds());
     std::vector<double> slowest;
+    double longest = 0;
     for (const Bytes& theirs : group.gather(copy_of(bytes_of(mine)))) {
-      const std::vector<double> seconds = values_of<double>(theirs);
+      std::vector<double> seconds = values_of<double>(theirs);
+      longest = std::max(longest, seconds.back());
+      seconds.pop_back();
       if (std::reduce(seconds.begin(), seconds.end()) > std::reduce(slowest.begin(), slowest.end()))
         slowest = seconds;
     }
+    // A worker that has to wait for a core starts its own clock late.
+    if (!slowest.empty()) slowest.front() += std::max(0.0, whole.seconds() - round_trip - longest);
     total.resize(slowest.size());
     if (steps < 0) watch.restart();
     for (size_t i = 0; steps >= 0 && i < total.size(); ++i) total[i] += slowest[i];
@@ -159,7 +166,7 @@ std::optional<Findings> investigate(const TrainOptions& typed, const Assumptions
                                  assumed.step_seconds.has_value())
                         .batch();
   }
-  const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr);
+  const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr, 2 * findings.link.latency);
   for (auto& [candidate, options] : candidates_of(o, typed)) {
     if (group.worker_index() != 0) break;
     CodecConfig codec = codec_config(options);

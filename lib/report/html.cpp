@@ -15,6 +15,7 @@ body{font:16px/1.5 system-ui,'Segoe UI',Helvetica,Arial,sans-serif;color:#1a1a1a
 h1{font-size:1.8rem;line-height:1.2;margin:0 0 .25rem}
 h2{font-size:1.15rem;margin:2.2rem 0 .6rem;break-after:avoid}
 ul{padding-left:1.2rem}
+li{margin:.3rem 0}
 .quiet{color:#555;font-size:.9rem;margin:.4rem 0}
 .warning{border-left:4px solid #e69f00;background:#fff8e8;padding:.5rem .8rem;margin:.6rem 0}
 .wide{overflow-x:auto}

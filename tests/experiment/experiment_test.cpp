@@ -29,7 +29,7 @@ class ExperimentFile : public ::testing::Test {
 
 TEST_F(ExperimentFile, GridAndNamedRunsStandSideBySideForEachSeed) {
   const std::string text =
-      R"({"base": {"batch-size": 8, "wd": 1e-4}, "grid": {"lr": [0.1, 0.2], "mom": [0]}, "seeds": [3, 4],
+      R"({"base": {"batch-size": 8, "wd": 1e-4}, "grid": {"lr": [0.1, 0.2], "mom": [0]}, "seeds": [3, 4.0],
                                "runs": [{"name": "big", "global-batch-size": 64, "wd": null}]})";
   EXPECT_THAT(runs_of(text, {"seeds=3"}),
               ElementsAre("lr=0.1_mom=0-seed3: batch-size=8 lr=0.1 mom=0 seed=3 wd=0.0001",
@@ -101,7 +101,7 @@ TEST(ShippedExperiments, AreValidOnAnyData) {
     EXPECT_GE(preflight(experiment, box.path(), hardware_of("reference_fused")).runs.size(), 2)
         << entry.path();
   }
-  EXPECT_EQ(files, 10);
+  EXPECT_EQ(files, 11);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 """Time trainctl's whole training step beside PyTorch's, and compare their peak memory.
 
-In each round trainctl runs, and then PyTorch in the mode that was its fastest in the first. The median round
-counts, because shared machines drift.
+In each round trainctl runs, and then PyTorch in each mode; its fastest is the peer. The median round counts,
+because shared machines drift.
 """
 
 import json
@@ -77,7 +77,6 @@ class Bench:
         for _ in range(self.options.rounds):
             ours, our_memory = self.trainctl()
             (theirs, their_memory), mode = max((self.pytorch(mode), mode) for mode in modes)
-            modes = [mode]
             rounds.append((ours / theirs, ours, theirs, mode))
         ratio, ours, theirs, mode = statistics.median_low(rounds)
         cells = [self.case.network, str(self.case.batch), f"{ours:.0f}", f"{theirs:.0f} ({mode})"]

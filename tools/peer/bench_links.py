@@ -105,5 +105,6 @@ def check_costs(trainctl: Path) -> None:
 
 def bench_links(trainctl: Path, rounds: int) -> None:
     for rate in RATES:
-        time_cells(trainctl, rate, rounds)
+        # On the slowest links each run takes ten seconds to start and save.
+        time_cells(trainctl, rate, 1 if rate == RATES[0] else rounds)
     check_costs(trainctl)

@@ -131,6 +131,9 @@ HWY_INLINE void for_tiles(const Tensor& image, const TileRange& tiles, Planes pl
   const int across = ceil_div(image.shape.w, kTileSide);
   const int down = tiles.down;
   const int64_t row_stride = int64_t{image.shape.w} * image.stride;
+  uintptr_t offsets[Side * Side];
+  for (int i = 0; i < Side * Side; ++i)
+    offsets[i] = (i / Side * row_stride + int64_t{i % Side} * image.stride) * sizeof(float);
   int n = tiles.first / across / down;
   int tile_y = tiles.first / across % down;
   int tile_x = tiles.first % across;
@@ -138,15 +141,20 @@ HWY_INLINE void for_tiles(const Tensor& image, const TileRange& tiles, Planes pl
     const int top = tile_y * kTileSide - kHalo + (kHalo > 0 ? tiles.halo : 0);
     const int left = tile_x * kTileSide - kHalo;
     const int64_t corner = (int64_t{n} * image.shape.h + top) * row_stride + int64_t{left} * image.stride;
-    float* pixels[Side * Side];
-    TRAINCTL_UNROLLED for (int i = 0; i < Side; ++i) {
-      TRAINCTL_UNROLLED for (int j = 0; j < Side; ++j) {
-        const bool inside = (i == kHalo && j == kHalo) || image.contains(top + i, left + j);
-        pixels[i * Side + j] =
-            inside ? image.data + (corner + i * row_stride + int64_t{j} * image.stride) : tiles.spare;
-      }
-    }
-    body([&](int i) HWY_ATTR { return pixels[i]; }, [&](int i) HWY_ATTR { return planes.plane(i); });
+    // As numbers, since those that hang over the image point outside it until they are replaced.
+    uintptr_t pixels[Side * Side];
+    for (int i = 0; i < Side * Side; ++i)
+      pixels[i] = reinterpret_cast<uintptr_t>(image.data) + corner * sizeof(float) + offsets[i];
+    const auto hang_over = [&](int first, int step) {
+      TRAINCTL_UNROLLED for (int i = 0; i < Side; ++i) pixels[first + i * step] =
+          reinterpret_cast<uintptr_t>(tiles.spare);
+    };
+    if (top < 0) hang_over(0, 1);
+    if (left < 0) hang_over(0, Side);
+    for (int i = image.shape.h - top; i < Side; ++i) hang_over(i * Side, 1);
+    for (int j = image.shape.w - left; j < Side; ++j) hang_over(j, Side);
+    body([&](int i) HWY_ATTR { return reinterpret_cast<float*>(pixels[i]); },
+         [&](int i) HWY_ATTR { return planes.plane(i); });
     if (++tile_x < across) continue;
     tile_x = 0;
     if (++tile_y < down) continue;
