@@ -19,13 +19,17 @@ if(TRAINCTL_WERROR)
     $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
 
-# trainctl_library(NAME SOURCES file... [SUBFOLDERS folder...] [USES library...] [PRIVATE vendor-target...])
+# trainctl_library(NAME [SOURCES file...] [SUBFOLDERS folder...] [USES library...] [PRIVATE vendor-target...])
 #
-# The library of the current folder. It may use only libraries that were declared before it, so they form no cycle,
-# and its build fails if it includes a header of one that it does not use, directly or through another.
+# The library of the current folder, made of all its .cpp files unless SOURCES chooses. It may use only libraries that
+# were declared before it, so they form no cycle, and its build fails if it includes a header of one that it does not
+# use, directly or through another.
 function(trainctl_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;SUBFOLDERS;USES;PRIVATE" ${ARGN})
   list(TRANSFORM ARG_USES PREPEND trainctl_)
+  if(NOT ARG_SOURCES)
+    file(GLOB ARG_SOURCES CONFIGURE_DEPENDS *.cpp)
+  endif()
   foreach(folder . ${ARG_SUBFOLDERS})
     file(GLOB own CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.inc ${folder}/*.cpp ${folder}/*.cu)
     list(APPEND files ${own})

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "lib/core/error.h"
-#include "lib/core/text.h"
-#include "lib/core/text_file.h"
+#include "lib/os/text_file.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

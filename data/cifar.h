@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "data/dataset.h"
-#include "lib/core/files.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 

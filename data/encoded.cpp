@@ -7,8 +7,8 @@
 
 #include "data/sharding.h"
 #include "lib/core/fingerprint.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -9,9 +9,9 @@
 #include <algorithm>
 
 #include "lib/core/error.h"
-#include "lib/core/machine.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
+#include "lib/os/machine.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "data/encoded.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

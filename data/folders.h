@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "data/dataset.h"
-#include "lib/core/files.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 

@@ -3,7 +3,7 @@
 #include "data/recordio.h"
 #include "data/shapes.h"
 #include "lib/core/error.h"
-#include "lib/core/machine.h"
+#include "lib/os/machine.h"
 
 namespace trainctl {
 namespace {

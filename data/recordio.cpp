@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "data/folders.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

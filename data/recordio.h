@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/encoded.h"
-#include "lib/core/files.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 

@@ -1,1 +1,1 @@
-trainctl_library(models SOURCES densenet.cpp preactivation_resnet.cpp resnet.cpp squeezenet.cpp zoo.cpp USES graph)
+trainctl_library(models USES graph)

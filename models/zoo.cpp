@@ -2,7 +2,7 @@
 
 #include <array>
 #include "lib/core/error.h"
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 

@@ -14,8 +14,8 @@ add_library(trainctl_device_tests OBJECT
   backend/ops_test.cpp
   backend/transfers_test.cpp
   compress/codec_test.cpp
-  dist/codec_arithmetic_test.cpp
-  dist/server_test.cpp
+  kvstore/codec_arithmetic_test.cpp
+  kvstore/server_test.cpp
   optim/row_sparse_test.cpp
   plan/plain_model.cpp
   plan/random_graph_test.cpp
@@ -45,8 +45,8 @@ add_executable(trainctl_tests
   core/core_test.cpp
   data/data_test.cpp
   data/images_test.cpp
-  dist/hostfile_test.cpp
-  dist/job_output_test.cpp
+  launch/hostfile_test.cpp
+  launch/job_output_test.cpp
   experiment/experiment_test.cpp
   explain/step_model_test.cpp
   fuzz/findings_test.cpp
@@ -55,7 +55,7 @@ add_executable(trainctl_tests
   report/compare_test.cpp
   report/page_test.cpp
   support/real_cards.cpp
-  train/options_test.cpp)
+  config/options_test.cpp)
 target_link_libraries(trainctl_tests PRIVATE trainctl_device_tests trainctl_cuda)
 # Most of the tests' time goes into compiling them.
 target_compile_options(trainctl_parsers PUBLIC $<$<CONFIG:Release>:-O1>)
@@ -105,6 +105,6 @@ if(HAVE_MPI)
 endif()
 
 add_test(NAME Folders.AnIncludeFromAnUnusedOneFailsTheBuild COMMAND ${CMAKE_COMMAND} -DALLOWED=lib/plan
-         -DFILES=${PROJECT_SOURCE_DIR}/lib/plan/bucket.h -P ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
+         -DFILES=${PROJECT_SOURCE_DIR}/lib/plan/program.h -P ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
 set_tests_properties(Folders.AnIncludeFromAnUnusedOneFailsTheBuild PROPERTIES
   PASS_REGULAR_EXPRESSION "CMake Error.*may[ \n]+not[ \n]+use[ \n]+lib/backend")

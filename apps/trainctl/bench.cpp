@@ -3,10 +3,10 @@
 #include "lib/bench/sparse_adam.h"
 #include "lib/bench/step_profile.h"
 #include "lib/core/error.h"
-#include "lib/core/machine.h"
-#include "lib/core/terminal.h"
-#include "lib/core/units.h"
 #include "lib/experiment/config_file.h"
+#include "lib/os/machine.h"
+#include "lib/text/terminal.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

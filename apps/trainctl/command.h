@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/core/flag.h"
+#include "lib/text/flag.h"
 
 namespace trainctl {
 

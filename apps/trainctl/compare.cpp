@@ -3,11 +3,11 @@
 
 #include "apps/trainctl/command.h"
 #include "lib/core/error.h"
-#include "lib/core/terminal.h"
 #include "lib/report/find_runs.h"
 #include "lib/report/formats.h"
 #include "lib/report/html.h"
 #include "lib/report/plots.h"
+#include "lib/text/terminal.h"
 
 namespace trainctl {
 namespace {

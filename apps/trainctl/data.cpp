@@ -4,10 +4,10 @@
 #include "data/fetch.h"
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
-#include "lib/core/table.h"
-#include "lib/core/terminal.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
+#include "lib/text/table.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -2,10 +2,10 @@
 #include <unistd.h>
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/rank.h"
-#include "lib/core/json.h"
-#include "lib/core/terminal.h"
-#include "lib/core/text.h"
-#include "lib/dist/host.h"
+#include "lib/comm/host.h"
+#include "lib/text/json.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

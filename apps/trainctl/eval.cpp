@@ -1,11 +1,11 @@
 #include "apps/trainctl/command.h"
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/inference_flags.h"
-#include "lib/core/json.h"
-#include "lib/core/table.h"
-#include "lib/core/terminal.h"
-#include "lib/core/units.h"
-#include "lib/train/options.h"
+#include "lib/config/options.h"
+#include "lib/text/json.h"
+#include "lib/text/table.h"
+#include "lib/text/terminal.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

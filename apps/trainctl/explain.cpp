@@ -2,11 +2,11 @@
 
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/rank.h"
-#include "lib/core/terminal.h"
-#include "lib/core/units.h"
-#include "lib/dist/host.h"
+#include "lib/comm/host.h"
 #include "lib/experiment/config_file.h"
-#include "lib/train/supervisor.h"
+#include "lib/launch/supervisor.h"
+#include "lib/text/terminal.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

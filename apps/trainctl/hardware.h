@@ -2,9 +2,9 @@
 
 #include "lib/backend/cpu/cpu_device.h"
 #include "lib/backend/cuda/cuda_device.h"
-#include "lib/core/machine.h"
-#include "lib/core/terminal.h"
-#include "lib/train/hardware.h"
+#include "lib/os/machine.h"
+#include "lib/runtime/hardware.h"
+#include "lib/text/terminal.h"
 
 namespace trainctl {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/core/flag.h"
-#include "lib/train/classifier.h"
+#include "lib/runtime/classifier.h"
+#include "lib/text/flag.h"
 
 namespace trainctl {
 

@@ -3,12 +3,12 @@
 
 #include "apps/trainctl/command.h"
 #include "lib/backend/cpu/cpu_device.h"
+#include "lib/comm/host.h"
+#include "lib/config/mxnet_flags.h"
 #include "lib/core/error.h"
-#include "lib/core/terminal.h"
-#include "lib/core/text.h"
 #include "lib/core/version.h"
-#include "lib/dist/host.h"
-#include "lib/train/mxnet_flags.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

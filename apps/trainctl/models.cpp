@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
 #include "apps/trainctl/command.h"
-#include "lib/core/table.h"
-#include "lib/core/units.h"
+#include "lib/config/resolve.h"
 #include "lib/graph/cost.h"
-#include "lib/train/footprint.h"
-#include "lib/train/resolve.h"
+#include "lib/runtime/footprint.h"
+#include "lib/text/table.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -2,8 +2,8 @@
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/inference_flags.h"
 #include "data/folders.h"
-#include "lib/core/json.h"
-#include "lib/core/text.h"
+#include "lib/text/json.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

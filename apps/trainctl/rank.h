@@ -1,8 +1,8 @@
 #pragma once
 
 #include "apps/trainctl/command.h"
-#include "lib/core/terminal.h"
-#include "lib/dist/mpi_transport.h"
+#include "lib/comm/mpi_transport.h"
+#include "lib/text/terminal.h"
 
 namespace trainctl {
 

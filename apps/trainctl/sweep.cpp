@@ -4,12 +4,12 @@
 
 #include "apps/trainctl/command.h"
 #include "apps/trainctl/hardware.h"
+#include "lib/comm/host.h"
 #include "lib/core/error.h"
-#include "lib/core/table.h"
-#include "lib/core/terminal.h"
-#include "lib/core/text.h"
-#include "lib/dist/host.h"
 #include "lib/experiment/shipped.h"
+#include "lib/text/table.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

@@ -1,11 +1,11 @@
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/rank.h"
-#include "lib/core/signals.h"
-#include "lib/dist/host.h"
-#include "lib/dist/launcher.h"
+#include "lib/comm/host.h"
 #include "lib/experiment/config_file.h"
+#include "lib/launch/launcher.h"
+#include "lib/launch/supervisor.h"
+#include "lib/os/signals.h"
 #include "lib/train/job.h"
-#include "lib/train/supervisor.h"
 
 namespace trainctl {
 namespace {

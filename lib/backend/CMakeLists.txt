@@ -1,1 +1,1 @@
-trainctl_library(backend SOURCES device.cpp host_device.cpp operands.cpp USES math)
+trainctl_library(backend USES math os)

@@ -10,7 +10,7 @@
 
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
-#include "lib/core/units.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

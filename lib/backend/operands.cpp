@@ -12,7 +12,7 @@ class Collector {
   void operator()(op::Augment& o) { read(o.images, o.examples).write(o.y); }
   void operator()(op::Pointwise& o) { read(o.x, o.bias, o.addend).write(o.y); }
   void operator()(op::PointwiseBackward& o) {
-    read(o.y).add(o.dy, o.y ? Access::modify : Access::read).write(o.dbias);
+    read(o.at).add(o.dy, o.at ? Access::modify : Access::read).write(o.dbias);
   }
   void operator()(op::Moments& o) {
     read(o.addend).add(o.x, o.addend ? Access::modify : Access::read).write(o.mean, o.variance);

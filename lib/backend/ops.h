@@ -18,16 +18,17 @@ struct Augment {
   PixelStatistics statistics;
 };
 
-/// y = relu(x + bias + addend). Also serves as a copy and a sum; y may be x or the addend. For tensor cores y
-/// may have more channels than x, here and in Normalize, and those become zero.
+/// y = activation(x + bias + addend). Also serves as a copy and a sum; y may be x or the addend. For tensor
+/// cores y may have more channels than x, here and in Normalize, and those become zero.
 struct Pointwise {
   View x, bias, addend, y;
-  bool relu = false;
+  Activation activation = Activation::identity;
 };
 
-/// Zeroes dy in place where the rectified output y is zero, then sums it into dbias.
+/// Multiplies dy in place by the activation's slope at `at`, if that is given, then sums it into dbias.
 struct PointwiseBackward {
-  View dy, y, dbias;
+  View dy, at, dbias;
+  Activation activation = Activation::relu;
 };
 
 /// Mean and biased variance of each channel over each group of examples; both are {groups, 1, 1, channels}.
@@ -43,20 +44,20 @@ struct Norm {
   int groups() const { return mean.shape.n; }
 };
 
-/// y = relu(norm(x) + addend).
+/// y = activation(norm(x) + addend).
 struct Normalize {
   View x;
   Norm norm;
   View addend, y;
-  bool relu = false;
+  Activation activation = Activation::identity;
 };
 
-/// The reductions of BatchNorm's backward pass. With `relu`, dy counts only where norm(x) is positive.
+/// The reductions of BatchNorm's backward pass. dy first passes the activation of norm(x).
 /// mean_dy and slope are shaped like the moments, and are the operands of norm_input_gradient.
 struct NormSums {
   View dy, x;
   Norm norm;
-  bool relu = false;
+  Activation activation = Activation::identity;
   View mean_dy, slope, dgamma, dbeta;
   View mask;  ///< First, dy is zeroed in place where this is zero. Not for a Target that fuses.
 };
@@ -64,7 +65,7 @@ struct NormSums {
 struct NormBackward {
   View dy, x;
   Norm norm;
-  bool relu = false;
+  Activation activation = Activation::identity;
   View mean_dy, slope, dx;
   bool accumulate = false;
 };

@@ -1,1 +1,1 @@
-trainctl_library(bench SOURCES limits.cpp sparse_adam.cpp step_profile.cpp USES report)
+trainctl_library(bench USES report train)

@@ -53,7 +53,8 @@ double measure_bandwidth(Device& device) {
                           {{0, weights.shape.c}}};
   const Kernel copy = [&] { memory.copy(x, memory, addend); };
   return std::max(
-      {2.0 * static_cast<double>(x.extent()) / least_seconds(op::Pointwise{x, {}, {}, x, true}, memory),
+      {2.0 * static_cast<double>(x.extent()) /
+           least_seconds(op::Pointwise{x, {}, {}, x, Activation::relu}, memory),
        2.0 * static_cast<double>(x.extent()) / least_seconds(copy, memory),
        3.0 * static_cast<double>(x.extent()) / least_seconds(op::Pointwise{x, {}, addend, x}, memory),
        5.0 * static_cast<double>(weights.extent()) / least_seconds(update, memory)});

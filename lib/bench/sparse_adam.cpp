@@ -8,8 +8,8 @@
 #include "lib/bench/limits.h"
 #include "lib/core/error.h"
 #include "lib/core/random.h"
-#include "lib/core/units.h"
 #include "lib/optim/row_sparse.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

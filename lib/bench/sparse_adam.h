@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/backend/device.h"
-#include "lib/core/json.h"
+#include "lib/text/json.h"
 
 namespace trainctl {
 

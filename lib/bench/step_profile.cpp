@@ -6,13 +6,13 @@
 #include "data/sharding.h"
 #include "lib/backend/operands.h"
 #include "lib/bench/limits.h"
-#include "lib/core/machine.h"
-#include "lib/core/table.h"
-#include "lib/core/units.h"
+#include "lib/os/machine.h"
 #include "lib/report/statistics.h"
-#include "lib/train/footprint.h"
+#include "lib/runtime/footprint.h"
+#include "lib/runtime/replica.h"
+#include "lib/text/table.h"
+#include "lib/text/units.h"
 #include "lib/train/init_weights.h"
-#include "lib/train/replica.h"
 #include "lib/train/worker.h"
 
 namespace trainctl {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "lib/core/json.h"
-#include "lib/train/hardware.h"
-#include "lib/train/options.h"
+#include "lib/config/options.h"
+#include "lib/runtime/hardware.h"
+#include "lib/text/json.h"
 
 namespace trainctl {
 

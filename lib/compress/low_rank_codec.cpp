@@ -1,6 +1,6 @@
 #include "lib/compress/low_rank_codec.h"
 
-#include "lib/compress/lane.h"
+#include "lib/compress/codec_parts.h"
 #include "lib/core/error.h"
 #include "lib/core/random.h"
 

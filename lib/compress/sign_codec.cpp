@@ -1,6 +1,6 @@
 #include "lib/compress/sign_codec.h"
 
-#include "lib/compress/lane.h"
+#include "lib/compress/codec_parts.h"
 #include "lib/compress/sign_routes.h"
 
 namespace trainctl {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "lib/compress/lane.h"
+#include "lib/compress/codec_parts.h"
 #include "lib/compress/placement.h"
 #include "lib/core/error.h"
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "lib/backend/bucket.h"
 #include "lib/compress/config.h"
-#include "lib/plan/bucket.h"
 
 namespace trainctl {
 

@@ -1,1 +1,1 @@
-trainctl_library(doctor SOURCES doctor.cpp USES experiment)
+trainctl_library(doctor USES experiment)

@@ -5,12 +5,12 @@
 #include <unistd.h>
 #include <set>
 #include "data/cifar.h"
-#include "lib/core/machine.h"
-#include "lib/core/units.h"
+#include "lib/comm/mpi_transport.h"
 #include "lib/core/version.h"
-#include "lib/dist/launcher.h"
-#include "lib/dist/mpi_transport.h"
 #include "lib/experiment/shipped.h"
+#include "lib/launch/launcher.h"
+#include "lib/os/machine.h"
+#include "lib/text/units.h"
 #include "lib/train/roster.h"
 
 namespace trainctl {

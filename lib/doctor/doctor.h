@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 #include <vector>
-#include "lib/dist/transport.h"
-#include "lib/train/hardware.h"
+#include "lib/comm/transport.h"
+#include "lib/runtime/hardware.h"
 
 namespace trainctl {
 

@@ -1,6 +1,4 @@
-trainctl_library(experiment
-  SOURCES config_file.cpp experiment.cpp preflight.cpp settings.cpp shipped.cpp sweep.cpp user_json.cpp
-  USES report)
+trainctl_library(experiment USES launch report train)
 
 # The executable finds its experiments from where it is, so that an installation can be moved.
 file(RELATIVE_PATH installed ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/trainctl/experiments)

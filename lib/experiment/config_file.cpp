@@ -2,12 +2,12 @@
 
 #include <array>
 
+#include "lib/config/user_json.h"
 #include "lib/core/error.h"
-#include "lib/core/text.h"
 #include "lib/experiment/experiment.h"
-#include "lib/experiment/user_json.h"
-#include "lib/train/record.h"
-#include "lib/train/run_folder.h"
+#include "lib/run/record.h"
+#include "lib/run/run_folder.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/core/files.h"
-#include "lib/train/options.h"
+#include "lib/config/options.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 

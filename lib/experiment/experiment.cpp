@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "lib/config/user_json.h"
 #include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
-#include "lib/experiment/user_json.h"
 #include "lib/report/compare.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/experiment/settings.h"
+#include "lib/config/settings.h"
 #include "lib/report/manifest.h"
 
 namespace trainctl {

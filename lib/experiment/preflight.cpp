@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <set>
 
-#include "lib/core/text.h"
-#include "lib/core/units.h"
-#include "lib/train/footprint.h"
+#include "lib/launch/supervisor.h"
+#include "lib/os/json_file.h"
+#include "lib/run/record.h"
+#include "lib/run/resume.h"
+#include "lib/run/run_folder.h"
+#include "lib/runtime/footprint.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 #include "lib/train/init_weights.h"
-#include "lib/train/record.h"
-#include "lib/train/resume.h"
-#include "lib/train/run_folder.h"
-#include "lib/train/supervisor.h"
 
 namespace trainctl {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/experiment/experiment.h"
-#include "lib/train/hardware.h"
+#include "lib/runtime/hardware.h"
 
 namespace trainctl {
 

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 #include <algorithm>
-#include "lib/core/child.h"
 #include "lib/core/error.h"
-#include "lib/core/text.h"
+#include "lib/os/child.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 

@@ -6,18 +6,18 @@
 #include <list>
 #include <set>
 
-#include "lib/core/child.h"
-#include "lib/core/machine.h"
-#include "lib/core/signals.h"
-#include "lib/core/terminal.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
-#include "lib/dist/job_output.h"
-#include "lib/report/run_result.h"
-#include "lib/train/progress.h"
-#include "lib/train/record.h"
-#include "lib/train/run_folder.h"
-#include "lib/train/supervisor.h"
+#include "lib/launch/job_output.h"
+#include "lib/launch/supervisor.h"
+#include "lib/os/child.h"
+#include "lib/os/machine.h"
+#include "lib/os/signals.h"
+#include "lib/run/record.h"
+#include "lib/run/run_folder.h"
+#include "lib/run/run_result.h"
+#include "lib/text/progress.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

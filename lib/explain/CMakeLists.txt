@@ -1,1 +1,1 @@
-trainctl_library(explain SOURCES answer.cpp explain.cpp link.cpp probe.cpp step_model.cpp USES train)
+trainctl_library(explain USES train)

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "lib/core/table.h"
-#include "lib/core/units.h"
+#include "lib/text/table.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

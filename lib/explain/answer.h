@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/core/json.h"
 #include "lib/explain/step_model.h"
+#include "lib/text/json.h"
 
 namespace trainctl {
 

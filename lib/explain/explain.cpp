@@ -3,9 +3,9 @@
 #include <numeric>
 
 #include "lib/core/stopwatch.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
 #include "lib/explain/probe.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 #include "lib/train/init_weights.h"
 #include "lib/train/worker.h"
 

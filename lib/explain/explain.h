@@ -1,8 +1,8 @@
 #pragma once
 
+#include "lib/config/options.h"
 #include "lib/explain/answer.h"
-#include "lib/train/hardware.h"
-#include "lib/train/options.h"
+#include "lib/runtime/hardware.h"
 
 namespace trainctl {
 

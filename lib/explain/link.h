@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/dist/group.h"
+#include "lib/comm/group.h"
 
 namespace trainctl {
 

@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "lib/compress/codec.h"
-#include "lib/core/machine.h"
 #include "lib/core/stopwatch.h"
 #include "lib/graph/cost.h"
-#include "lib/train/footprint.h"
+#include "lib/os/machine.h"
+#include "lib/runtime/footprint.h"
 
 namespace trainctl {
 namespace {

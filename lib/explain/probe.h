@@ -1,8 +1,8 @@
 #pragma once
 
+#include "lib/config/resolve.h"
 #include "lib/explain/step_model.h"
-#include "lib/train/replica.h"
-#include "lib/train/resolve.h"
+#include "lib/runtime/replica.h"
 
 namespace trainctl {
 

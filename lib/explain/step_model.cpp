@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "lib/dist/wire.h"
+#include "lib/kvstore/wire.h"
 
 namespace trainctl {
 namespace {
@@ -31,7 +31,7 @@ class Wire {
   double free_at_ = -HUGE_VAL;
 };
 
-/// One worker's clock, following the order of work in lib/dist/store.cpp.
+/// One worker's clock, following the order of work in lib/kvstore/store.cpp.
 class Playback {
  public:
   Playback(const StepCost& cost, const Link& link)

@@ -1,1 +1,1 @@
-trainctl_library(graph SOURCES builder.cpp cost.cpp parameters.cpp USES core)
+trainctl_library(graph USES math text)

@@ -89,8 +89,8 @@ Value GraphBuilder::batch_norm(const std::string& name, Value x) {
   return last();
 }
 
-Value GraphBuilder::relu(Value x) {
-  append(NodeKind::relu, {x});
+Value GraphBuilder::activate(Value x, Activation activation) {
+  append(NodeKind::activation, {x}).activation = activation;
   return last();
 }
 

@@ -32,7 +32,8 @@ class GraphBuilder {
   /// Starts as PyTorch's does, unless `zero_bias`.
   Value linear(const std::string& name, Value x, int outputs, bool zero_bias = false);
   Value batch_norm(const std::string& name, Value x);
-  Value relu(Value x);
+  Value activate(Value x, Activation activation);
+  Value relu(Value x) { return activate(x, Activation::relu); }
   Value add(Value a, Value b);
   /// Its inputs become slices of it. So each can be in one concatenation only, and nothing added later may
   /// read them.

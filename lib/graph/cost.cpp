@@ -12,7 +12,7 @@ std::string kind_of(const Node& node) {
     case NodeKind::conv: return "conv " + window;
     case NodeKind::pool: return (node.pool == PoolKind::max ? "max-pool " : "mean-pool ") + window;
     case NodeKind::batch_norm: return "BatchNorm";
-    case NodeKind::relu: return "ReLU";
+    case NodeKind::activation: return facts_of(node.activation).name;
     case NodeKind::add: return "add";
     case NodeKind::concat: return "concat";
     case NodeKind::dropout: return "dropout";

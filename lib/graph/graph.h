@@ -5,6 +5,7 @@
 
 #include "lib/core/shape.h"
 #include "lib/graph/parameters.h"
+#include "lib/math/activation.h"
 
 namespace trainctl {
 
@@ -12,7 +13,7 @@ namespace trainctl {
 using Value = int;
 constexpr int kNone = -1;
 
-enum class NodeKind { input, conv, batch_norm, relu, add, concat, pool, dropout };
+enum class NodeKind { input, conv, batch_norm, activation, add, concat, pool, dropout };
 
 struct Node {
   NodeKind kind = NodeKind::input;
@@ -21,6 +22,7 @@ struct Node {
   Shape shape;  ///< Of one example's output.
   Window window;
   PoolKind pool = PoolKind::max;
+  Activation activation = Activation::identity;
   float dropout_rate = 0;
   int weight = kNone;  ///< In Graph::parameters, as is `bias`.
   int bias = kNone;

@@ -26,6 +26,32 @@ TRAINCTL_HD inline T rectified_gradient(T dy, T y) {
   return IfThenElse(y > zero, dy, zero);
 }
 
+template <class T>
+TRAINCTL_HD inline T activated(Activation activation, T x) {
+  switch (activation) {
+    case Activation::identity: break;
+    case Activation::relu: return rectified(x);
+    case Activation::hardswish:
+      return x * Min(rectified(x * Constant(x, 1.0F / 6) + Constant(x, 0.5F)), Constant(x, 1.0F));
+  }
+  return x;
+}
+
+/// dy times the slope at the input `x`. Where the slope shows in the output, that may stand in for `x`.
+template <class T>
+TRAINCTL_HD inline T activation_gradient(Activation activation, T dy, T x) {
+  switch (activation) {
+    case Activation::identity: break;
+    case Activation::relu: return rectified_gradient(dy, x);
+    case Activation::hardswish: {
+      const T curved = dy * (x * Constant(x, 1.0F / 3) + Constant(x, 0.5F));
+      return IfThenElse(x < Constant(x, 3.0F), IfThenElse(x > Constant(x, -3.0F), curved, Constant(x, 0.0F)),
+                        dy);
+    }
+  }
+  return dy;
+}
+
 /// `mean_dy` is the group's mean of dy, and `slope` its mean of dy (x - mean) over the variance.
 template <class T>
 TRAINCTL_HD inline T norm_input_gradient(T dy, T x, T mean, T scale, T mean_dy, T slope) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "lib/core/gpu_callable.h"
+#include "lib/math/activation.h"
 
 // Plain records that the host and the kernels of every back end share.
 namespace trainctl {

@@ -1,1 +1,1 @@
-trainctl_library(optim SOURCES optimizer.cpp row_sparse.cpp schedule.cpp USES plan)
+trainctl_library(optim USES backend)

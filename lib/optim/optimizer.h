@@ -1,7 +1,7 @@
 #pragma once
 
+#include "lib/backend/bucket.h"
 #include "lib/backend/device.h"
-#include "lib/plan/bucket.h"
 
 namespace trainctl {
 

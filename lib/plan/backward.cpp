@@ -19,28 +19,29 @@ class Backward {
     if (layer.recomputed && l_.options.target.fuses_convolutions) return;  // Its convolutions have done this.
     settle(layer.y);
     const View dy = gradient(layer.y);
-    // BatchNorm's kernels work out the ReLU's mask from x, unless a sum stands between them.
-    const bool norm_masks = node.kind == NodeKind::batch_norm && layer.addend == kNone;
-    const View mask = layer.relu && !norm_masks ? l_.activation(layer.y) : View{};
+    const View at = slope_source(layer);
     const View dbias = node.kind == NodeKind::conv ? l_.parameter(node.bias, Space::gradients) : View{};
-    if (mask || dbias) l_.ops.emplace_back(op::PointwiseBackward{dy, mask, dbias});
+    if (at || dbias) l_.ops.emplace_back(op::PointwiseBackward{dy, at, dbias, layer.activation});
 
-    if (node.kind == NodeKind::conv && l_.options.target.fuses_convolutions) {
-      fused_conv(layer, dy);
-    } else if (node.kind == NodeKind::conv) {
-      conv(layer, l_.padded(dy));
-    } else if (node.kind == NodeKind::batch_norm) {
-      batch_norm(layer, dy, layer.relu && norm_masks);
-    } else if (node.kind == NodeKind::pool) {
-      const auto [dx, accumulate] = destination(layer.x);
-      l_.ops.emplace_back(op::PoolBackward{dy, l_.argmax(layer), dx, node.window, node.pool, accumulate});
-    } else if (node.kind == NodeKind::dropout) {
-      const auto [dx, accumulate] = destination(layer.x);
-      l_.ops.emplace_back(op::Dropout{dy, l_.examples, dx, node.dropout_rate, layer.y, accumulate});
-    } else if (layer.addend == kNone) {
-      hand_over(layer.x, dy);
-    } else {
-      add_to(layer.x, dy);
+    switch (node.kind) {
+      case NodeKind::input:
+      case NodeKind::concat: break;
+      case NodeKind::conv:
+        l_.options.target.fuses_convolutions ? fused_conv(layer, dy) : conv(layer, l_.padded(dy));
+        break;
+      case NodeKind::batch_norm: batch_norm(layer, dy, at ? Activation::identity : layer.activation); break;
+      case NodeKind::pool: {
+        const auto [dx, accumulate] = destination(layer.x);
+        l_.ops.emplace_back(op::PoolBackward{dy, l_.argmax(layer), dx, node.window, node.pool, accumulate});
+        break;
+      }
+      case NodeKind::dropout: {
+        const auto [dx, accumulate] = destination(layer.x);
+        l_.ops.emplace_back(op::Dropout{dy, l_.examples, dx, node.dropout_rate, layer.y, accumulate});
+        break;
+      }
+      case NodeKind::activation: hand_over(layer.x, dy); break;
+      case NodeKind::add: add_to(layer.x, dy); break;
     }
     if (layer.addend != kNone) hand_over(layer.addend, dy);
   }
@@ -50,6 +51,12 @@ class Backward {
     View view;
     bool accumulate;
   };
+
+  /// Where the activation's slope is read from, unless no pass of its own applies it.
+  View slope_source(const Layer& layer) {
+    if (layer.activation == Activation::identity || layer.recomputes_slope()) return {};
+    return l_.activation(facts_of(layer.activation).slope_shows_in_output ? layer.y : layer.x);
+  }
 
   void conv(const Layer& layer, const View& dy) {
     const Node& node = *layer.node;
@@ -102,6 +109,12 @@ class Backward {
     l_.ops.emplace_back(op);
   }
 
+  /// With g the gradient of norm(x), s = gamma / deviation, and means taken over a group:
+  ///   dx = s g - s mean(g) - (x - mean) s mean(g (x - mean)) / deviation^2
+  ///      = s g - offset    - (x - mean) slope
+  /// The first term is added at once. The others need sums over the whole group, so x's channels are `owed`
+  /// them. Every BatchNorm of x has the same mean, so their offsets and slopes add up, and one pass settles
+  /// all.
   op::ThroughNorm through_norm(const Layer& layer) {
     const std::span<char> owed = channels_of(owed_, layer.x);
     if (std::count(owed.begin(), owed.end(), 0) > 0) settle(layer.x);
@@ -137,12 +150,12 @@ class Backward {
     }
   }
 
-  void batch_norm(const Layer& layer, const View& dy, bool relu) {
+  void batch_norm(const Layer& layer, const View& dy, Activation activation) {
     const Node& node = *layer.node;
     const View x = l_.activation(layer.x);
     // Many BatchNorms read each channel of a concatenation, and can share one correction.
     const bool is_shared = l_.graph.nodes[l_.place(layer.x).root].kind == NodeKind::concat;
-    if (relu && is_shared && !l_.options.target.fuses_convolutions) {
+    if (activation == Activation::relu && is_shared && !l_.options.target.fuses_convolutions) {
       const op::ThroughNorm through = through_norm(layer);
       const auto [dx, accumulate] = destination(layer.x);
       l_.ops.emplace_back(op::NormDirect{dy, x, dx, through, accumulate});
@@ -151,12 +164,12 @@ class Backward {
     const op::Norm norm = l_.norm(node);
     const View mean_dy = l_.allocate(norm.mean.shape);
     const View slope = l_.allocate(norm.mean.shape);
-    l_.ops.emplace_back(op::NormSums{dy, x, norm, relu, mean_dy, slope,
+    l_.ops.emplace_back(op::NormSums{dy, x, norm, activation, mean_dy, slope,
                                      l_.parameter(node.weight, Space::gradients),
                                      l_.parameter(node.bias, Space::gradients)});
     const bool in_place = layer.addend == kNone && adopt(layer.x, dy);
     const auto [dx, accumulate] = in_place ? Destination{dy, false} : destination(layer.x);
-    l_.ops.emplace_back(op::NormBackward{dy, x, norm, relu, mean_dy, slope, dx, accumulate});
+    l_.ops.emplace_back(op::NormBackward{dy, x, norm, activation, mean_dy, slope, dx, accumulate});
   }
 
   View gradient(Value value) {
@@ -192,7 +205,7 @@ class Backward {
 
   void add_to(Value value, const View& tensor) {
     const auto [dx, accumulate] = destination(value);
-    l_.ops.emplace_back(op::Pointwise{tensor, {}, accumulate ? dx : View{}, dx, false});
+    l_.ops.emplace_back(op::Pointwise{tensor, {}, accumulate ? dx : View{}, dx});
   }
 
   void hand_over(Value value, const View& tensor) {

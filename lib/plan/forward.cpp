@@ -31,27 +31,36 @@ void emit_conv(Lowering& l, const Layer& layer, const View& addend) {
   weights = l.padded_filters(weights);
   l.ops.emplace_back(
       op::ConvForward{input.x, weights, out, layer.node->window, input.norm, {}, {}, l.rounds()});
-  if (bias || addend || layer.relu || out != y)
-    l.ops.emplace_back(op::Pointwise{out.channels(0, y.shape.c), bias, addend, y, layer.relu});
+  if (bias || addend || layer.activation != Activation::identity || out != y)
+    l.ops.emplace_back(op::Pointwise{out.channels(0, y.shape.c), bias, addend, y, layer.activation});
 }
 
 void emit_layer(Lowering& l, const Layer& layer) {
   const Node& node = *layer.node;
   const View addend = layer.addend == kNone ? View{} : l.activation(layer.addend);
-  if (node.kind == NodeKind::conv) return emit_conv(l, layer, addend);
-  if (node.kind == NodeKind::concat || layer.recomputed) return;
-  const View x = l.activation(layer.x);
-  const View y = l.activation(layer.y);
-  if (node.kind == NodeKind::batch_norm) {
-    l.ops.emplace_back(
-        op::Normalize{x, l.norm(node), addend, l.activation_with_padding(layer.y), layer.relu});
-  } else if (node.kind == NodeKind::pool) {
-    l.ops.emplace_back(op::PoolForward{x, y, l.argmax(layer), node.window, node.pool});
-  } else if (node.kind == NodeKind::dropout && l.options.training) {
-    l.ops.emplace_back(op::Dropout{x, l.examples, y, node.dropout_rate, layer.y, false});
-  } else {
-    l.ops.emplace_back(op::Pointwise{x, {}, addend, y, layer.relu});
+  if (layer.recomputed) return;
+  switch (node.kind) {
+    case NodeKind::input:
+    case NodeKind::concat: return;
+    case NodeKind::conv: return emit_conv(l, layer, addend);
+    case NodeKind::batch_norm:
+      l.ops.emplace_back(op::Normalize{l.activation(layer.x), l.norm(node), addend,
+                                       l.activation_with_padding(layer.y), layer.activation});
+      return;
+    case NodeKind::pool:
+      l.ops.emplace_back(op::PoolForward{l.activation(layer.x), l.activation(layer.y), l.argmax(layer),
+                                         node.window, node.pool});
+      return;
+    case NodeKind::dropout:
+      if (!l.options.training) break;
+      l.ops.emplace_back(op::Dropout{l.activation(layer.x), l.examples, l.activation(layer.y),
+                                     node.dropout_rate, layer.y, false});
+      return;
+    case NodeKind::activation:
+    case NodeKind::add: break;
   }
+  l.ops.emplace_back(
+      op::Pointwise{l.activation(layer.x), {}, addend, l.activation(layer.y), layer.activation});
 }
 
 void emit_tracking(Lowering& l) {

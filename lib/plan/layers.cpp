@@ -18,10 +18,14 @@ Readers readers_of(const Graph& graph) {
 /// `node` is the only reader of the layer's output.
 bool absorb(Layer& layer, const Node& node, bool training) {
   const NodeKind kind = layer.node->kind;
-  if (layer.relu || (kind != NodeKind::conv && kind != NodeKind::batch_norm && kind != NodeKind::add))
+  if (layer.activation != Activation::identity ||
+      (kind != NodeKind::conv && kind != NodeKind::batch_norm && kind != NodeKind::add))
     return false;
-  if (node.kind == NodeKind::relu) {
-    layer.relu = true;
+  if (node.kind == NodeKind::activation) {
+    // A fused activation's input is never stored, and only BatchNorm's kernels work it out again.
+    const bool keeps_slope = facts_of(node.activation).slope_shows_in_output || layer.recomputes_slope();
+    if (training && !keeps_slope) return false;
+    layer.activation = node.activation;
     return true;
   }
   if (layer.addend != kNone) return false;
@@ -41,7 +45,7 @@ bool absorb(Layer& layer, const Node& node, bool training) {
 /// only a concatenation can be worth: keeping those makes DenseNet's memory quadratic in its depth.
 bool should_recompute(const Layer& layer, const Graph& graph, const Readers& readers,
                       const PlanOptions& options) {
-  if (layer.node->kind != NodeKind::batch_norm || !layer.relu || layer.addend != kNone) return false;
+  if (!layer.recomputes_slope() || layer.activation != Activation::relu) return false;
   const auto& users = readers[layer.y];
   if (users.empty() ||
       !std::all_of(users.begin(), users.end(), [](const Node* n) { return n->kind == NodeKind::conv; })) {
@@ -63,7 +67,7 @@ std::vector<Layer> fuse_layers(const Graph& graph, const PlanOptions& options) {
       layers.push_back({.node = &node,
                         .x = node.inputs[0],
                         .addend = node.kind == NodeKind::add ? node.inputs[1] : kNone,
-                        .relu = node.kind == NodeKind::relu});
+                        .activation = node.activation});
     }
     layers.back().y = value;
   }

@@ -6,17 +6,20 @@
 
 namespace trainctl {
 
-/// A node together with the sum and the ReLU that follow it: y = relu(node(x) + addend).
+/// A node together with the sum and the activation that follow it: y = activation(node(x) + addend).
 struct Layer {
   const Node* node = nullptr;
   Value x = kNone;
   Value addend = kNone;
   Value y = kNone;
-  bool relu = false;
+  Activation activation = Activation::identity;
   /// In inference, the BatchNorm that a convolution takes into its filters.
   const Node* folded_norm = nullptr;
   /// A BatchNorm + ReLU whose output is not kept: each convolution that reads it computes it anew.
   bool recomputed = false;
+
+  /// BatchNorm's backward kernels find the activation's input from x, unless a sum stands between them.
+  bool recomputes_slope() const { return node->kind == NodeKind::batch_norm && addend == kNone; }
 };
 
 std::vector<Layer> fuse_layers(const Graph& graph, const PlanOptions& options);

@@ -115,7 +115,7 @@ Lowering::ConvInput Lowering::conv_input(Value value) {
   const View x = activation(source->x);
   if (options.target.fuses_convolutions) return {x, norm(*source->node)};
   const View temporary = allocate_padded(x.shape);
-  ops.emplace_back(op::Normalize{x, norm(*source->node), {}, temporary, true});
+  ops.emplace_back(op::Normalize{x, norm(*source->node), {}, temporary, Activation::relu});
   return {temporary, std::nullopt};
 }
 

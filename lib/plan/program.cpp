@@ -35,17 +35,17 @@ bool absorb(Op& previous, const Op& next, const Target& target) {
     }
   }
   const auto* mask = std::get_if<op::PointwiseBackward>(&previous);
-  if (const auto* sums = std::get_if<op::NormSums>(&next); !target.fuses_convolutions && sums != nullptr &&
-                                                           mask != nullptr && !mask->dbias &&
-                                                           mask->dy == sums->dy) {
+  if (const auto* sums = std::get_if<op::NormSums>(&next);
+      !target.fuses_convolutions && sums != nullptr && mask != nullptr && !mask->dbias &&
+      mask->activation == Activation::relu && mask->dy == sums->dy) {
     op::NormSums masked = *sums;
-    masked.mask = mask->y;
+    masked.mask = mask->at;
     previous = masked;
     return true;
   }
   const auto* sum = std::get_if<op::Pointwise>(&previous);
   if (target.fuses_convolutions || sum == nullptr || moments == nullptr || !sum->addend || sum->bias ||
-      sum->relu || sum->x != moments->x || sum->y != moments->x)
+      sum->activation != Activation::identity || sum->x != moments->x || sum->y != moments->x)
     return false;
   previous = op::Moments{moments->x, moments->mean, moments->variance, sum->addend};
   return true;

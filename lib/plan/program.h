@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "lib/backend/bucket.h"
 #include "lib/backend/device.h"
 #include "lib/graph/graph.h"
-#include "lib/plan/bucket.h"
 
 namespace trainctl {
 

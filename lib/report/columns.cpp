@@ -8,8 +8,8 @@
 #include <set>
 
 #include "lib/core/error.h"
-#include "lib/core/text.h"
 #include "lib/report/side_effects.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

@@ -8,9 +8,9 @@
 #include <set>
 
 #include "lib/core/error.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
 #include "lib/report/samples.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -8,12 +8,12 @@
 #include <set>
 
 #include "lib/core/error.h"
-#include "lib/core/machine.h"
-#include "lib/core/text.h"
-#include "lib/core/text_file.h"
-#include "lib/core/units.h"
+#include "lib/os/machine.h"
+#include "lib/os/text_file.h"
 #include "lib/report/mxnet_log.h"
-#include "lib/train/run_folder.h"
+#include "lib/run/run_folder.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

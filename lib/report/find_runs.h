@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/report/manifest.h"
-#include "lib/report/run_result.h"
+#include "lib/run/run_result.h"
 
 namespace trainctl {
 

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "lib/core/json.h"
-#include "lib/core/text.h"
+#include "lib/text/json.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

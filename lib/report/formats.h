@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/core/table.h"
 #include "lib/report/compare.h"
+#include "lib/text/table.h"
 
 namespace trainctl {
 

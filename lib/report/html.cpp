@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "lib/core/units.h"
 #include "lib/report/chart.h"
 #include "lib/report/markup.h"
 #include "lib/report/plots.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -1,8 +1,8 @@
 #include "lib/report/manifest.h"
 
 #include "lib/core/error.h"
-#include "lib/core/json.h"
-#include "lib/core/text_file.h"
+#include "lib/os/json_file.h"
+#include "lib/os/text_file.h"
 
 namespace trainctl {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "lib/core/files.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 

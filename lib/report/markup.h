@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 

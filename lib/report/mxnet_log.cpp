@@ -5,8 +5,8 @@
 #include <set>
 
 #include "lib/core/error.h"
-#include "lib/core/text.h"
-#include "lib/core/text_file.h"
+#include "lib/os/text_file.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/report/run_result.h"
+#include "lib/run/run_result.h"
 
 namespace trainctl {
 

@@ -7,9 +7,9 @@
 #include <numeric>
 #include <span>
 
-#include "lib/core/units.h"
 #include "lib/report/chart.h"
 #include "lib/report/statistics.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <functional>
-#include "lib/core/text.h"
-#include "lib/core/units.h"
 #include "lib/report/statistics.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {

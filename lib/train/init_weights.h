@@ -1,8 +1,8 @@
 #pragma once
 
-#include "lib/core/safetensors.h"
-#include "lib/dist/group.h"
-#include "lib/train/options.h"
+#include "lib/checkpoint/safetensors.h"
+#include "lib/comm/group.h"
+#include "lib/config/options.h"
 
 namespace trainctl {
 

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "lib/run/recorder.h"
 #include "lib/train/init_weights.h"
-#include "lib/train/recorder.h"
 #include "lib/train/server_role.h"
 #include "lib/train/trace.h"
 #include "lib/train/worker.h"

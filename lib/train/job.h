@@ -2,9 +2,9 @@
 
 #include <functional>
 
-#include "lib/dist/transport.h"
-#include "lib/train/hardware.h"
-#include "lib/train/options.h"
+#include "lib/comm/transport.h"
+#include "lib/config/options.h"
+#include "lib/runtime/hardware.h"
 
 namespace trainctl {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "lib/dist/server.h"
-#include "lib/train/epoch_report.h"
-#include "lib/train/snapshot.h"
+#include "lib/checkpoint/snapshot.h"
+#include "lib/kvstore/server.h"
+#include "lib/run/epoch_report.h"
 
 namespace trainctl {
 

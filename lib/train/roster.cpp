@@ -1,8 +1,8 @@
 #include "lib/train/roster.h"
 
-#include "lib/core/machine.h"
-#include "lib/core/units.h"
 #include "lib/core/version.h"
+#include "lib/os/machine.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 

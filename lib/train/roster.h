@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/dist/group.h"
-#include "lib/train/record.h"
+#include "lib/comm/group.h"
+#include "lib/run/record.h"
 
 // What the ranks tell each other before training.
 namespace trainctl {

@@ -1,7 +1,7 @@
 #include "lib/train/server_role.h"
 
-#include "lib/dist/async.h"
-#include "lib/train/resolve.h"
+#include "lib/config/resolve.h"
+#include "lib/kvstore/async.h"
 
 namespace trainctl {
 namespace {

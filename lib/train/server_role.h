@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/train/hardware.h"
-#include "lib/train/options.h"
+#include "lib/config/options.h"
+#include "lib/runtime/hardware.h"
 #include "lib/train/role.h"
 
 namespace trainctl {

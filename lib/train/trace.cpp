@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "lib/core/machine.h"
+#include "lib/os/machine.h"
 #include "lib/train/roster.h"
 
 namespace trainctl {

@@ -2,9 +2,9 @@
 
 #include <deque>
 
-#include "lib/core/files.h"
+#include "lib/comm/group.h"
 #include "lib/core/track.h"
-#include "lib/dist/group.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 

@@ -4,10 +4,10 @@
 
 #include "data/sharding.h"
 #include "lib/core/stopwatch.h"
-#include "lib/dist/async.h"
-#include "lib/dist/peer_store.h"
-#include "lib/train/footprint.h"
-#include "lib/train/replica.h"
+#include "lib/kvstore/async.h"
+#include "lib/kvstore/peer_store.h"
+#include "lib/runtime/footprint.h"
+#include "lib/runtime/replica.h"
 
 namespace trainctl {
 namespace {

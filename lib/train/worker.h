@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/train/hardware.h"
+#include "lib/runtime/hardware.h"
 #include "lib/train/role.h"
 #include "lib/train/roster.h"
 

@@ -194,6 +194,13 @@ OpCase conv_case(const Shape& input, const ConvSpec& spec) {
           [spec](GraphBuilder& b, Value x) { return b.conv("conv", x, spec); }, input};
 }
 
+/// Fused after a BatchNorm, and a layer of its own after a convolution and a sum.
+Value hardswish_after_each_kind(GraphBuilder& b, Value x) {
+  const Value y = b.activate(b.conv("conv", x, {19, 1, 1, 0, true}), Activation::hardswish);
+  return b.activate(b.add(b.activate(b.batch_norm("bn", y), Activation::hardswish), x),
+                    Activation::hardswish);
+}
+
 Value norm_relu(GraphBuilder& b, const std::string& name, Value x) { return b.relu(b.batch_norm(name, x)); }
 
 Value preactivation_unit(GraphBuilder& b, Value x) {
@@ -247,6 +254,7 @@ std::vector<OpCase> make_cases() {
       conv_case({3, 15, 17, 3}, {8, 7, 2, 3}),
       conv_case({4, 21, 24, 3}, {20, 7, 2, 0}),
       {"batch_norm", [](GraphBuilder& b, Value x) { return b.batch_norm("bn", x); }, {6, 5, 3, 21}},
+      {"hardswish", hardswish_after_each_kind, {3, 5, 5, 19}},
       {"batch_norm_relu_groups",
        [](GraphBuilder& b, Value x) { return norm_relu(b, "bn", x); },
        {6, 12, 12, 70},

@@ -1,4 +1,4 @@
-#include "lib/core/safetensors.h"
+#include "lib/checkpoint/safetensors.h"
 #include "tests/cli/cli.h"
 #include "tests/support/jobs.h"
 

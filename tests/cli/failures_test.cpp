@@ -1,9 +1,9 @@
 #include <csignal>
 #include <thread>
 
+#include "lib/checkpoint/safetensors.h"
 #include "lib/core/random.h"
-#include "lib/core/safetensors.h"
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 #include "tests/cli/cli.h"
 
 namespace trainctl::testing {

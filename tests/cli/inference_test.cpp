@@ -1,5 +1,5 @@
-#include "lib/core/safetensors.h"
-#include "lib/train/checkpoint.h"
+#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/safetensors.h"
 #include "models/zoo.h"
 #include "tests/cli/cli.h"
 

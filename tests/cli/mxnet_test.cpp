@@ -1,4 +1,4 @@
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 #include "tests/cli/cli.h"
 
 namespace trainctl::testing {

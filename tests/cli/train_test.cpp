@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "lib/core/safetensors.h"
+#include "lib/checkpoint/safetensors.h"
 #include "tests/cli/cli.h"
 
 namespace trainctl::testing {

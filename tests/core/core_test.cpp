@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
-#include "lib/core/safetensors.h"
-#include "lib/core/table.h"
-#include "lib/core/text.h"
-#include "lib/core/units.h"
+#include "lib/checkpoint/safetensors.h"
+#include "lib/text/table.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 #include "tests/support/sandbox.h"
 
 namespace trainctl::testing {

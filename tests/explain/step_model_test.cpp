@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "lib/core/units.h"
 #include "lib/explain/answer.h"
-#include "lib/train/diagnosis.h"
+#include "lib/run/diagnosis.h"
+#include "lib/text/units.h"
 
 namespace trainctl::testing {
 namespace {

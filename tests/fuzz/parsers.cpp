@@ -2,13 +2,13 @@
 
 #include "data/cifar.h"
 #include "data/recordio.h"
-#include "lib/core/text_file.h"
-#include "lib/dist/hostfile.h"
+#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/model_card.h"
+#include "lib/checkpoint/snapshot.h"
 #include "lib/graph/builder.h"
+#include "lib/launch/hostfile.h"
+#include "lib/os/text_file.h"
 #include "lib/report/mxnet_log.h"
-#include "lib/train/checkpoint.h"
-#include "lib/train/model_card.h"
-#include "lib/train/snapshot.h"
 
 namespace trainctl::testing {
 namespace {

@@ -1,7 +1,7 @@
 #include <future>
 #include "lib/backend/ref/ref_device.h"
-#include "lib/dist/async.h"
-#include "lib/train/snapshot.h"
+#include "lib/checkpoint/snapshot.h"
+#include "lib/kvstore/async.h"
 #include "tests/fuzz/parsers.h"
 
 namespace trainctl::testing {

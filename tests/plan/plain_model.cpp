@@ -78,7 +78,10 @@ double PlainModel::loss(const std::vector<double>& weights) const {
           return result;
         case NodeKind::batch_norm:
           return a.at(n, y, x, c) * parameter(node.weight, c) + parameter(node.bias, c);
-        case NodeKind::relu: return std::max(0.0, a.at(n, y, x, c));
+        case NodeKind::activation:
+          result = a.at(n, y, x, c);
+          return node.activation == Activation::relu ? std::max(0.0, result)
+                                                     : result * std::clamp(result / 6 + 0.5, 0.0, 1.0);
         case NodeKind::add: return a.at(n, y, x, c) + b.at(n, y, x, c);
         case NodeKind::concat: return c < a.shape.c ? a.at(n, y, x, c) : b.at(n, y, x, c - a.shape.c);
         default:

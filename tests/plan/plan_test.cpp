@@ -112,7 +112,7 @@ TEST(Plan, AGpuPassesOverEachTensorAsSeldomAsItsLayersAllow) {
     EXPECT_LT(own_bytes_an_image(network, {.bfloat16 = true}) / own_bytes_an_image(network, {}), 0.55);
   for (const Op& op : program_of("resnet50", kCudaTarget).ops()) {
     const auto* pass = std::get_if<op::PointwiseBackward>(&op);
-    EXPECT_TRUE(pass == nullptr || !pass->y) << "a ReLU's mask has a pass of its own";
+    EXPECT_TRUE(pass == nullptr || !pass->at) << "a ReLU's mask has a pass of its own";
   }
 }
 

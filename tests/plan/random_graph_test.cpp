@@ -4,8 +4,8 @@
 #include <numeric>
 #include "lib/backend/operands.h"
 #include "lib/core/random.h"
-#include "lib/core/text.h"
 #include "lib/graph/cost.h"
+#include "lib/text/text.h"
 #include "tests/backend/op_cases.h"
 #include "tests/plan/plain_model.h"
 #include "tests/support/backends.h"
@@ -47,7 +47,7 @@ class RandomLayers {
       case 1: return conv(x, between(1, 12), shrinks ? 2 : 1);
       case 2: return conv(b_.relu(b_.batch_norm(name(), x)), between(1, 12), 1);
       case 3: return b_.batch_norm(name(), x);
-      case 4: return b_.relu(x);
+      case 4: return b_.activate(x, between(0, 1) == 0 ? Activation::relu : Activation::hardswish);
       case 5: return b_.relu(b_.batch_norm(name(), x));
       case 6: return shrinks ? b_.mean_pool(x, 2) : b_.dropout(x, 0.25F);
       case 7: return b_.max_pool(x, 3, shrinks ? 2 : 1, 1, shrinks && between(0, 1) == 0);

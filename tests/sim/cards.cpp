@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "lib/core/error.h"
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 #include "tests/sim/sim.h"
 
 namespace trainctl::sim {

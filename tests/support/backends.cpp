@@ -3,8 +3,8 @@
 #include "lib/backend/cpu/cpu_device.h"
 #include "lib/backend/cuda/cuda_device.h"
 #include "lib/backend/ref/ref_device.h"
+#include "lib/comm/mpi_transport.h"
 #include "lib/core/error.h"
-#include "lib/dist/mpi_transport.h"
 
 namespace trainctl::testing {
 

@@ -3,11 +3,11 @@
 #include <future>
 
 #include "lib/backend/cuda/cuda_device.h"
-#include "lib/core/safetensors.h"
-#include "lib/core/text.h"
+#include "lib/checkpoint/safetensors.h"
+#include "lib/config/layout.h"
+#include "lib/launch/supervisor.h"
+#include "lib/text/text.h"
 #include "lib/train/job.h"
-#include "lib/train/layout.h"
-#include "lib/train/supervisor.h"
 #include "tests/support/backends.h"
 
 namespace trainctl::testing {

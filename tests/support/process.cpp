@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "lib/core/stopwatch.h"
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 
 namespace trainctl::testing {
 

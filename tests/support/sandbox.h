@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/core/error.h"
-#include "lib/core/files.h"
+#include "lib/os/files.h"
 
 namespace trainctl::testing {
 

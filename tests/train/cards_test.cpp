@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "lib/backend/cuda/cuda_device.h"
-#include "lib/core/safetensors.h"
-#include "lib/train/checkpoint.h"
-#include "lib/train/resolve.h"
+#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/safetensors.h"
+#include "lib/config/resolve.h"
 #include "tests/support/backends.h"
 #include "tests/support/jobs.h"
 

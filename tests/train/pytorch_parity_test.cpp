@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "lib/core/safetensors.h"
+#include "lib/checkpoint/safetensors.h"
 #include "tests/support/backends.h"
 #include "tests/support/jobs.h"
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "lib/core/safetensors.h"
+#include "lib/checkpoint/safetensors.h"
 #include "tests/support/backends.h"
 #include "tests/support/jobs.h"
 

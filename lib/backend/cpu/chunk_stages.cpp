@@ -97,19 +97,20 @@ Masker::Masker(const op::PointwiseBackward& op, const Memory& memory, const Chun
                ScratchPlan& scratch)
     : context_(scratch.context()),
       dy_(memory.tensor(op.dy)),
-      y_(memory.tensor(op.y)),
+      at_(memory.tensor(op.at)),
+      activation_(op.activation),
       dbias_(memory.at(op.dbias)),
       chunks_(chunks),
       sums_(scratch.take(chunks.count, op.dy.shape.c)) {}
 
 void Masker::apply(int64_t chunk) const {
-  context_.rows.pointwise_backward(chunks_.of(dy_, chunk), chunks_.of(y_, chunk), sums_[chunk]);
+  context_.rows.pointwise_backward(chunks_.of(dy_, chunk), chunks_.of(at_, chunk), activation_, sums_[chunk]);
 }
 
 void Masker::finish() const {
   if (dbias_ == nullptr) return;
   const Tensor partials{sums_[0], {chunks_.count, 1, 1, dy_.shape.c}, static_cast<int>(sums_[1] - sums_[0])};
-  context_.rows.pointwise_backward(partials, {}, dbias_);
+  context_.rows.pointwise_backward(partials, {}, Activation::identity, dbias_);
 }
 
 }  // namespace trainctl::cpu

@@ -85,7 +85,8 @@ class Masker {
 
  private:
   const Context& context_;
-  Tensor dy_, y_;
+  Tensor dy_, at_;
+  Activation activation_;
   float* dbias_;
   Chunks chunks_;
   Pieces sums_;

@@ -85,7 +85,7 @@ class BackwardKernel {
         output_(memory.tensor(op.dx)),
         inputs_{memory.tensor(op.dy),
                 memory.tensor(op.correction ? op.correction->x
-                              : op.mask     ? op.mask->y
+                              : op.mask     ? op.mask->at
                                             : View{}),
                 memory.tensor(op.x)} {
     if (op.correction) corrector_.emplace(*op.correction, memory);

@@ -76,7 +76,7 @@ ConvMethod pointwise_method();
 
 inline void add_floats(const Context& context, float* from, float* to, int64_t count) {
   const Tensor total{to, vector_shape(count), 0};
-  context.rows.pointwise({from, total.shape, 0}, nullptr, total, false, total);
+  context.rows.pointwise({from, total.shape, 0}, nullptr, total, Activation::identity, total);
 }
 
 /// Adds `count` floats at `offset` in each other thread's piece to those in the first thread's.

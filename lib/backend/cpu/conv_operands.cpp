@@ -28,9 +28,9 @@ Patch Source::load(int64_t chunk, int thread, Lookahead& ahead) const {
   const Tensor stored = chunks_.of(tensor_, chunk, true);
   if (!staging_) return {stored, chunks_.rows_above(chunk), &ahead};
   const Tensor staged = staging_.like(stored, thread);
-  if (factors_) context_.rows.normalize(stored, factors_->for_chunk(chunk), {}, true, staged);
+  if (factors_) context_.rows.normalize(stored, factors_->for_chunk(chunk), {}, Activation::relu, staged);
   if (rounds_) context_.rows.round_to_bfloat16(factors_ ? staged : stored, staged);
-  if (!factors_ && !rounds_) context_.rows.pointwise(stored, nullptr, {}, false, staged);
+  if (!factors_ && !rounds_) context_.rows.pointwise(stored, nullptr, {}, Activation::identity, staged);
   return {staged, chunks_.rows_above(chunk), &ahead};
 }
 
@@ -43,17 +43,17 @@ Sink::Sink(const op::Pointwise& finish, const ConvPlan& plan, const Memory& memo
       y_(memory.tensor(finish.y)),
       addend_(memory.tensor(finish.addend)),
       bias_(memory.at(finish.bias)),
-      relu_(finish.relu),
+      activation_(finish.activation),
       chunks_(plan.chunks),
-      staging_(
-          finish.bias || finish.addend || finish.relu || (!finish.y.is_dense() && !plan.method.takes_strides),
-          finish.y.shape, chunks_, scratch) {}
+      staging_(finish.bias || finish.addend || finish.activation != Activation::identity ||
+                   (!finish.y.is_dense() && !plan.method.takes_strides),
+               finish.y.shape, chunks_, scratch) {}
 
 void Sink::fill(ActivationEngine& engine, const Patch& in, int64_t chunk, int thread) const {
   const Tensor y = chunks_.of(y_, chunk);
   engine.run(thread, in, staging_ ? staging_.like(y, thread) : y);
   if (staging_)
-    context_.rows.pointwise(staging_.like(y, thread), bias_, chunks_.of(addend_, chunk), relu_, y);
+    context_.rows.pointwise(staging_.like(y, thread), bias_, chunks_.of(addend_, chunk), activation_, y);
 }
 
 Kernel filter_loader(const std::shared_ptr<ActivationEngine>& engine, const View& weights,

@@ -48,7 +48,7 @@ class Sink {
   const Context& context_;
   Tensor y_, addend_;
   const float* bias_;
-  bool relu_;
+  Activation activation_;
   Chunks chunks_;
   Staging staging_;
 };

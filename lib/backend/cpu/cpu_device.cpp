@@ -12,7 +12,7 @@
 #include "lib/backend/host_device.h"
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
-#include "lib/core/text.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {

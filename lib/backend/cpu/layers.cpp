@@ -38,8 +38,8 @@ Kernel prepare(const op::Pointwise& op, const Memory& memory, ScratchPlan& scrat
   return each_chunk(
       context, op.x.shape, Chunks::Cut::bands,
       [&context, x = memory.tensor(op.x), bias = memory.at(op.bias), addend = memory.tensor(op.addend),
-       y = memory.tensor(op.y), relu = op.relu](const Chunks& chunks, int64_t i) {
-        context.rows.pointwise(chunks.of(x, i), bias, chunks.of(addend, i), relu, chunks.of(y, i));
+       y = memory.tensor(op.y), activation = op.activation](const Chunks& chunks, int64_t i) {
+        context.rows.pointwise(chunks.of(x, i), bias, chunks.of(addend, i), activation, chunks.of(y, i));
       });
 }
 
@@ -65,10 +65,10 @@ Kernel prepare(const op::Normalize& op, const Memory& memory, ScratchPlan& scrat
   const Context& context = scratch.context();
   const Chunks chunks(op.x.shape, op.norm.groups(), context.threads());
   return [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch), x = memory.tensor(op.x),
-          addend = memory.tensor(op.addend), y = memory.tensor(op.y), relu = op.relu] {
+          addend = memory.tensor(op.addend), y = memory.tensor(op.y), activation = op.activation] {
     factors.refresh();
     context.parallel_for(chunks.count, [&](int64_t i, int) {
-      context.rows.normalize(chunks.of(x, i), factors.for_chunk(i), chunks.of(addend, i), relu,
+      context.rows.normalize(chunks.of(x, i), factors.for_chunk(i), chunks.of(addend, i), activation,
                              chunks.of(y, i));
     });
   };
@@ -80,10 +80,11 @@ Kernel prepare(const op::NormSums& op, const Memory& memory, ScratchPlan& scratc
   return [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch),
           partials = NormPartials(op.x.shape.c, op.norm.groups(), chunks, scratch), dy = memory.tensor(op.dy),
           x = memory.tensor(op.x), mean_dy = memory.tensor(op.mean_dy), slope = memory.tensor(op.slope),
-          dgamma = memory.at(op.dgamma), dbeta = memory.at(op.dbeta), relu = op.relu] {
+          dgamma = memory.at(op.dgamma), dbeta = memory.at(op.dbeta), activation = op.activation] {
     factors.refresh();
     context.parallel_for(chunks.count, [&](int64_t i, int) {
-      context.rows.norm_sums(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), relu, partials.of(i));
+      context.rows.norm_sums(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), activation,
+                             partials.of(i));
     });
     partials.for_each_total([&](int64_t group, int c, double sum, double product) {
       math::finish_norm_sums(sum, product, x.shape.pixels() / slope.shape.n,
@@ -107,11 +108,11 @@ Kernel prepare(const op::NormBackward& op, const Memory& memory, ScratchPlan& sc
   return
       [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch), dy = memory.tensor(op.dy),
        x = memory.tensor(op.x), mean_dy = memory.tensor(op.mean_dy), slope = memory.tensor(op.slope),
-       dx = memory.tensor(op.dx), relu = op.relu, accumulate = op.accumulate] {
+       dx = memory.tensor(op.dx), activation = op.activation, accumulate = op.accumulate] {
         factors.refresh();
         context.parallel_for(chunks.count, [&](int64_t i, int) {
           const int64_t group = chunks.group(i, slope.shape.n);
-          context.rows.norm_backward(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), relu,
+          context.rows.norm_backward(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), activation,
                                      mean_dy.row(group), slope.row(group), accumulate, chunks.of(dx, i));
         });
       };

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/core/files.h"
+#include "lib/os/files.h"
 
 namespace trainctl::cuda {
 

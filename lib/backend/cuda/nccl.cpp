@@ -10,7 +10,7 @@
 #include "lib/backend/cuda/streams.h"
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
-#include "lib/core/terminal.h"
+#include "lib/text/terminal.h"
 
 namespace trainctl {
 namespace {

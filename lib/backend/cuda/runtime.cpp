@@ -1,7 +1,7 @@
 #include "lib/backend/cuda/runtime.h"
 
 #include "lib/core/error.h"
-#include "lib/core/units.h"
+#include "lib/text/units.h"
 
 namespace trainctl::cuda {
 namespace {

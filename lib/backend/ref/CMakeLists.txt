@@ -1,3 +1,1 @@
-trainctl_library(ref
-  SOURCES ref_codecs.cpp ref_convolutions.cpp ref_device.cpp ref_layers.cpp ref_updates.cpp
-  USES backend)
+trainctl_library(ref USES backend)

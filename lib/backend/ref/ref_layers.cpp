@@ -43,17 +43,17 @@ void run(const op::Pointwise& op, const Memory& memory) {
   for_each_value(op.x.shape, [&](int64_t pixel, int c) {
     if (bias != nullptr) y(pixel, c) += bias[c];
     if (addend) y(pixel, c) += addend.row(pixel)[c];
-    if (op.relu) y(pixel, c) = std::max(y(pixel, c), 0.0);
+    y(pixel, c) = activate(op.activation, y(pixel, c)).value;
   });
   y.store(memory.tensor(op.y));
 }
 
 void run(const op::PointwiseBackward& op, const Memory& memory) {
   const Tensor dy = memory.tensor(op.dy);
-  const Tensor y = memory.tensor(op.y);
+  const Tensor at = memory.tensor(op.at);
   Values dbias(vector_shape(dy.shape.c));
   for_each_value(dy.shape, [&](int64_t pixel, int c) {
-    if (y && y.row(pixel)[c] <= 0) dy.row(pixel)[c] = 0;
+    if (at) dy.row(pixel)[c] *= static_cast<float>(activate(op.activation, at.row(pixel)[c]).slope);
     dbias(0, c) += dy.row(pixel)[c];
   });
   if (op.dbias) dbias.store(memory.tensor(op.dbias));
@@ -81,7 +81,7 @@ void run(const op::Normalize& op, const Memory& memory) {
   clear_padding(y, op.x.shape.c);
   for_each_value(op.x.shape, [&](int64_t pixel, int c) {
     const double sum = normalizer.output(pixel, c) + (addend ? addend.row(pixel)[c] : 0.0);
-    y.row(pixel)[c] = static_cast<float>(op.relu ? std::max(sum, 0.0) : sum);
+    y.row(pixel)[c] = static_cast<float>(activate(op.activation, sum).value);
   });
 }
 
@@ -95,7 +95,7 @@ void run(const op::NormSums& op, const Memory& memory) {
   Values dgamma(op.dgamma.shape);
   Values dbeta(op.dbeta.shape);
   for_each_value(dy.shape, [&](int64_t pixel, int c) {
-    const double g = n.incoming(dy, op.relu, pixel, c);
+    const double g = n.incoming(dy, op.activation, pixel, c);
     dbeta(0, c) += g;
     dgamma(0, c) += g * n.standardized(pixel, c);
     mean_dy(n.group(pixel), c) += g / count;
@@ -117,7 +117,7 @@ void run(const op::NormBackward& op, const Memory& memory) {
     const double through_moments =
         mean_dy(n.group(pixel), c) + slope(n.group(pixel), c) * n.centred(pixel, c);
     dx(pixel, c) =
-        n.norm.gamma[c] / n.deviation(pixel, c) * (n.incoming(dy, op.relu, pixel, c) - through_moments);
+        n.norm.gamma[c] / n.deviation(pixel, c) * (n.incoming(dy, op.activation, pixel, c) - through_moments);
   });
   dx.store(memory.tensor(op.dx), op.accumulate);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "lib/backend/device.h"
@@ -7,6 +8,20 @@
 namespace trainctl::ref {
 
 constexpr double kEpsilon = 1e-5;
+
+struct Activated {
+  double value, slope;
+};
+
+inline Activated activate(Activation activation, double x) {
+  switch (activation) {
+    case Activation::identity: break;
+    case Activation::relu: return {std::max(x, 0.0), x <= 0 ? 0.0 : 1.0};
+    case Activation::hardswish:
+      return {x * std::clamp(x + 3, 0.0, 6.0) / 6, x <= -3 ? 0 : x >= 3 ? 1 : (2 * x + 3) / 6};
+  }
+  return {x, 1};
+}
 
 template <class Visit>
 void for_each_value(const Shape& shape, Visit visit) {
@@ -76,8 +91,8 @@ struct Normalizer {
   }
   double standardized(int64_t pixel, int c) const { return centred(pixel, c) / deviation(pixel, c); }
   double output(int64_t pixel, int c) const { return norm.gamma[c] * standardized(pixel, c) + norm.beta[c]; }
-  double incoming(const Tensor& dy, bool relu, int64_t pixel, int c) const {
-    return relu && output(pixel, c) <= 0 ? 0.0 : dy.row(pixel)[c];
+  double incoming(const Tensor& dy, Activation activation, int64_t pixel, int c) const {
+    return dy.row(pixel)[c] * activate(activation, output(pixel, c)).slope;
   }
 
   Tensor x;

@@ -15,15 +15,15 @@ struct ChannelNorm {
 /// Passes over activations. `sums` are runs of one float a channel, and are overwritten.
 struct RowKernels {
   const char* instruction_set;
-  void (*pointwise)(Tensor x, const float* bias, Tensor addend, bool relu, Tensor y);
+  void (*pointwise)(Tensor x, const float* bias, Tensor addend, Activation activation, Tensor y);
   /// Sums: dy after masking.
-  void (*pointwise_backward)(Tensor dy, Tensor y, float* sums);
+  void (*pointwise_backward)(Tensor dy, Tensor at, Activation activation, float* sums);
   /// Sums: a shift, x - shift, and its square. The shift keeps a large mean from swamping the variance.
   void (*shifted_sums)(Tensor x, float* sums);
-  void (*normalize)(Tensor x, ChannelNorm norm, Tensor addend, bool relu, Tensor y);
+  void (*normalize)(Tensor x, ChannelNorm norm, Tensor addend, Activation activation, Tensor y);
   /// Sums: dy, and dy (x - mean).
-  void (*norm_sums)(Tensor dy, Tensor x, ChannelNorm norm, bool relu, float* sums);
-  void (*norm_backward)(Tensor dy, Tensor x, ChannelNorm norm, bool relu, const float* mean_dy,
+  void (*norm_sums)(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, float* sums);
+  void (*norm_backward)(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, const float* mean_dy,
                         const float* slope, bool accumulate, Tensor dx);
   /// dx = scale * dy where norm(x) is positive, or += that. Sums: as norm_sums.
   void (*through_norm)(Tensor dy, Tensor x, ChannelNorm norm, bool accumulate, Tensor dx, float* sums);

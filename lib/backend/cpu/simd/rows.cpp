@@ -35,32 +35,32 @@ struct NormLanes {
       : mean(LoadU(d, norm.mean + c)), scale(LoadU(d, norm.scale + c)), beta(LoadU(d, norm.beta + c)) {}
 
   HWY_INLINE Vec<D> output(Vec<D> x) const { return normalized(x, mean, scale, beta); }
-  HWY_INLINE Vec<D> incoming(Vec<D> dy, Vec<D> x, bool relu) const {
-    return relu ? rectified_gradient(dy, output(x)) : dy;
+  HWY_INLINE Vec<D> incoming(Vec<D> dy, Vec<D> x, Activation activation) const {
+    return activation_gradient(activation, dy, output(x));
   }
 
   Vec<D> mean, scale, beta;
 };
 
-HWY_FLATTEN void pointwise(Tensor x, const float* bias, Tensor addend, bool relu, Tensor y) {
+HWY_FLATTEN void pointwise(Tensor x, const float* bias, Tensor addend, Activation activation, Tensor y) {
   for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const auto offset = bias != nullptr ? LoadU(d, bias + c) : Zero(d);
     for (int64_t row = first; row < end; ++row) {
       auto value = LoadU(d, x.row(row) + c) + offset;
       if (addend) value = value + load_ahead(d, addend, row, c);
-      StoreU(relu ? rectified(value) : value, d, y.row(row) + c);
+      StoreU(activated(activation, value), d, y.row(row) + c);
     }
   });
 }
 
-HWY_FLATTEN void pointwise_backward(Tensor dy, Tensor y, float* sums) {
+HWY_FLATTEN void pointwise_backward(Tensor dy, Tensor at, Activation activation, float* sums) {
   std::fill_n(sums, dy.shape.c, 0.0F);
   for_strips(dy.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     auto sum = Zero(d);
     for (int64_t row = first; row < end; ++row) {
       auto value = LoadU(d, dy.row(row) + c);
-      if (y) {
-        value = rectified_gradient(value, LoadU(d, y.row(row) + c));
+      if (at) {
+        value = activation_gradient(activation, value, LoadU(d, at.row(row) + c));
         StoreU(value, d, dy.row(row) + c);
       }
       sum = sum + value;
@@ -87,18 +87,18 @@ HWY_FLATTEN void shifted_sums(Tensor x, float* sums) {
   });
 }
 
-HWY_FLATTEN void normalize(Tensor x, ChannelNorm norm, Tensor addend, bool relu, Tensor y) {
+HWY_FLATTEN void normalize(Tensor x, ChannelNorm norm, Tensor addend, Activation activation, Tensor y) {
   for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     for (int64_t row = first; row < end; ++row) {
       auto value = lanes.output(load_ahead(d, x, row, c));
       if (addend) value = value + load_ahead(d, addend, row, c);
-      StoreU(relu ? rectified(value) : value, d, y.row(row) + c);
+      StoreU(activated(activation, value), d, y.row(row) + c);
     }
   });
 }
 
-HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, bool relu, float* sums) {
+HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, float* sums) {
   const int64_t channels = x.shape.c;
   std::fill_n(sums, 2 * channels, 0.0F);
   for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
@@ -107,7 +107,7 @@ HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, bool relu, flo
     auto products = Zero(d);
     for (int64_t row = first; row < end; ++row) {
       const auto input = load_ahead(d, x, row, c);
-      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, relu);
+      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, activation);
       sum = sum + gradient;
       products = MulAdd(gradient, input - lanes.mean, products);
     }
@@ -116,15 +116,15 @@ HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, bool relu, flo
   });
 }
 
-HWY_FLATTEN void norm_backward(Tensor dy, Tensor x, ChannelNorm norm, bool relu, const float* mean_dy,
-                               const float* slope, bool accumulate, Tensor dx) {
+HWY_FLATTEN void norm_backward(Tensor dy, Tensor x, ChannelNorm norm, Activation activation,
+                               const float* mean_dy, const float* slope, bool accumulate, Tensor dx) {
   for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     const auto mean_gradient = LoadU(d, mean_dy + c);
     const auto channel_slope = LoadU(d, slope + c);
     for (int64_t row = first; row < end; ++row) {
       const auto input = load_ahead(d, x, row, c);
-      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, relu);
+      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, activation);
       auto value =
           norm_input_gradient(gradient, input, lanes.mean, lanes.scale, mean_gradient, channel_slope);
       if (accumulate) value = value + load_ahead(d, dx, row, c);
@@ -143,7 +143,7 @@ HWY_FLATTEN void through_norm(Tensor dy, Tensor x, ChannelNorm norm, bool accumu
     auto products = Zero(d);
     for (int64_t row = first; row < end; ++row) {
       const auto input = LoadU(d, x.row(row) + c);
-      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, true);
+      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, Activation::relu);
       sum = sum + gradient;
       products = MulAdd(gradient, input - lanes.mean, products);
       StoreU(accumulate ? MulAdd(gradient, lanes.scale, load_ahead(d, dx, row, c)) : gradient * lanes.scale,

@@ -55,7 +55,7 @@ struct Pointwise {
   Matrix<From> x, addend;
   Matrix<float> bias;
   Matrix<To> y;
-  bool relu;
+  Activation activation;
   ColumnGrid grid;
 
   __device__ void operator()() const {
@@ -71,7 +71,7 @@ struct Pointwise {
         [&](uint32_t row, const In& in) {
           y[row].store(c, pack_of<To, N>([&](int i) {
                          const float value = c + i < x.channels ? in[0][i] + biases[i] + in[1][i] : 0.0F;
-                         return relu ? math::rectified(value) : value;
+                         return math::activated(activation, value);
                        }));
         });
   }
@@ -81,7 +81,8 @@ template <class T, bool kSums>
 struct PointwiseBackward {
   static constexpr int N = kLanes<T>;
   static constexpr int kDepth = 4;
-  Matrix<T> dy, y;
+  Matrix<T> dy, slope_at;
+  Activation activation;
   float* dbias;
   ColumnGrid grid;
 
@@ -92,13 +93,14 @@ struct PointwiseBackward {
     stream_over<kDepth>(
         at.rows,
         [&](uint32_t row) {
-          return Packs<T, 2>{dy[row].load(c), y[row].load(c)};
+          return Packs<T, 2>{dy[row].load(c), slope_at[row].load(c)};
         },
         [&](uint32_t row, const Packs<T, 2>& in) {
           Pack<T> masked = in[0];
-          if (y)
-            dy[row].store(
-                c, masked = pack_of<T>([&](int i) { return math::rectified_gradient(in[0][i], in[1][i]); }));
+          if (slope_at)
+            dy[row].store(c, masked = pack_of<T>([&](int i) {
+                               return math::activation_gradient(activation, in[0][i], in[1][i]);
+                             }));
           for_lanes<N>([&](int i) { sums.first[i] += masked[i]; });
         });
     if constexpr (kSums)
@@ -229,8 +231,9 @@ struct Dropout {
 template <class From>
 Kernel prepare_pointwise(Stream& stream, const op::Pointwise& op, const Memory& m) {
   return for_type(op.y.type, [&]<class To>(To) {
-    return over_columns(stream, op.y.shape, 1,
-                        Pointwise<From, To>{{op.x, m}, {op.addend, m}, {op.bias, m}, {op.y, m}, op.relu});
+    return over_columns(
+        stream, op.y.shape, 1,
+        Pointwise<From, To>{{op.x, m}, {op.addend, m}, {op.bias, m}, {op.y, m}, op.activation});
   });
 }
 
@@ -255,10 +258,11 @@ Kernel prepare_kernel(Stream& stream, const op::Pointwise& op, const Memory& m) 
 
 Kernel prepare_kernel(Stream& stream, const op::PointwiseBackward& op, const Memory& m) {
   return for_type(op.dy.type, [&]<class T>(T) {
-    return op.dbias
-               ? summing_columns(stream, op.dy.shape, 1,
-                                 PointwiseBackward<T, true>{{op.dy, m}, {op.y, m}, m.at(op.dbias)})
-               : over_columns(stream, op.dy.shape, 1, PointwiseBackward<T, false>{{op.dy, m}, {op.y, m}});
+    return op.dbias ? summing_columns(
+                          stream, op.dy.shape, 1,
+                          PointwiseBackward<T, true>{{op.dy, m}, {op.at, m}, op.activation, m.at(op.dbias)})
+                    : over_columns(stream, op.dy.shape, 1,
+                                   PointwiseBackward<T, false>{{op.dy, m}, {op.at, m}, op.activation});
   });
 }
 

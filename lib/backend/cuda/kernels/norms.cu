@@ -25,8 +25,8 @@ struct Factors {
   }
 
   __device__ float output(int i, float x) const { return math::normalized(x, mean[i], scale[i], beta[i]); }
-  __device__ float incoming(int i, float dy, float x, bool relu) const {
-    return relu ? math::rectified_gradient(dy, output(i, x)) : dy;
+  __device__ float incoming(int i, float dy, float x, Activation activation) const {
+    return math::activation_gradient(activation, dy, output(i, x));
   }
 
   Pack<float, N> mean, beta, scale;
@@ -77,7 +77,7 @@ struct Normalize {
   static constexpr int kDepth = 4;
   Matrix<T> x, addend, y;
   NormOperands norm;
-  bool relu;
+  Activation activation;
   ColumnGrid grid;
 
   __device__ void operator()() const {
@@ -93,7 +93,7 @@ struct Normalize {
           y[row].store(c, pack_of<T>([&](int i) {
                          const float value =
                              c + i < x.channels ? factors.output(i, in[0][i]) + in[1][i] : 0.0F;
-                         return relu ? math::rectified(value) : value;
+                         return math::activated(activation, value);
                        }));
         });
   }
@@ -106,7 +106,7 @@ struct NormSums {
   NormOperands norm;
   Matrix<float> mean_dy, slope;
   float *dgamma, *dbeta;
-  bool relu;
+  Activation activation;
   ColumnGrid grid;
 
   __device__ void operator()() const {
@@ -125,7 +125,7 @@ struct NormSums {
             dy[row].store(
                 c, masked = pack_of<T>([&](int i) { return math::rectified_gradient(in[0][i], in[2][i]); }));
           for_lanes<N>([&](int i) {
-            const float gradient = factors.incoming(i, masked[i], in[1][i], relu);
+            const float gradient = factors.incoming(i, masked[i], in[1][i], activation);
             sums.first[i] += gradient;
             sums.second[i] += gradient * (in[1][i] - factors.mean[i]);
           });
@@ -146,7 +146,7 @@ struct NormBackward {
   Matrix<T> dy, x, earlier, dx;
   NormOperands norm;
   Matrix<float> mean_dy, slope;
-  bool relu;
+  Activation activation;
   ColumnGrid grid;
 
   __device__ void operator()() const {
@@ -162,7 +162,7 @@ struct NormBackward {
         },
         [&](uint32_t row, const Packs<T, 3>& in) {
           dx[row].store(c, pack_of<T>([&](int i) {
-                          const float gradient = factors.incoming(i, in[0][i], in[1][i], relu);
+                          const float gradient = factors.incoming(i, in[0][i], in[1][i], activation);
                           return in[2][i] + math::norm_input_gradient(gradient, in[1][i], factors.mean[i],
                                                                       factors.scale[i], means[i], slopes[i]);
                         }));
@@ -192,7 +192,7 @@ struct NormDirect {
         },
         [&](uint32_t row, const Packs<T, 3>& in) {
           dx[row].store(c, pack_of<T>([&](int i) {
-                          const float gradient = factors.incoming(i, in[0][i], in[1][i], true);
+                          const float gradient = factors.incoming(i, in[0][i], in[1][i], Activation::relu);
                           sums.first[i] += gradient;
                           sums.second[i] += gradient * (in[1][i] - factors.mean[i]);
                           return in[2][i] + gradient * factors.scale[i];
@@ -279,7 +279,7 @@ Kernel prepare_kernel(Stream& stream, const op::Moments& op, const Memory& m) {
 Kernel prepare_kernel(Stream& stream, const op::Normalize& op, const Memory& m) {
   return for_type(op.x.type, [&]<class T>(T) {
     return over_columns(stream, op.y.shape, op.norm.groups(),
-                        Normalize<T>{{op.x, m}, {op.addend, m}, {op.y, m}, {op.norm, m}, op.relu});
+                        Normalize<T>{{op.x, m}, {op.addend, m}, {op.y, m}, {op.norm, m}, op.activation});
   });
 }
 
@@ -294,7 +294,7 @@ Kernel prepare_kernel(Stream& stream, const op::NormSums& op, const Memory& m) {
                                        {op.slope, m},
                                        m.at(op.dgamma),
                                        m.at(op.dbeta),
-                                       op.relu});
+                                       op.activation});
   });
 }
 
@@ -308,7 +308,7 @@ Kernel prepare_kernel(Stream& stream, const op::NormBackward& op, const Memory& 
                                         {op.norm, m},
                                         {op.mean_dy, m},
                                         {op.slope, m},
-                                        op.relu});
+                                        op.activation});
   });
 }
 

@@ -1,0 +1,1 @@
+trainctl_library(checkpoint USES backend data models)

@@ -1,0 +1,134 @@
+#include "lib/checkpoint/model_card.h"
+
+#include <algorithm>
+
+#include "lib/core/error.h"
+#include "lib/core/whole_number.h"
+#include "lib/text/json.h"
+
+namespace trainctl {
+namespace {
+
+constexpr const char* kMetadataKey = "trainctl";
+constexpr int kFormat = 1;
+
+/// 0 if there is no such tensor or dimension.
+int extent(const TensorFile& file, const std::string& name, size_t dimension) {
+  const auto found = file.tensors.find(name);
+  if (found == file.tensors.end() || dimension >= found->second.dims.size()) return 0;
+  return static_cast<int>(std::min<int64_t>(found->second.dims[dimension], kMostClasses + 1));
+}
+
+/// A ResNet's or DenseNet's depth counts its convolutions, but not those of shortcuts, and its classifier.
+int depth(const TensorFile& file) {
+  return 1 + static_cast<int>(std::count_if(file.tensors.begin(), file.tensors.end(), [](const auto& entry) {
+           return entry.first.find("conv") != std::string::npos && entry.first.ends_with(".weight");
+         }));
+}
+
+ModelSpec guess_spec(const TensorFile& file) {
+  if (const int stem = extent(file, "features.0.weight", 2)) {
+    return {stem == 7 ? "squeezenet1.0" : "squeezenet1.1", extent(file, "classifier.1.weight", 0),
+            kLargeImage};
+  }
+  if (const int stem_channels = extent(file, "features.conv0.weight", 0)) {
+    return {fmt::format("densenet{}", depth(file)), extent(file, "classifier.weight", 0), kSmallImage,
+            stem_channels / 2};
+  }
+  return {fmt::format("resnet{}", depth(file)), extent(file, "fc.weight", 0),
+          extent(file, "conv1.weight", 2) == 7 ? kLargeImage : kSmallImage};
+}
+
+bool is_sound(const ModelSpec& spec) {
+  const auto within = [](int value, int most) { return value >= 1 && value <= most; };
+  return is_in_zoo(spec.network) && within(spec.classes, kMostClasses) &&
+         within(spec.growth_rate, kMostGrowthRate) && within(spec.image.h, kMostImageSide) &&
+         within(spec.image.w, kMostImageSide) && spec.image.c == kImageChannels;
+}
+
+}  // namespace
+
+Normalization Normalization::usual_for(const Shape& image) {
+  if (is_small_image(image)) return {{125.307, 122.961, 113.8575}, {62.985, 62.0925, 66.708}};
+  return {{123.675, 116.28, 103.53}, {58.395, 57.12, 57.375}};
+}
+
+PixelStatistics Normalization::as_statistics() const {
+  PixelStatistics statistics;
+  for (int c = 0; c < kImageChannels; ++c) {
+    statistics.mean[c] = static_cast<float>(mean.at(c));
+    statistics.deviation[c] = static_cast<float>(deviation.at(c));
+  }
+  return statistics;
+}
+
+std::string ModelCard::to_text() const {
+  Json json{{"format", kFormat},
+            {"network", spec.network},
+            {"num-classes", spec.classes},
+            {"growth-rate", spec.growth_rate},
+            {"image-shape", {spec.image.c, spec.image.h, spec.image.w}},
+            {"rgb-mean", normalization.mean},
+            {"rgb-std", normalization.deviation},
+            {"class-names", class_names},
+            {"epoch", epoch}};
+  if (data) {
+    json["data"] = {{"dataset", data->dataset},
+                    {"data-dir", data->data_dir},
+                    {"data-train", data->data_train},
+                    {"data-val", data->data_val},
+                    {"num-val-examples", data->val_limit},
+                    {"seed", data->seed},
+                    {"skip-bad-images", data->skip_bad_images}};
+  }
+  return json_text(json);
+}
+
+ModelCard ModelCard::from_text(std::string_view text, const std::string& source) {
+  try {
+    const Json json = parse_json(text, source);
+    check_format(json.at("format"), kFormat, source);
+    const auto whole = [&](const Json& value) { return whole_number<int>(value, source); };
+    const Json& image = json.at("image-shape");
+    ModelCard card{{json.at("network"),
+                    whole(json.at("num-classes")),
+                    {1, whole(image.at(1)), whole(image.at(2)), whole(image.at(0))},
+                    whole(json.at("growth-rate"))},
+                   {json.at("rgb-mean"), json.at("rgb-std")},
+                   json.at("class-names"),
+                   std::nullopt,
+                   whole(json.at("epoch"))};
+    if (json.contains("data")) {
+      const Json& d = json["data"];
+      card.data = {d.at("dataset"),
+                   d.at("data-dir"),
+                   0,
+                   whole_number<int64_t>(d.at("num-val-examples"), source),
+                   whole_number<uint64_t>(d.at("seed"), source),
+                   d.at("data-train"),
+                   d.at("data-val"),
+                   d.at("skip-bad-images")};
+    }
+    if (is_sound(card.spec) && card.normalization.mean.size() == 3 &&
+        card.normalization.deviation.size() == 3)
+      return card;
+    refuse("{} describes a model that this trainctl cannot build. Read it with a newer one", source);
+  } catch (const Json::exception& error) {
+    refuse("{} has a damaged description of its model ({}). Copy it again", source, error.what());
+  }
+}
+
+void attach_card(TensorFile& file, const ModelCard& card) {
+  file.metadata[kMetadataKey] = card.to_text();
+  file.metadata["format"] = "pt";  // Hugging Face's loaders ask for this.
+}
+
+std::optional<ModelCard> card_of(const TensorFile& file, const std::string& source) {
+  if (const auto own = file.metadata.find(kMetadataKey); own != file.metadata.end())
+    return ModelCard::from_text(own->second, source);
+  const ModelSpec spec = guess_spec(file);
+  if (!is_sound(spec)) return std::nullopt;
+  return ModelCard{spec, Normalization::usual_for(spec.image)};
+}
+
+}  // namespace trainctl

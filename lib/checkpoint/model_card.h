@@ -1,0 +1,37 @@
+#pragma once
+
+#include "data/dataset.h"
+#include "lib/checkpoint/safetensors.h"
+#include "lib/math/types.h"
+#include "models/zoo.h"
+
+namespace trainctl {
+
+/// On the 0-255 scale.
+struct Normalization {
+  std::vector<double> mean, deviation;
+
+  /// CIFAR's for small images, ImageNet's for large ones.
+  static Normalization usual_for(const Shape& image);
+  PixelStatistics as_statistics() const;
+};
+
+/// What a checkpoint says about itself, so that it can be used with no other flag.
+struct ModelCard {
+  ModelSpec spec;
+  Normalization normalization;
+  std::vector<std::string> class_names;
+  /// The data that it was validated on. Weights from elsewhere have none.
+  std::optional<DataSpec> data;
+  int epoch = 0;
+
+  std::string to_text() const;
+  static ModelCard from_text(std::string_view text, const std::string& source);
+};
+
+void attach_card(TensorFile& file, const ModelCard& card);
+
+/// The file's own card, or for weights from elsewhere, what their tensors reveal. Nothing if no network fits.
+std::optional<ModelCard> card_of(const TensorFile& file, const std::string& source);
+
+}  // namespace trainctl

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+// This process's place on the network and in a job.
+namespace trainctl {
+
+constexpr int kMostRanks = 4096;
+
+/// Whether a name or address from a hostfile means this machine.
+bool is_this_host(const std::string& name);
+
+/// Refuses a --net-interface that names an interface which this host lacks. Subnets are left to MPI.
+void check_net_interface(const std::string& list);
+
+/// This process's rank, if mpirun or srun started it.
+std::optional<int> launched_rank();
+/// How many ranks were started together with it; 1 if it is on its own.
+int launched_ranks();
+
+}  // namespace trainctl

@@ -1,0 +1,16 @@
+#include "lib/comm/mpi_transport.h"
+
+namespace trainctl {
+
+std::string mpi_version() {
+  refuse(
+      "this trainctl was built without MPI, which the dist stores need. Install libopenmpi-dev and build "
+      "again, or train with another --kv-store");
+}
+
+std::unique_ptr<Transport> make_mpi_transport(double /*timeout*/) {
+  mpi_version();
+  return nullptr;
+}
+
+}  // namespace trainctl

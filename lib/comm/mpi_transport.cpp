@@ -1,0 +1,299 @@
+#include "lib/comm/mpi_transport.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <list>
+#include <thread>
+#include <utility>
+
+#include "lib/comm/host.h"
+#include "lib/comm/mpi_reductions.h"
+#include "lib/core/stopwatch.h"
+#include "lib/os/machine.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
+
+namespace trainctl {
+namespace {
+
+// MPI's blocking calls spin, so we poll and sleep instead: briefly just after traffic, longer as it stays
+// quiet.
+constexpr double kShortestNap = 50e-6;
+constexpr double kLongestNapWhileAwaited = 1e-3;
+constexpr double kLongestNap = 10e-3;
+constexpr double kNapShareOfQuiet = 1.0 / 16;
+/// After a failure, how long ranks get to leave in good order before they are killed.
+constexpr double kGraceSeconds = 5;
+/// Starting many ranks takes a while, however short --timeout is.
+constexpr double kStartSeconds = 20;
+
+/// MPI's start and end wait for every rank, and no heartbeat runs then. Unless this is destroyed in time, it
+/// ends the process, and with it the job.
+class Deadline {
+ public:
+  Deadline(double seconds, const char* verb)
+      : thread_([seconds, verb](const std::stop_token& met) {
+          std::mutex mutex;
+          std::unique_lock lock(mutex);
+          if (std::condition_variable_any().wait_for(lock, met, std::chrono::duration<double>(seconds),
+                                                     [&] { return met.stop_requested(); }))
+            return;
+          print_error(
+              fmt::format("rank {} on {} waited {:g} s for the others to {}. Check the hosts and "
+                          "--net-interface, or raise --timeout",
+                          launched_rank().value_or(0), host_name(), seconds, verb));
+          std::_Exit(kExitFailure);
+        }) {}
+
+ private:
+  std::jthread thread_;
+};
+
+/// Between start-up and shut-down one thread makes every MPI call, so transfers advance while the rank
+/// computes. Rank 0 and the others also exchange heartbeats, which tell a slow rank from a frozen one.
+class MpiTransport final : public Transport {
+ public:
+  explicit MpiTransport(double timeout) : timeout_(timeout) {
+    const Deadline deadline(timeout + kStartSeconds, "join");
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    if (provided < MPI_THREAD_SERIALIZED) fail("this MPI library does not support threads. Use Open MPI");
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    hosts_.resize(size_);
+    host_name().copy(hosts_[rank_].data(), sizeof(HostName) - 1);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_CHAR, hosts_.data(), sizeof(HostName), MPI_CHAR, MPI_COMM_WORLD);
+    reductions_.emplace();
+    heard_.resize(size_);
+    thread_ = std::jthread([this] { run(); });
+  }
+
+  ~MpiTransport() override {
+    if (thread_.joinable()) close(kExitFailure);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  std::string library() const override { return mpi_version(); }
+  void set_timeout(double seconds) override { timeout_ = seconds; }
+  bool speaks() const override { return rank_ == 0 || lost_a_rank_; }
+
+  void send(int to, Channel channel, SharedBytes bytes) override {
+    check_carried(bytes->size());
+    const std::scoped_lock lock(mutex_);
+    queued_.push_back({to, channel, std::move(bytes)});
+    wake();
+  }
+
+  void all_reduce(Reduction reduction) override {
+    size_t sent = 0;
+    for (const Bytes& part : reduction.parts) sent += part.size();
+    check_carried(sent);
+    const std::scoped_lock lock(mutex_);
+    queued_reductions_.push_back(std::move(reduction));
+    wake();
+  }
+
+  std::optional<Message> receive(Channel channel, int source, bool wait) override {
+    if (auto message = mailbox_.take(channel, source, false); message || !wait) return message;
+    set_awaited(true);
+    auto message = mailbox_.take(channel, source, true);
+    set_awaited(false);
+    return message;
+  }
+
+  void close(int status) override {
+    {
+      const std::scoped_lock lock(mutex_);
+      close_limit_ = status != 0 && rank_ == 0 ? kGraceSeconds : timeout_.load();
+      wake();
+    }
+    thread_.join();
+    const Deadline deadline(timeout_ + kGraceSeconds, "leave");
+    if (!left_together_) MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : kExitFailure);
+    reductions_.reset();
+    MPI_Finalize();
+  }
+
+ private:
+  using HostName = std::array<char, 256>;
+  struct Outgoing {
+    int to;
+    Channel channel;
+    SharedBytes bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+  struct Incoming {
+    Message message;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  void wake() {
+    woken_ = true;
+    wakeup_.notify_one();
+  }
+
+  void set_awaited(bool awaited) {
+    const std::scoped_lock lock(mutex_);
+    awaited_ = awaited;
+    if (awaited) wake();
+  }
+
+  void run() {
+    Stopwatch quiet;
+    std::optional<Stopwatch> closing;
+    MPI_Request barrier = MPI_REQUEST_NULL;
+    while (true) {
+      std::unique_lock lock(mutex_);
+      const bool expecting = awaited_ || !sending_.empty() || !receiving_.empty() || !reductions_->idle();
+      const double nap = std::clamp(quiet.seconds() * kNapShareOfQuiet, kShortestNap,
+                                    expecting ? kLongestNapWhileAwaited : kLongestNap);
+      if (wakeup_.wait_for(lock, std::chrono::duration<double>(nap), [&] { return woken_; })) quiet.restart();
+      woken_ = false;
+      sending_.splice(sending_.end(), queued_);
+      const std::optional<double> close_limit = close_limit_;
+      std::vector<Reduction> reductions = std::exchange(queued_reductions_, {});
+      lock.unlock();
+
+      for (Reduction& reduction : reductions) reductions_->start(std::move(reduction));
+      for (bool busy = true; busy;) {
+        if (!close_limit) watch_peers();
+        busy = advance();
+        if (busy) quiet.restart();
+      }
+      if (!close_limit) continue;
+      // Ranks keep receiving until all have sent everything, so that no send is left waiting for its match.
+      if (!closing) closing.emplace();
+      if (lost_a_rank_ || closing->seconds() > *close_limit) return;
+      if (barrier == MPI_REQUEST_NULL && sending_.empty() && reductions_->idle())
+        MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
+      left_together_ = barrier != MPI_REQUEST_NULL && receiving_.empty() && is_done(barrier);
+      if (left_together_) return;
+    }
+  }
+
+  /// Starts and completes what it can; true if anything happened.
+  bool advance() {
+    // Open MPI interleaves the fragments of concurrent messages, so that all arrive late. Sent in turn, the
+    // first bucket can be on its way back while later ones go out. Two at a time hide each other's handshake.
+    constexpr int kMostInFlight = 2;
+    std::vector<int> in_flight(size_);
+    const size_t completed = sending_.remove_if([&](Outgoing& out) {
+      const bool takes_turns = out.channel == Channel::push || out.channel == Channel::pull;
+      if (takes_turns && in_flight[out.to] == kMostInFlight) return false;
+      if (out.request == MPI_REQUEST_NULL) {
+        // No reply proves that a heartbeat or a failure was received, which MPI_Finalize needs of every send.
+        (takes_turns ? MPI_Isend : MPI_Issend)(out.bytes->data(), static_cast<int>(out.bytes->size()),
+                                               MPI_BYTE, out.to, static_cast<int>(out.channel),
+                                               MPI_COMM_WORLD, &out.request);
+      }
+      if (is_done(out.request)) return true;
+      if (takes_turns) ++in_flight[out.to];
+      return false;
+    });
+    const bool started = start_receiving();
+    const bool reduced = advance_reductions();
+    return deliver_arrivals() || started || reduced || completed > 0;
+  }
+
+  bool advance_reductions() {
+    try {
+      return reductions_->advance(mailbox_);
+    } catch (const Error& error) {
+      mailbox_.poison(error);
+      return false;
+    }
+  }
+
+  bool start_receiving() {
+    int found = 0;
+    MPI_Message handle = MPI_MESSAGE_NULL;
+    MPI_Status status;
+    // Open MPI looks for a match first and only then reads the network, so a miss deserves a second look.
+    for (int look = 0; look < 2 && found == 0; ++look)
+      MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, &handle, &status);
+    if (found == 0) return false;
+    int bytes = 0;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    Incoming& in = receiving_.emplace_back(
+        Incoming{{status.MPI_SOURCE, static_cast<Channel>(status.MPI_TAG), Bytes(bytes)}});
+    MPI_Imrecv(in.message.bytes.data(), bytes, MPI_BYTE, &handle, &in.request);
+    heard_[status.MPI_SOURCE].restart();
+    return true;
+  }
+
+  bool deliver_arrivals() {
+    std::vector<int> unfinished_sources;  // A short message must not overtake a long one.
+    return receiving_.remove_if([&](Incoming& in) {
+      if (std::count(unfinished_sources.begin(), unfinished_sources.end(), in.message.source) > 0)
+        return false;
+      if (!is_done(in.request)) {
+        unfinished_sources.push_back(in.message.source);
+        return false;
+      }
+      if (in.message.channel != Channel::heartbeat) mailbox_.deliver(std::move(in.message));
+      return true;
+    }) > 0;
+  }
+
+  void watch_peers() {
+    const double period = std::min(1.0, timeout_ / 8);
+    if (lost_a_rank_ || last_beat_.seconds() < period) return;
+    // If this rank was itself suspended, it is in no position to call others silent.
+    if (last_beat_.seconds() > timeout_ / 2) heard_.assign(size_, {});
+    last_beat_.restart();
+    // If rank 0 is the silent one, rank 1 reports it before the others would.
+    const double limit = timeout_ - period + (rank_ > 1 ? kGraceSeconds : 0);
+    for (int peer = rank_ == 0 ? 1 : 0; peer < (rank_ == 0 ? size_ : 1); ++peer) {
+      sending_.push_back({peer, Channel::heartbeat, share({})});
+      if (heard_[peer].seconds() < limit) continue;
+      lost_a_rank_ = true;
+      mailbox_.poison(
+          Error(kExitFailure,
+                fmt::format("rank {} on {} has been silent for {:g} s. Check that host, or raise --timeout",
+                            peer, hosts_[peer].data(), timeout_.load())));
+    }
+  }
+
+  std::atomic<double> timeout_;
+  int rank_ = 0;
+  int size_ = 1;
+  std::vector<HostName> hosts_;
+  Mailbox mailbox_;
+  std::atomic<bool> lost_a_rank_ = false;
+
+  std::mutex mutex_;  // Guards this block.
+  std::condition_variable wakeup_;
+  bool woken_ = false;
+  bool awaited_ = false;
+  std::list<Outgoing> queued_;
+  std::vector<Reduction> queued_reductions_;
+  std::optional<double> close_limit_;
+
+  // The polling thread's own.
+  std::list<Outgoing> sending_;
+  std::list<Incoming> receiving_;
+  std::optional<MpiReductions> reductions_;
+  std::vector<Stopwatch> heard_;
+  Stopwatch last_beat_;
+  bool left_together_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_mpi_transport(double timeout) {
+  return std::make_unique<MpiTransport>(timeout);
+}
+
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return split(text.data(), ",\n").front();
+}
+
+}  // namespace trainctl

@@ -1,0 +1,1 @@
+trainctl_library(config USES checkpoint comm compress optim plan)

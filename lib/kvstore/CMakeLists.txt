@@ -1,0 +1,1 @@
+trainctl_library(kvstore USES comm compress optim)

@@ -1,0 +1,114 @@
+#include <limits>
+
+#include "lib/kvstore/async.h"
+
+namespace trainctl {
+namespace {
+
+class AsyncServer final : public Server {
+ public:
+  AsyncServer(const StoreSite& site, const AsyncServerConfig& config, const Group& group)
+      : memory_(site.memory),
+        config_(config),
+        group_(group),
+        track_(site.track),
+        pieces_(site.buckets),
+        optimizer_(site.memory, pieces_, site.rule),
+        codec_(make_codec(config.codec, site.memory, pieces_)) {}
+
+  void serve_epoch(int steps_done, const StepHooks& hooks) override {
+    const int workers = group_.workers();
+    newest_step_ = steps_done;
+    stop_step_ = kNever;
+    lanes_.clear();
+    for (int piece = group_.transport().rank(); piece < std::ssize(pieces_); piece += group_.servers()) {
+      lanes_[piece] = {steps_done * workers, std::vector(workers, steps_done), std::vector<bool>(workers)};
+    }
+    for (int finished = 0; finished < workers;) {
+      const Message push = *group_.transport().receive(Channel::push, kAnyRank, true);
+      const WireMessage message = unpack_message(push.bytes);
+      if ((message.header.flags & WireHeader::kEndOfEpoch) != 0) {
+        ++finished;
+        continue;
+      }
+      // Rank 0 alone decides, and picks a step that no worker has finished, so all stop at the same one.
+      if (group_.is_root() && stop_step_ == kNever &&
+          (hooks.should_stop() || (message.header.flags & WireHeader::kStop) != 0)) {
+        stop_step_ = newest_step_ + 1;
+      }
+      if (track_ != nullptr) track_->enter_step(static_cast<int>(message.header.step));
+      const Span span(track_, Activity::apply, message.header.bucket, push.bytes.size());
+      const int slowest = apply(push.source - group_.servers(), message);
+      if (message.header.bucket == 0 && slowest > steps_done) hooks.on_step(slowest);
+    }
+    for (const auto& entry : lanes_) {
+      for (int worker = 0; worker < workers; ++worker) send_weights(worker, entry.first, 0);
+    }
+  }
+
+ private:
+  static constexpr int kNever = std::numeric_limits<int>::max();
+
+  /// One piece of the weights.
+  struct Lane {
+    int updates = 0;
+    std::vector<int> last_step;  // By worker.
+    std::vector<bool> waiting;
+  };
+
+  /// Returns the slowest worker's step.
+  int apply(int worker, const WireMessage& push) {
+    const int piece = push.header.bucket;
+    const auto step = static_cast<int>(push.header.step);
+    const auto found = lanes_.find(piece);
+    if (found == lanes_.end() || step != found->second.last_step[worker] + 1) {
+      fail("worker {} pushed piece {} for step {}, out of turn", worker, piece, step);
+    }
+    Lane& lane = found->second;
+    codec_->accept(piece, add_payloads({push.payload}, config_.codec.format()));
+    optimizer_.begin_step(++lane.updates, config_.schedule.rate(step));
+    optimizer_.update(piece);
+    if (optimizer_.first_bad_step() != 0) fail_diverged(step, config_.schedule.steps_per_epoch);
+
+    newest_step_ = std::max(newest_step_, step);
+    lane.last_step[worker] = step;
+    lane.waiting[worker] = true;
+    const int slowest = *std::min_element(lane.last_step.begin(), lane.last_step.end());
+    for (int other = 0; other < group_.workers(); ++other) {
+      if (!lane.waiting[other] || lane.last_step[other] - slowest > config_.max_staleness) continue;
+      lane.waiting[other] = false;
+      send_weights(other, piece, lane.last_step[other]);
+    }
+    return slowest;
+  }
+
+  void send_weights(int worker, int piece, int step) const {
+    const auto weights = memory_.download<float>(pieces_[piece].in(Space::weights));
+    const WireHeader header = push_header({.number = step, .request_stop = step >= stop_step_}, piece);
+    group_.transport().send(group_.servers() + worker, Channel::pull,
+                            share(pack_message(header, {{}, bytes_of(weights)})));
+  }
+
+  const Memory& memory_;
+  AsyncServerConfig config_;
+  Group group_;
+  Track* track_;
+  std::vector<Bucket> pieces_;
+  Optimizer optimizer_;
+  std::unique_ptr<Codec> codec_;
+  std::map<int, Lane> lanes_;
+  int newest_step_ = 0;
+  int stop_step_ = kNever;
+};
+
+}  // namespace
+
+std::unique_ptr<Server> make_async_server(StoreSite site, const AsyncServerConfig& config,
+                                          const Group& group) {
+  site.buckets = split_among_servers(site.buckets, group.servers());
+  // A push is one worker's share of the global gradient, so it gets that share of the decay.
+  site.rule.decay /= static_cast<float>(group.workers());
+  return std::make_unique<AsyncServer>(site, config, group);
+}
+
+}  // namespace trainctl

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "lib/os/files.h"
+
+namespace trainctl {
+
+/// Without a hostfile, unless the host has more than half as many cores.
+constexpr int kMostRanksOnOneHost = 256;
+
+/// A host name for each slot, in the file's order. Reads Open MPI's form (`name slots=2`) and MXNet's (bare
+/// names).
+std::vector<std::string> read_hostfile(const fs::path& path);
+
+/// The host of each rank, servers first. Rank 0 is on this host, which `is_here` recognizes.
+std::vector<std::string> place_ranks(std::vector<std::string> slots, int servers, int workers,
+                                     const std::function<bool(const std::string&)>& is_here);
+
+}  // namespace trainctl

@@ -1,0 +1,109 @@
+#include "lib/launch/launcher.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "lib/core/error.h"
+#include "lib/core/stopwatch.h"
+#include "lib/launch/job_output.h"
+#include "lib/os/child.h"
+#include "lib/os/files.h"
+#include "lib/text/terminal.h"
+
+namespace trainctl {
+namespace {
+
+std::vector<std::string> command_of(const LaunchPlan& plan) {
+  std::vector<std::string> rank{own_executable()};
+  rank.insert(rank.end(), plan.arguments.begin(), plan.arguments.end());
+  if (plan.ranks == 0) return rank;
+
+  std::vector<std::string> command{"mpirun", "--allow-run-as-root", "--oversubscribe"};
+  command.insert(command.end(), plan.mpirun_arguments.begin(), plan.mpirun_arguments.end());
+  // By default mpirun would pin each of two ranks to a single core.
+  if (std::none_of(command.begin(), command.end(),
+                   [](const std::string& word) { return word.ends_with("-bind-to"); }))
+    command.insert(command.end(), {"--bind-to", "none"});
+  for (const char* parameter : {"btl_tcp_if_include", "oob_tcp_if_include"}) {
+    if (!plan.net_interface.empty()) command.insert(command.end(), {"--mca", parameter, plan.net_interface});
+  }
+  const auto add_ranks = [&](int count, const std::string& host) {
+    command.insert(command.end(), {"-n", std::to_string(count), "-x", kTerminalWidthVariable});
+    if (!host.empty()) command.insert(command.end(), {"--host", host});
+    command.insert(command.end(), rank.begin(), rank.end());
+  };
+  if (plan.hosts.empty()) add_ranks(plan.ranks, "");
+  for (size_t index = 0; index < plan.hosts.size(); ++index) {
+    if (index > 0) command.emplace_back(":");
+    add_ranks(1, plan.hosts[index]);
+  }
+  return command;
+}
+
+/// Passes on what has arrived, waiting a moment for it. False if nothing has.
+bool relay(int from, JobOutput& output) {
+  pollfd readable{from, POLLIN, 0};
+  std::array<char, 4096> text{};
+  const ssize_t count = ::poll(&readable, 1, 20) > 0 ? ::read(from, text.data(), text.size()) : 0;
+  if (count > 0) tell(output.feed({text.data(), static_cast<size_t>(count)}));
+  return count > 0;
+}
+
+}  // namespace
+
+bool is_supervised() { return std::getenv(kTerminalWidthVariable) != nullptr; }
+
+LaunchOutcome Launcher::run(const LaunchPlan& plan) {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: too many open files");
+  const Descriptor reader(ends[0]);
+  const Descriptor writer(ends[1]);
+  // mpirun kills its ranks within a second of SIGINT, too soon to finish a step, so the terminal must not
+  // reach it.
+  Child job({command_of(plan),
+             {{kTerminalWidthVariable, std::to_string(terminal_width())},
+              // Open MPI 4 would cut each host's name at its first dot.
+              {"OMPI_MCA_orte_keep_fqdn_hostnames", "1"}},
+             plan.standard_output,
+             writer.get()});
+
+  JobOutput output;
+  int interruption = 0;
+  Stopwatch since_interruption;
+  while (!job.poll()) {
+    relay(reader.get(), output);
+    const int signal = signals_.take();
+    if (signal == 0 || (interruption != 0 && since_interruption.seconds() < kSameRequestSeconds)) continue;
+    job.signal(interruption == 0 ? SIGUSR1 : SIGTERM);
+    interruption = signal;
+    since_interruption.restart();
+  }
+  while (relay(reader.get(), output)) {
+  }
+  tell(output.finish());
+
+  const auto [status, killer] = *job.poll();
+  if (status == 0) return {};
+  if (interruption != 0) {
+    const bool failed = status == kExitFailure && !output.cause().empty();
+    return {failed ? kExitFailure : kExitSignalBase + interruption, output.cause(), true};
+  }
+  if (!output.cause().empty()) return {status == kExitUsage ? kExitUsage : kExitFailure, output.cause()};
+  // The ranks themselves were asked to stop, and did.
+  if (status == kExitSignalBase + SIGINT || status == kExitSignalBase + SIGTERM ||
+      status == kExitSignalBase + SIGUSR1)
+    return {status, ""};
+  if (status == kCouldNotExecute)
+    fail("cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH");
+  const char* child = plan.ranks > 0 ? "mpirun" : "the training process";
+  const std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
+                                        : fmt::format("{} failed with status {}", child, status);
+  print_error(cause);
+  return {kExitFailure, cause};
+}
+
+}  // namespace trainctl

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/os/signals.h"
+
+namespace trainctl {
+
+struct LaunchPlan {
+  /// 0 runs the executable once, without mpirun.
+  int ranks = 0;
+  std::vector<std::string> hosts;  ///< One a rank, or none for this host alone.
+  std::string net_interface;
+  std::vector<std::string> mpirun_arguments;
+  std::vector<std::string> arguments;  ///< For each rank, after the executable.
+  int standard_output = 1;
+};
+
+/// Whether a Launcher started this process.
+bool is_supervised();
+
+struct LaunchOutcome {
+  int status = 0;
+  /// Why the job failed, which the user has already been told.
+  std::string cause;
+  bool interrupted = false;
+};
+
+/// Runs this executable as a job. A first SIGINT or SIGTERM asks the job to stop at a step boundary, and a
+/// later one kills it. The job also ends if this process is killed.
+class Launcher {
+ public:
+  LaunchOutcome run(const LaunchPlan& plan);
+
+ private:
+  BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
+};
+
+}  // namespace trainctl

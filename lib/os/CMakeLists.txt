@@ -1,0 +1,1 @@
+trainctl_library(os USES text PRIVATE Boost::headers)

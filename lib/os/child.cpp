@@ -1,0 +1,56 @@
+#include "lib/os/child.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "lib/core/error.h"
+
+namespace trainctl {
+
+Child::Child(const Setup& setup) {
+  std::vector<char*> argv;
+  argv.reserve(setup.command.size() + 1);
+  for (const std::string& word : setup.command) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+  const pid_t parent = ::getpid();
+  pid_ = ::fork();
+  if (pid_ < 0) fail("cannot start {}: out of processes or memory", setup.command.front());
+  if (pid_ > 0) return;
+  ::setsid();
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  for (const auto& [name, value] : setup.environment) ::setenv(name.c_str(), value.c_str(), 1);
+  // If the parent is killed, the child must outlive its broken pipe for long enough to clean up.
+  ::signal(SIGPIPE, SIG_IGN);
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  ::dup2(setup.standard_output, STDOUT_FILENO);
+  ::dup2(setup.standard_error, STDERR_FILENO);
+  if (::getppid() == parent) ::execvp(argv[0], argv.data());
+  ::_exit(kCouldNotExecute);
+}
+
+Child::~Child() {
+  signal(SIGTERM);
+  if (!end_) ::waitpid(pid_, nullptr, 0);
+}
+
+void Child::signal(int number) const {
+  if (!end_) ::kill(pid_, number);
+}
+
+std::optional<Child::End> Child::poll() {
+  int raw = 0;
+  if (!end_ && ::waitpid(pid_, &raw, WNOHANG) != 0)
+    end_ = WIFSIGNALED(raw) ? End{kExitFailure, WTERMSIG(raw)} : End{WEXITSTATUS(raw), 0};
+  return end_;
+}
+
+std::string own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+}  // namespace trainctl

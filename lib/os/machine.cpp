@@ -1,0 +1,42 @@
+#include "lib/os/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include "lib/core/fingerprint.h"
+
+namespace trainctl {
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+CorePool core_pool() {
+  cpu_set_t mask{};
+  ::sched_getaffinity(0, sizeof(mask), &mask);
+  // The boot identifier, unlike the host name, is shared by the containers and namespaces of one machine.
+  CorePool pool{host_name(), std::max(1, CPU_COUNT(&mask))};
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> pool.identity;
+  pool.identity += std::to_string(fingerprint(bytes_of_value(mask)));
+  double quota = 0;
+  double period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
+    pool.cores = std::min(pool.cores, static_cast<int>(std::ceil(quota / period)));
+  }
+  return pool;
+}
+
+fs::path cache_directory() {
+  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != 0)
+    return fs::path(cache) / "trainctl";
+  const char* home = std::getenv("HOME");
+  return fs::path(home != nullptr ? home : ".") / ".cache" / "trainctl";
+}
+
+}  // namespace trainctl

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include "lib/os/files.h"
+
+namespace trainctl {
+
+// Facts about the machine that this process runs on.
+
+std::string host_name();
+
+struct CorePool {
+  /// Equal for processes that compete for the same cores.
+  std::string identity;
+  /// After the affinity mask and the container's quota.
+  int cores = 1;
+};
+CorePool core_pool();
+
+/// Where downloaded data sets and other things that can be made again are kept.
+fs::path cache_directory();
+
+}  // namespace trainctl

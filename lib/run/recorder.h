@@ -1,0 +1,52 @@
+#pragma once
+
+#include "lib/checkpoint/checkpoint.h"
+#include "lib/run/record.h"
+#include "lib/run/resume.h"
+#include "lib/run/run_folder.h"
+#include "lib/run/tensorboard.h"
+#include "lib/text/progress.h"
+
+namespace trainctl {
+
+/// Where a run goes on. Epoch 0 means that it is over.
+struct Position {
+  int epoch = 0;
+  int steps_done = 0;
+};
+
+/// Rank 0's other job: it alone writes the run's files and speaks to the user.
+class Recorder {
+ public:
+  Recorder(RunFolder folder, const TrainOptions& options, const Graph& graph, const DataSummary& data,
+           const Json& system, const std::optional<SavedRun>& saved);
+
+  /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
+  void begin(const Snapshot& state, const std::vector<std::string>& notices);
+  Position next() const;
+  void step(int64_t number) { progress_.step(number); }
+  /// Reports cover the steps since next().
+  void epoch(const EpochReport& report, const Snapshot& state);
+  void interrupted(const EpochReport& report, const Snapshot& state);
+  void finished();
+  /// Does not throw, so that the failure itself is what the user sees.
+  void failed(const std::exception& error);
+
+ private:
+  int epochs_done() const { return static_cast<int>(record_.epochs().size()); }
+  void announce();
+  void save_models(const Snapshot& state);
+  void save_run(const Snapshot& state);
+  void print_epoch();
+
+  RunFolder folder_;
+  TrainOptions options_;
+  const Graph& graph_;
+  ModelCard card_;
+  RunRecord record_;
+  EpochReport partial_;
+  Progress progress_;
+  std::optional<EventFile> events_;
+};
+
+}  // namespace trainctl

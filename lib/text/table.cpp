@@ -1,0 +1,62 @@
+#include "lib/text/table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "lib/text/text.h"
+
+namespace trainctl {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// Escapes each cell and pads it to its column's width.
+Rows aligned(Rows rows, size_t text_columns, std::string (*escape)(std::string_view)) {
+  std::vector<size_t> widths;
+  for (auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()), 3);
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], count_letters(row[i] = escape(row[i])));
+  }
+  for (auto& row : rows) {
+    row.resize(widths.size());
+    for (size_t i = 0; i < row.size(); ++i)
+      row[i].insert(i < text_columns ? row[i].size() : 0, widths[i] - count_letters(row[i]), ' ');
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::string markdown_literal(std::string_view text) {
+  std::string escaped;
+  for (const char letter : printable(text)) {
+    if (std::string_view("\\`*_[]<>|&~$").find(letter) != std::string_view::npos) escaped += '\\';
+    escaped += letter;
+  }
+  return escaped;
+}
+
+std::string Table::as_text() const {
+  std::string text;
+  for (const auto& row : aligned(rows, text_columns, printable)) {
+    const std::string line = fmt::format("{}", fmt::join(row, "  "));
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
+}
+
+std::string Table::as_markdown() const {
+  Rows cells = aligned(rows, text_columns, markdown_literal);
+  std::vector<std::string> rule;
+  for (const std::string& heading : cells.front()) {
+    rule.push_back(std::string(count_letters(heading) - 1, '-') + (rule.size() < text_columns ? '-' : ':'));
+  }
+  cells.insert(cells.begin() + 1, rule);
+  std::string text;
+  for (const auto& row : cells) text += fmt::format("| {} |\n", fmt::join(row, " | "));
+  return text;
+}
+
+}  // namespace trainctl

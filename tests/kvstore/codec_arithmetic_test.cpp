@@ -1,0 +1,264 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+#include "lib/comm/host.h"
+#include "lib/comm/mpi_transport.h"
+#include "lib/core/random.h"
+#include "lib/kvstore/server.h"
+#include "lib/kvstore/store.h"
+#include "tests/support/backends.h"
+
+// Known gradients go through the real codecs, transport and server. The weights that come out are compared
+// with the formulas of docs/compression.md, written out again here.
+namespace trainctl::testing {
+namespace {
+
+constexpr int kWorkers = 3;
+constexpr int kSteps = 4;
+constexpr int kFlatSize = 2400;
+constexpr UpdateRule kRule{OptimizerKind::sgd, 0.5F, 0.125F, 0, 0.25F};
+constexpr double kRate = 0.5;
+
+std::vector<Bucket> buckets() {
+  return {{0, 1120, {{0, 10, false}, {16, 1100, true, 20}}},
+          {1120, 1280, {{0, 1250, true, 50}, {1264, 16, true}}}};
+}
+
+/// Sixteenths, so that sums are exact and some land right on a threshold.
+std::vector<float> gradient_of(int worker, int step) {
+  Random random(worker * 100 + step);
+  std::vector<float> gradient(kFlatSize);
+  for (float& value : gradient) value = static_cast<float>(random.below(33) - 16) / 16;
+  return gradient;
+}
+
+double quantize(const CodecConfig& codec, double e, double level) {
+  if (codec.kind == CodecKind::one_bit)
+    return codec.threshold ? (e > *codec.threshold ? 1 : -1) : (e > 0 ? level : -level);
+  const double cut = codec.threshold.value_or(level);
+  const double sent = codec.threshold ? cut : 2 * cut;
+  return e >= cut ? sent : e <= -cut ? -sent : 0;
+}
+
+/// Each tensor here is one block.
+void requantize(CodecKind kind, std::vector<double>& sums, std::vector<double>& residuals) {
+  double mean = 0;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const double e = residuals[i] += sums[i];
+    mean += (kind == CodecKind::one_bit ? e * e : std::abs(e)) / static_cast<double>(sums.size());
+  }
+  for (size_t i = 0; i < sums.size(); ++i)
+    residuals[i] -= sums[i] =
+        quantize({kind}, residuals[i], kind == CodecKind::one_bit ? std::sqrt(mean) : mean);
+}
+
+/// One bucket's weights after kSteps of top-k. The ratio falls from a quarter to a sixteenth in two steps.
+std::vector<double> expected_sparse_weights(const Bucket& bucket) {
+  std::vector<double> weights(bucket.count);
+  std::vector residuals(kWorkers, weights);
+  std::vector velocities(kWorkers, weights);
+  for (int step = 1; step <= kSteps; ++step) {
+    std::vector<double> sums(bucket.count);
+    for (int worker = 0; worker < kWorkers; ++worker) {
+      std::vector<double>& u = velocities[worker];
+      std::vector<double>& v = residuals[worker];
+      const std::vector<float> gradient = gradient_of(worker, step);
+      for (size_t i = 0; i < v.size(); ++i) v[i] += u[i] = kRule.momentum * u[i] + gradient[bucket.first + i];
+      for (int64_t taken = 0; taken < bucket.count / std::min(16, 2 << step); ++taken) {
+        const auto i = std::max_element(v.begin(), v.end(),
+                                        [](double a, double b) { return std::abs(a) < std::abs(b); }) -
+                       v.begin();
+        sums[i] += v[i];
+        v[i] = 0;
+      }
+    }
+    for (const op::Slice& slice : bucket.slices) {
+      for (int64_t i = slice.offset; i < slice.offset + slice.count; ++i)
+        weights[i] -= kRate * (sums[i] * kRule.gradient_scale +
+                               (slice.decays ? kRule.decay / (1 - kRule.momentum) : 0) * weights[i]);
+    }
+  }
+  return weights;
+}
+
+/// One tensor's weights after kSteps of PowerSGD at rank 1, from this Q. By linearity the workers act as one.
+std::vector<double> expected_low_rank_weights(int64_t first, const op::Slice& slice, std::vector<double> q) {
+  const int64_t columns = slice.count / slice.rows;
+  std::vector<double> weights(slice.count);
+  std::vector<double> momentum(slice.count);
+  std::vector<double> m(slice.count);
+  for (int step = 1; step <= kSteps; ++step) {
+    for (int worker = 0; worker < kWorkers; ++worker) {
+      const std::vector<float> gradient = gradient_of(worker, step);
+      for (int64_t i = 0; i < slice.count; ++i) m[i] += gradient[first + i];
+    }
+    std::vector<double> p(slice.rows);
+    for (int64_t i = 0; i < slice.count; ++i) p[i / columns] += m[i] * q[i % columns];
+    const double norm = std::sqrt(std::inner_product(p.begin(), p.end(), p.begin(), 0.0));
+    q.assign(columns, 0);
+    for (int64_t i = 0; i < slice.count; ++i) q[i % columns] += m[i] * p[i / columns] / norm;
+    for (int64_t i = 0; i < slice.count; ++i) {
+      const double sent = p[i / columns] / norm * q[i % columns];
+      m[i] -= sent;
+      momentum[i] =
+          kRule.momentum * momentum[i] - kRate * (sent * kRule.gradient_scale + kRule.decay * weights[i]);
+      weights[i] += momentum[i];
+    }
+  }
+  return weights;
+}
+
+/// One tensor's weights after kSteps.
+std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, const op::Slice& slice) {
+  const auto count = static_cast<size_t>(slice.count);
+  const bool plain = codec.kind == CodecKind::none || (!codec.threshold && count <= 1024);
+  const bool momentum_first = codec.kind == CodecKind::one_bit && !codec.threshold;
+  const double decay = !slice.decays ? 0 : momentum_first ? kRule.decay / (1 - kRule.momentum) : kRule.decay;
+  std::vector<double> weights(count);
+  std::vector<double> momentum(count);
+  std::vector<double> server_residuals(count);
+  std::vector residuals(kWorkers, weights);
+  std::vector velocities(kWorkers, weights);
+  double level = 0;
+  for (int step = 1; step <= kSteps; ++step) {
+    double statistic = 0;
+    for (int worker = 0; worker < kWorkers; ++worker) {
+      const std::vector<float> gradient = gradient_of(worker, step);
+      double total = 0;
+      for (size_t i = 0; i < count; ++i) {
+        double& u = velocities[worker][i];
+        u = (momentum_first ? kRule.momentum * u : 0) + gradient[first + i];
+        const double e = residuals[worker][i] += u;
+        total += codec.kind == CodecKind::one_bit ? e * e : std::abs(e);
+      }
+      statistic += (codec.kind == CodecKind::one_bit ? std::sqrt(total / count) : total / count) / kWorkers;
+    }
+    if (step == 1) level = statistic;
+    std::vector<double> sums(count);
+    for (size_t i = 0; i < count; ++i) {
+      for (auto& e : residuals) {
+        const double q = plain ? e[i] : quantize(codec, e[i], level);
+        e[i] -= q;
+        sums[i] += q;
+      }
+    }
+    if (codec.pull == Pull::requantize && !plain) requantize(codec.kind, sums, server_residuals);
+    for (size_t i = 0; i < count; ++i) {
+      momentum[i] = (momentum_first ? 0 : kRule.momentum * momentum[i]) -
+                    kRate * (sums[i] * kRule.gradient_scale + decay * weights[i]);
+      weights[i] += momentum[i];
+    }
+    level = statistic;
+  }
+  return weights;
+}
+
+/// A worker's final weights, or nothing on a server.
+std::vector<float> take_part(const Group& group, const std::string& device_name, const CodecConfig& codec,
+                             std::vector<float>* first_factors = nullptr) {
+  group.barrier();
+  if (!group.is_worker()) {
+    make_sync_server(group, codec, buckets())->serve_epoch(0, {[] { return false; }, [](int) {}});
+    return {};
+  }
+  const auto device = make_device(device_name);
+  Memory memory(*device);
+  memory.allocate(Space::weights, kFlatSize * sizeof(float));
+  memory.allocate(Space::gradients, kFlatSize * sizeof(float));
+  const auto store =
+      make_exchange_store({memory, buckets(), kRule}, codec, make_exchange(group, codec, buckets()));
+  if (first_factors != nullptr) *first_factors = store->codec()->state().factors;
+  for (int step = 1; step <= kSteps; ++step) {
+    store->begin_step({step, kRate, false, step == 1});
+    memory.upload(memory.whole(Space::gradients), bytes_of(gradient_of(group.worker_index(), step)));
+    store->bucket_ready(0);
+    store->bucket_ready(1);
+    store->finish_step();
+  }
+  store->end_epoch();
+  return memory.download<float>(memory.whole(Space::weights));
+}
+
+void check_tensors(const std::vector<float>& weights,
+                   const std::function<std::vector<double>(const Bucket&, const op::Slice&)>& expected) {
+  for (const Bucket& bucket : weights.empty() ? std::vector<Bucket>{} : buckets()) {
+    for (const op::Slice& slice : bucket.slices) {
+      const auto first = weights.begin() + bucket.first + slice.offset;
+      EXPECT_THAT(std::vector<double>(first, first + slice.count),
+                  ::testing::Pointwise(::testing::DoubleNear(1e-5), expected(bucket, slice)));
+    }
+  }
+}
+
+void check_sign_codecs(const Group& group, const std::string& device) {
+  for (CodecConfig codec : std::vector<CodecConfig>{{CodecKind::none},
+                                                    {CodecKind::one_bit, 0.5F},
+                                                    {CodecKind::two_bit, 0.5F},
+                                                    {CodecKind::one_bit},
+                                                    {CodecKind::two_bit}}) {
+    SCOPED_TRACE(
+        fmt::format("codec {}, threshold {}", static_cast<int>(codec.kind), codec.threshold.value_or(0)));
+    const auto expected = [&](const Bucket& bucket, const op::Slice& slice) {
+      return expected_weights(codec, bucket.first + slice.offset, slice);
+    };
+    codec.workers = kWorkers;
+    const std::vector<float> compact = take_part(group, device, codec);
+    check_tensors(compact, expected);
+    codec.pull = Pull::full;
+    EXPECT_EQ(take_part(group, device, codec), compact);
+    codec.pull = Pull::requantize;
+    if (codec.kind != CodecKind::none) check_tensors(take_part(group, device, codec), expected);
+  }
+}
+
+void check_every_codec(Transport& transport, const std::string& device) {
+  const Group group(transport, transport.size() - kWorkers);
+  check_sign_codecs(group, device);
+
+  const CodecConfig sparse{
+      .kind = CodecKind::sparse, .workers = kWorkers, .ratio = 1.0 / 16, .warmup_epochs = 2};
+  check_tensors(take_part(group, device, sparse), [](const Bucket& bucket, const op::Slice& slice) {
+    const std::vector<double> all = expected_sparse_weights(bucket);
+    return std::vector(all.begin() + slice.offset, all.begin() + slice.offset + slice.count);
+  });
+
+  std::vector<float> factors;
+  const auto low_rank =
+      take_part(group, device, {.kind = CodecKind::low_rank, .workers = kWorkers}, &factors);
+  auto next = factors.begin();
+  check_tensors(low_rank, [&](const Bucket& bucket, const op::Slice& slice) {
+    if (slice.rows == 1) return expected_weights({}, bucket.first + slice.offset, slice);
+    const auto first = std::exchange(next, next + slice.count / slice.rows);
+    return expected_low_rank_weights(bucket.first + slice.offset, slice, {first, next});
+  });
+}
+
+class CodecArithmetic : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(CodecArithmetic, HoldsWithTwoServersAndWithNone) {
+  SKIP_WITHOUT(GetParam());
+  for (const int servers : {2, 0}) {
+    const auto transports = make_local_transports(servers + kWorkers);
+    std::vector<std::jthread> ranks;
+    ranks.reserve(transports.size());
+    for (const auto& transport : transports)
+      ranks.emplace_back([&] { check_every_codec(*transport, GetParam()); });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, CodecArithmetic, ::testing::Values("reference", "cpu", "gpu"),
+                         [](const auto& p) { return p.param; });
+
+// CTest starts this one under mpirun, with one server and with none.
+TEST(OverMpi, CodecArithmeticHolds) {
+  if (!launched_rank()) GTEST_SKIP() << "it runs under mpirun";
+  const auto transport = make_mpi_transport(60);
+  check_every_codec(*transport, absence_of("cpu").empty() ? "cpu" : "reference");
+  transport->close(0);
+}
+
+}  // namespace
+}  // namespace trainctl::testing
