@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "lib/core/error.h"
+#include "lib/os/locked_folder.h"
 #include "lib/os/machine.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
@@ -92,7 +93,7 @@ fs::path fetch_cifar(const FetchRequest& request) {
   const Cifar& set = request.set;
   const fs::path cache = cache_directory();
   fs::path folder = cache / set.folder;
-  const Descriptor lock = lock_folder(cache, "Set XDG_CACHE_HOME to use another cache");
+  const LockedFolder lock(cache, "Set XDG_CACHE_HOME to use another cache");
   try {
     read_cifar(set, folder, {});
     return folder;

@@ -38,7 +38,6 @@ bool has(const std::string& network, int layers) {
 
 }  // namespace
 
-extern const Family kDenseNet{
-    .has = has, .build = build, .well_known = "densenet22 densenet40 densenet100", .has_growth_rate = true};
+extern const Family kDenseNet{.has = has, .build = build, .well_known = "densenet22 densenet40 densenet100"};
 
 }  // namespace trainctl

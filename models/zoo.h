@@ -26,7 +26,6 @@ struct Family {
   Graph (*build)(const ModelSpec& spec, int layers, float dropout) = nullptr;
   const char* well_known = "";  ///< Names, separated by spaces.
   bool known_for_imagenet = false;
-  bool has_growth_rate = false;
   bool has_batch_norm = true;
   double default_dropout = 0;
 };

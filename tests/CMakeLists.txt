@@ -18,6 +18,7 @@ add_library(trainctl_device_tests OBJECT
   kvstore/server_test.cpp
   optim/row_sparse_test.cpp
   plan/plain_model.cpp
+  plan/pytorch_gradients_test.cpp
   plan/random_graph_test.cpp
   support/backends.cpp
   support/jobs.cpp
@@ -29,22 +30,23 @@ target_link_libraries(trainctl_device_tests PUBLIC
   trainctl_cpu trainctl_experiment trainctl_explain trainctl_parsers GTest::gtest_main)
 
 add_executable(trainctl_tests
-  cli/bench_test.cpp
-  cli/doctor_test.cpp
-  cli/explain_test.cpp
-  cli/failures_test.cpp
-  cli/fetch_test.cpp
-  cli/format_test.cpp
-  cli/inference_test.cpp
+  bench/bench_test.cpp
+  doctor/doctor_test.cpp
+  explain/explain_test.cpp
+  launch/failures_test.cpp
+  data/fetch_test.cpp
+  run/format_test.cpp
+  runtime/inference_test.cpp
   cli/layouts_test.cpp
   cli/limits_test.cpp
   cli/mxnet_test.cpp
-  cli/sweep_test.cpp
+  experiment/sweep_test.cpp
   cli/terminal_test.cpp
   cli/train_test.cpp
   core/core_test.cpp
   data/data_test.cpp
   data/images_test.cpp
+  kvstore/staleness_test.cpp
   launch/hostfile_test.cpp
   launch/job_output_test.cpp
   experiment/experiment_test.cpp
@@ -55,7 +57,9 @@ add_executable(trainctl_tests
   report/compare_test.cpp
   report/page_test.cpp
   support/real_cards.cpp
-  config/options_test.cpp)
+  checkpoint/snapshot_test.cpp
+  config/options_test.cpp
+  config/table_test.cpp)
 target_link_libraries(trainctl_tests PRIVATE trainctl_device_tests trainctl_cuda)
 # Most of the tests' time goes into compiling them.
 target_compile_options(trainctl_parsers PUBLIC $<$<CONFIG:Release>:-O1>)
@@ -102,6 +106,9 @@ if(HAVE_MPI)
     add_test(NAME OverMpi.${ranks}Ranks COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n ${ranks}
              $<TARGET_FILE:trainctl_tests> --gtest_filter=OverMpi.*)
   endforeach()
+endif()
+if(HAVE_MPI AND HAVE_CPU)
+  add_test(NAME Guides COMMAND ${PROJECT_SOURCE_DIR}/tools/check-guides $<TARGET_FILE:trainctl>)
 endif()
 
 add_test(NAME Folders.AnIncludeFromAnUnusedOneFailsTheBuild COMMAND ${CMAKE_COMMAND} -DALLOWED=lib/plan

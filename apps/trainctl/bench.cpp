@@ -12,7 +12,7 @@ namespace trainctl {
 namespace {
 
 struct StepRequest {
-  TrainOptions train;
+  Settings train;
   std::string config;
   int repeat = 5;
   bool json = false;

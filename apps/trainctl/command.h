@@ -4,11 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "lib/text/flag.h"
+#include "lib/config/settings.h"
 
 namespace trainctl {
-
-struct TrainOptions;
 
 /// A subcommand. `run` keeps the variables behind the flags alive, and returns the exit status.
 struct Command {
@@ -33,7 +31,7 @@ Command data_check_command();
 Command doctor_command();
 
 /// The flags of `train`, led by --config.
-std::vector<Flag> configurable_flags(TrainOptions& options, std::string& config);
+std::vector<Flag> configurable_flags(Settings& settings, std::string& config);
 
 /// What `trainctl compare FOLDER` prints.
 void print_comparison(const std::string& folder);

@@ -3,6 +3,7 @@
 
 #include "apps/trainctl/command.h"
 #include "lib/core/error.h"
+#include "lib/os/locked_folder.h"
 #include "lib/report/find_runs.h"
 #include "lib/report/formats.h"
 #include "lib/report/html.h"
@@ -20,7 +21,7 @@ struct Request {
 };
 
 void write_plots(const Comparison& comparison, const fs::path& folder) {
-  const Descriptor lock = lock_folder(folder, "Choose another --plots");
+  const LockedFolder lock(folder, "Choose another --plots");
   const std::vector<Plot> plots = plots_of(comparison);
   if (plots.empty()) print_note("--plots: the runs have no epoch to draw yet");
   for (const Plot& plot : plots) write_file_atomically(folder / (plot.name + ".svg"), {bytes_of(plot.svg)});

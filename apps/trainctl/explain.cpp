@@ -3,6 +3,7 @@
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/rank.h"
 #include "lib/comm/host.h"
+#include "lib/config/resolve.h"
 #include "lib/experiment/config_file.h"
 #include "lib/launch/supervisor.h"
 #include "lib/text/terminal.h"
@@ -15,7 +16,7 @@ namespace {
 constexpr int kMostLocalWorkers = 32;
 
 struct ExplainOptions {
-  TrainOptions train;
+  Settings train;
   std::string config, bandwidth, latency, step_time;
   bool json = false;
 };
@@ -27,21 +28,21 @@ Assumptions assumptions_of(const ExplainOptions& o) {
   if (!o.step_time.empty()) assumed.step_seconds = parse_duration("--step-time", o.step_time, true);
   if (assumed.latency && !assumed.bytes_per_second)
     refuse("--latency describes a link together with --bandwidth. Add that");
-  if (assumed.bytes_per_second && (launched_ranks() > 1 || !o.train.hostfile.empty()))
+  if (assumed.bytes_per_second && (launched_ranks() > 1 || has(o.train, "hostfile")))
     refuse("--bandwidth stands in for the links between real ranks. Drop it, or drop -H and mpirun");
   return assumed;
 }
 
-int start_ranks(const ExplainOptions& o, const TrainOptions& resolved) {
-  if (resolved.hostfile.empty() && resolved.num_workers > kMostLocalWorkers) {
+int start_ranks(const ExplainOptions& o, const RunConfig& resolved) {
+  if (resolved.launch.hostfile.empty() && resolved.layout.workers > kMostLocalWorkers) {
     refuse("-n {} with no --hostfile has no links to measure. Add -H, or --bandwidth such as 10gbit",
-           *resolved.num_workers);
+           resolved.layout.workers);
   }
-  LaunchPlan plan = launch_plan(resolved, "explain", o.train);
+  LaunchPlan plan = launch_plan(resolved.layout, resolved.launch, "explain", o.train);
   if (const auto crowding = crowding_of(plan)) refuse("{}", *crowding);
   if (!o.step_time.empty()) plan.arguments.push_back("--step-time=" + o.step_time);
   if (o.json) plan.arguments.emplace_back("--json");
-  if (resolved.hostfile.empty())
+  if (resolved.launch.hostfile.empty())
     print_note("all ranks are on this host. For a network's figures add -H, or --bandwidth");
   return Launcher().run(plan).status;
 }
@@ -49,10 +50,10 @@ int start_ranks(const ExplainOptions& o, const TrainOptions& resolved) {
 int explain(ExplainOptions o) {
   o.train = with_config_file(o.train, o.config);
   const Assumptions assumed = assumptions_of(o);
-  const TrainOptions resolved = explained_options(o.train, assumed);
+  const Settings plain = explained_settings(o.train, assumed);
   const bool measures_links = !assumed.bytes_per_second;
-  if (measures_links && !launched_rank()) return start_ranks(o, resolved);
-  return take_part(measures_links, o.train.timeout, [&](Transport& transport) {
+  if (measures_links && !launched_rank()) return start_ranks(o, resolve(plain));
+  return take_part(measures_links, as_given(plain).launch.timeout, [&](Transport& transport) {
     if (const auto findings = explain(o.train, assumed, transport, real_hardware(), print_note)) {
       const Json answer = answer_of(*findings);
       fmt::print("{}", o.json ? json_text(answer, 2) + '\n' : answer_text(answer));

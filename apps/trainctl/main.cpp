@@ -7,6 +7,7 @@
 #include "lib/config/mxnet_flags.h"
 #include "lib/core/error.h"
 #include "lib/core/version.h"
+#include "lib/launch/launcher.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
 
@@ -32,7 +33,7 @@ void add_flag(CLI::App& parser, const Flag& flag) {
     if (flag.arity == Flag::Arity::many && !flag.names.starts_with('-'))
       option->expected(1, -1)->allow_extra_args();
   }
-  if (!flag.group.empty()) option->group(flag.group);
+  if (!flag.group.empty() || flag.hidden) option->group(flag.group);
 }
 
 [[noreturn]] void refuse_unknown(const std::string& word, const Command& command) {
@@ -43,6 +44,7 @@ void add_flag(CLI::App& parser, const Flag& flag) {
     refuse("{} is from MXNet's scripts, and trainctl does not have it. {}", name, remedy);
   std::vector<std::string> known;
   for (const Flag& flag : command.flags) {
+    if (flag.hidden) continue;
     for (const std::string& alias : split(flag.names, ",")) known.push_back(alias);
   }
   refuse("{} is not {} of `trainctl {}`.{} See `trainctl {} --help`", word,
@@ -146,7 +148,7 @@ int main(int argc, char** argv) {
     return status;
   } catch (const std::exception& error) {
     // All ranks meet the same bad flag. One says so; were the others to fail too, mpirun might kill it first.
-    const int status = trainctl::exit_status_of(error);
+    const int status = trainctl::exit_status_for(error);
     if (status == trainctl::kExitUsage && trainctl::launched_rank().value_or(0) != 0) return 0;
     trainctl::print_error(error.what());
     return status;

@@ -11,23 +11,21 @@ namespace trainctl {
 namespace {
 
 /// With the classes and images that each family is known for.
-ModelSpec usual_spec(TrainOptions options) {
-  resolve_network(options);
-  const bool for_imagenet = family_of(options.network).known_for_imagenet;
-  if (options.image_shape.empty())
-    options.image_shape = for_imagenet ? std::vector{3, 224, 224} : std::vector{3, 32, 32};
-  options.num_classes =
-      options.num_classes.value_or(for_imagenet && options.image_shape[1] >= 64 ? 1000 : 10);
-  return model_spec(options);
+ModelSpec usual_spec(Settings settings, const std::string& network) {
+  settings["network"] = {network};
+  ModelSpec spec = resolve(settings).model.spec;
+  const bool for_imagenet = family_of(spec.network).known_for_imagenet;
+  if (for_imagenet && !has(settings, "image-shape")) spec.image = kLargeImage;
+  if (!has(settings, "num-classes")) spec.classes = for_imagenet && spec.image.h >= 64 ? 1000 : 10;
+  return spec;
 }
 
 std::string dimensions(const Shape& shape) { return fmt::format("{}x{}x{}", shape.c, shape.h, shape.w); }
 
-void list_zoo(TrainOptions options) {
+void list_zoo(const Settings& settings) {
   Table table{{{"network", "image", "classes", "parameters", "MFLOPs"}}};
   for (const std::string& network : well_known_networks()) {
-    options.network = network;
-    const ModelSpec spec = usual_spec(options);
+    const ModelSpec spec = usual_spec(settings, network);
     const Graph graph = build_model(spec);
     table.rows.push_back({network, dimensions(spec.image), std::to_string(spec.classes),
                           with_commas(graph.parameters.count()),
@@ -60,9 +58,10 @@ void describe(const ModelSpec& spec, int batch) {
 }  // namespace
 
 Command models_command() {
-  const auto o = std::make_shared<TrainOptions>();
+  const auto o = std::make_shared<Settings>();
+  const auto network = std::make_shared<std::string>();
   std::vector<Flag> flags{
-      text_flag("network", o->network, "NAME", "The network to describe (none: list them all)")};
+      text_flag("network", *network, "NAME", "The network to describe (none: list them all)")};
   for (Flag& flag : train_flags(*o)) {
     for (const char* name :
          {"--num-layers", "--growth-rate", "--num-classes", "--image-shape", "--batch-size"}) {
@@ -72,11 +71,11 @@ Command models_command() {
   return {"models", "List the networks, or print one's layers, parameters, FLOPs and memory",
           "  trainctl models\n"
           "  trainctl models densenet100 --batch-size 64",
-          flags, [o] {
-            if (o->network.empty()) {
+          flags, [o, network] {
+            if (network->empty()) {
               list_zoo(*o);
             } else {
-              describe(usual_spec(*o), o->batch_size.value_or(kDefaultBatchSize));
+              describe(usual_spec(*o, *network), as_given(*o).layout.worker_batch);
             }
             return 0;
           }};

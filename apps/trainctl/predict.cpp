@@ -2,6 +2,7 @@
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/inference_flags.h"
 #include "data/folders.h"
+#include "lib/core/error.h"
 #include "lib/text/json.h"
 #include "lib/text/text.h"
 

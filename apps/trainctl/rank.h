@@ -2,6 +2,7 @@
 
 #include "apps/trainctl/command.h"
 #include "lib/comm/mpi_transport.h"
+#include "lib/launch/launcher.h"
 #include "lib/text/terminal.h"
 
 namespace trainctl {
@@ -13,7 +14,7 @@ inline int take_part(bool over_mpi, double timeout, const std::function<int(Tran
   try {
     status = work(*transport);
   } catch (const std::exception& error) {
-    status = exit_status_of(error);
+    status = exit_status_for(error);
     if (transport->speaks()) print_error(error.what());
   }
   std::fflush(stdout);

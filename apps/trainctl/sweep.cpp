@@ -26,8 +26,9 @@ void list_runs(const Preflight& checked, const fs::path& output) {
   Table table{{{"folder", "state", "flags"}}, 3};
   for (const CheckedRun& run : checked.runs) {
     std::string flags;
-    for (const auto& [flag, value] : options_of(run.settings).given)
-      flags += fmt::format(" {}={}", flag, shell_word(value));
+    for (const auto& [key, values] : run.settings) {
+      for (const std::string& value : values) flags += fmt::format(" --{}={}", key, shell_word(value));
+    }
     table.rows.push_back({output / run.folder,
                           std::array{"new", "cut off", "finished"}[static_cast<int>(run.state)],
                           std::string(trimmed(flags))});
@@ -47,7 +48,7 @@ int sweep(const SweepOptions& o) {
   const fs::path output =
       o.output_dir.empty() ? "runs" / fs::path(folder_name_for(experiment.name)) : fs::path(o.output_dir);
   // A folder is made only once all is well, and one that exists is read only once it is ours.
-  std::optional<Descriptor> lock;
+  std::optional<LockedFolder> lock;
   if (!o.dry_run && fs::exists(output)) lock = lock_sweep(experiment, output);
   const Hardware hardware = real_hardware();
   const Preflight checked = preflight(experiment, output, hardware);
@@ -61,7 +62,7 @@ int sweep(const SweepOptions& o) {
         "for built-in data",
         o.file, checked.absences.front());
   if (!lock) lock = lock_sweep(experiment, output);
-  const int status = run_sweep(experiment, checked.runs, output, o.jobs, hardware);
+  const int status = run_sweep(experiment, checked.runs, *lock, o.jobs, hardware);
   if (status <= kExitFailure) print_comparison(output);
   return status;
 }

@@ -10,51 +10,51 @@
 namespace trainctl {
 namespace {
 
-int train_as_rank(const TrainOptions& options, bool over_mpi) {
+int train_as_rank(const Settings& typed, bool over_mpi) {
   StopRequest stop;
-  return take_part(over_mpi, options.timeout, [&](Transport& transport) {
-    return run_job(options, transport, real_hardware(), [&] { return stop.signal(); });
+  return take_part(over_mpi, as_given(typed).launch.timeout, [&](Transport& transport) {
+    return run_job(typed, transport, real_hardware(), {[&] { stop.heed(); }, [&] { return stop.signal(); }});
   });
 }
 
-int train(const TrainOptions& typed) {
-  const bool has_launch_flags = typed.max_restarts > 0 || !typed.hostfile.empty() ||
-                                !typed.net_interface.empty() || !typed.mpirun_args.empty();
-  if (has_launch_flags && launched_rank() && !is_supervised()) {
+int train(const Settings& typed) {
+  const RunConfig given = as_given(typed);
+  const Starter starter = started_by();
+  if (starter == Starter::mpi && (given.launch.max_restarts > 0 || given.launch.places_ranks())) {
     refuse(
         "-H, --max-restarts, --net-interface and --mpirun-arg work only when trainctl starts the ranks. Drop "
         "them, or drop mpirun");
   }
   if (launched_ranks() > 1) {
     // The ranks of a resumed job learn their store from rank 0.
-    if (typed.resume || preview_options(typed).is_distributed()) return train_as_rank(typed, true);
+    if (given.output.resume || given.layout.is_distributed()) return train_as_rank(typed, true);
     refuse("this is one of {} ranks, but --kv-store {} would train each alone. Add --kv-store dist_sync",
-           launched_ranks(), typed.kv_store);
+           launched_ranks(), given.layout.store_name());
   }
-  const bool distributed = preview_options(typed).is_distributed();
-  if (launched_rank() || is_supervised()) return train_as_rank(typed, distributed);
-  return distributed || typed.max_restarts > 0 ? supervise(typed) : train_as_rank(typed, false);
+  const bool distributed = as_given(with_saved_run(typed)).layout.is_distributed();
+  if (starter == Starter::user && (distributed || given.launch.max_restarts > 0)) return supervise(typed);
+  return train_as_rank(typed, distributed);
 }
 
 }  // namespace
 
-std::vector<Flag> configurable_flags(TrainOptions& options, std::string& config) {
-  std::vector<Flag> flags = train_flags(options);
+std::vector<Flag> configurable_flags(Settings& settings, std::string& config) {
+  std::vector<Flag> flags = train_flags(settings);
   flags.insert(flags.begin(), text_flag("--config", config, "FILE",
                                         "Take flags from a JSON file, or repeat the run of a result.json"));
   return flags;
 }
 
 Command train_command() {
-  const auto options = std::make_shared<TrainOptions>();
+  const auto settings = std::make_shared<Settings>();
   const auto config = std::make_shared<std::string>();
   return {"train", "Train a model and record each epoch",
           "  trainctl train\n"
           "  trainctl train --data-dir cifar-10-batches-bin --network resnet110 --gpus 0\n"
           "  trainctl train --kv-store dist_sync -n 3 --gc-type 1bit\n"
           "  trainctl train --resume --output-dir runs/NAME",
-          configurable_flags(*options, *config),
-          [options, config] { return train(with_config_file(*options, *config)); }};
+          configurable_flags(*settings, *config),
+          [settings, config] { return train(with_config_file(*settings, *config)); }};
 }
 
 }  // namespace trainctl

@@ -6,14 +6,15 @@
 #include "data/sharding.h"
 #include "lib/backend/operands.h"
 #include "lib/bench/limits.h"
+#include "lib/checkpoint/init_weights.h"
+#include "lib/optim/optimizer.h"
 #include "lib/os/machine.h"
 #include "lib/report/statistics.h"
 #include "lib/runtime/footprint.h"
 #include "lib/runtime/replica.h"
 #include "lib/text/table.h"
 #include "lib/text/units.h"
-#include "lib/train/init_weights.h"
-#include "lib/train/worker.h"
+#include "lib/train/devices.h"
 
 namespace trainctl {
 namespace {
@@ -61,15 +62,14 @@ Work work_of(Op op) {
 /// A step's ops one by one, each with its own timer, and the same ops as training launches them.
 class TimedStep {
  public:
-  TimedStep(Device& device, const Graph& graph, const TrainOptions& o, const Dataset& data)
-      : memory_(device) {
-    PlanOptions options = plan_options(o, device.info().target);
+  TimedStep(Device& device, const Graph& graph, const RunConfig& c, const Dataset& data) : memory_(device) {
+    PlanOptions options = plan_options(c, device.info().target);
     options.passes = 1;
-    check_fits(graph, options, device.free_bytes(), devices_per_worker(o));
+    check_fits(graph, options, device.free_bytes(), c.layout.devices_per_worker());
     spend_spare_memory(graph, options, device.free_bytes());
     const Program program = plan(graph, options);
     allocate_for(memory_, graph, {&program});
-    optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, update_rule(o));
+    optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, c.optimizer.rule);
     std::vector<Op> all = program.ops();
     for (const Op& op : all) {
       ops.push_back({std::string(name_of(op)),
@@ -86,9 +86,8 @@ class TimedStep {
     ops.push_back({"Update", {"", 0, moved}, {}, [this] { optimizer_->update(0); }, device.make_timer(), {}});
     for (int space = 1; space < kSpaces; ++space) bytes += memory_.size(static_cast<Space>(space));
 
-    memory_.upload(memory_.whole(Space::weights), bytes_of(ModelState::initial(graph, o.seed).weights));
-    Loader loader(data, validation_shard(options.batch, {}), program.images.shape,
-                  {o.random_crop, o.random_mirror, o.pad_size}, 1);
+    memory_.upload(memory_.whole(Space::weights), bytes_of(ModelState::initial(graph, c.seed).weights));
+    Loader loader(data, validation_shard(options.batch, {}), program.images.shape, c.data.augmentation, 1);
     const Batch& batch = loader.next();
     memory_.upload(program.examples, bytes_of(batch.examples));
     memory_.upload(program.images, bytes_of(batch.images));
@@ -157,26 +156,23 @@ Json rows_of(const std::vector<TimedStep::Timed>& ops, double peak, double bandw
 
 }  // namespace
 
-Json profile_step(TrainOptions o, const Hardware& hardware, int repeats,
+Json profile_step(const Settings& typed, const Hardware& hardware, int repeats,
                   const std::function<void(const std::string&)>& note) {
-  if (o.resume)
+  if (as_given(typed).output.resume)
     refuse("bench step starts no run, so it has none to --resume. Use --config with its folder instead");
-  resolve_flags(o);
-  read_init_weights(o);
-  resolve_layout(o, std::nullopt);
-  const Data data = open_data(data_spec(o));
+  RunConfig c = resolve(typed);
+  const InitWeights weights(c.model.init_weights);
+  const Data data = open_data(c.data.source);
   for (const std::string& notice : data.notices) note(notice);
-  if (global_batch(o) != pass_size(o) || o.is_distributed())
+  if (c.layout.global_batch != c.layout.pass_size() || c.layout.is_distributed())
     note("this is one pass on one device. `trainctl explain` covers codecs and links");
-  const DataSummary summary = summarize(data);
-  resolve_for_data(o, summary);
-  resolve_threads(o, summary, core_pool().cores);
-  const Graph graph = build_model(model_spec(o));
-  const auto device = make_worker_device(o, 0, 0, hardware);
+  c = resolve(typed, {.weights = weights.card(), .data = summarize(data), .core_share = core_pool().cores});
+  const Graph graph = build_model(c.model.spec);
+  const auto device = make_worker_device(c, 0, 0, hardware);
   const double bandwidth = measure_bandwidth(*device);
-  const double peak = measure_peak_flops(*device, o.dtype == "bfloat16");
+  const double peak = measure_peak_flops(*device, c.devices.bfloat16);
 
-  TimedStep step(*device, graph, o, *data.train);
+  TimedStep step(*device, graph, c, *data.train);
   const auto timer = device->make_timer();
   step.run_whole();
   std::vector<double> wholes;
@@ -188,16 +184,16 @@ Json profile_step(TrainOptions o, const Hardware& hardware, int repeats,
   double limit = 0;
   for (const Json& row : rows) limit += row["limit_s"].get<double>();
   const double seconds = median_of(wholes);
-  return {{"network", o.network},
-          {"batch", pass_size(o)},
-          {"dtype", o.dtype},
+  return {{"network", c.model.spec.network},
+          {"batch", c.layout.pass_size()},
+          {"dtype", c.devices.bfloat16 ? "bfloat16" : "float32"},
           {"device", device->info().name},
           {"threads", device->info().threads},
           {"peak_flops", peak},
           {"bandwidth_bytes_per_s", bandwidth},
           {"planned_bytes", step.bytes},
           {"step_s", seconds},
-          {"images_per_s", pass_size(o) / seconds},
+          {"images_per_s", c.layout.pass_size() / seconds},
           {"limit_s", limit},
           {"ops", rows}};
 }

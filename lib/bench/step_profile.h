@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/config/options.h"
+#include "lib/config/settings.h"
 #include "lib/runtime/hardware.h"
 #include "lib/text/json.h"
 
@@ -8,7 +8,7 @@ namespace trainctl {
 
 /// Times each op of one device's training step, and sets it beside what arithmetic and memory would allow.
 /// Returns what `bench step --json` prints.
-Json profile_step(TrainOptions o, const Hardware& hardware, int repeats,
+Json profile_step(const Settings& typed, const Hardware& hardware, int repeats,
                   const std::function<void(const std::string&)>& note);
 std::string profile_text(const Json& profile);
 

@@ -8,154 +8,240 @@
 namespace trainctl {
 namespace {
 
-using Buffers = Snapshot::Buffers;
+using Copies = std::vector<std::vector<float>>;
+using Sharing = StateKey::Sharing;
 
-constexpr size_t kMostDevices = 4096;  // Of one rank.
-constexpr const char* kFactorsName = "factors";
-
-struct Field {
-  const char* name;
-  Buffers Snapshot::*buffers;
-  /// Null for the levels, which are one number a tensor, and for the factors, which are stored as they lie.
-  ParameterTable Graph::*table;
+/// Leads each copy in a message, before its name and its values.
+struct Header {
+  size_t name_bytes, values;
+  Sharing sharing;
+  StateKey::Layout layout;
+  int32_t rows, is_of_one_layout;
 };
 
-constexpr std::array<Field, 8> kFields{{{"weights", &Snapshot::weights, &Graph::parameters},
-                                        {"optimizer", &Snapshot::optimizer, &Graph::parameters},
-                                        {"level", &Snapshot::levels, nullptr},
-                                        {kFactorsName, &Snapshot::factors, nullptr},
-                                        {"pull_residual", &Snapshot::pull_residuals, &Graph::parameters},
-                                        {"statistics", &Snapshot::statistics, &Graph::statistics},
-                                        {"residual", &Snapshot::residuals, &Graph::parameters},
-                                        {"velocity", &Snapshot::velocity, &Graph::parameters}}};
-
-std::vector<Parameter> entries_of(const Field& field, const Graph& graph) {
-  if (field.buffers == &Snapshot::factors) return {};
-  if (field.table != nullptr) return (graph.*field.table).entries();
-  std::vector<Parameter> levels = graph.parameters.entries();
-  auto offset = std::ssize(levels);
-  for (Parameter& level : levels) level = {.name = level.name, .offset = --offset};
-  return levels;
-}
-
-std::vector<float> sum_divided(const Buffers& buffers, size_t divisor) {
-  std::vector<float> result(buffers.empty() ? 0 : buffers.front().size());
+std::vector<float> sum_divided(const Copies& copies, size_t divisor) {
+  std::vector<float> result(copies.front().size());
   for (size_t i = 0; i < result.size(); ++i) {
     double sum = 0;
-    for (const auto& buffer : buffers) sum += buffer.at(i);
+    for (const auto& copy : copies) sum += copy.at(i);
     result[i] = static_cast<float>(sum / static_cast<double>(divisor));
   }
   return result;
 }
 
+/// The stored tensors of one row of a buffer, and its length.
+struct Row {
+  std::vector<Parameter> tensors;
+  size_t length = 0;
+};
+
+Row row_of(const StateKey& key, const Graph& graph) {
+  const ParameterTable& table =
+      key.layout == StateKey::Layout::as_statistics ? graph.statistics : graph.parameters;
+  Row row{table.entries(), static_cast<size_t>(table.flat_size())};
+  if (key.layout == StateKey::Layout::one_a_tensor) {
+    auto offset = std::ssize(row.tensors);
+    row.length = offset;
+    for (Parameter& tensor : row.tensors) tensor = {.name = tensor.name, .offset = --offset};
+  }
+  for (Parameter& tensor : row.tensors) tensor.name = key.name + '/' + tensor.name;
+  return row;
+}
+
+[[noreturn]] void refuse_tensor(const std::string& source, const std::string& name) {
+  refuse(
+      "{} is damaged: its tensor {} does not fit the model. Start again from the run's weights with "
+      "--init-weights",
+      source, name);
+}
+
+Copies read_flat(const StateKey& key, const TensorFile& file, const std::string& source) {
+  const auto found = file.tensors.find(key.name);
+  if (found == file.tensors.end()) return {};
+  const auto& [dtype, dims, bytes] = found->second;
+  if (dtype != "F32" || bytes.empty() || dims.size() != (key.is_per_owner() ? 2 : 1))
+    refuse_tensor(source, key.name);
+  Copies copies;
+  for (size_t at = 0; at < bytes.size(); at += dims.back() * sizeof(float))
+    copies.push_back(values_of<float>(ByteSpan(bytes).subspan(at, dims.back() * sizeof(float))));
+  return copies;
+}
+
+Copies read_rows(const StateKey& key, const Row& row, const TensorFile& file, const std::string& source) {
+  const auto is_stored = [&](const Parameter& tensor) { return file.tensors.contains(tensor.name); };
+  if (std::none_of(row.tensors.begin(), row.tensors.end(), is_stored)) return {};
+  Copies copies;
+  for (const Parameter& tensor : row.tensors) {
+    const std::vector<float> values =
+        is_stored(tensor) ? values_of<float>(file.tensors.at(tensor.name).bytes) : std::vector<float>{};
+    if (copies.empty())
+      copies.resize(key.is_per_owner() ? values.size() / tensor.count() / key.rows : 1,
+                    std::vector<float>(key.rows * row.length));
+    if (values.empty() || values.size() != copies.size() * key.rows * tensor.count())
+      refuse_tensor(source, tensor.name);
+    for (size_t i = 0; i < copies.size() * key.rows; ++i) {
+      insert_tensor(tensor, std::span(values).subspan(i * tensor.count()),
+                    std::span(copies[i / key.rows]).subspan(i % key.rows * row.length));
+    }
+  }
+  return copies;
+}
+
 }  // namespace
+
+void Snapshot::add(const StateKey& key, std::vector<float> values) {
+  Copies& copies = entries_.try_emplace(key.name, Entry{key}).first->second.copies;
+  if (copies.empty() || key.is_per_owner()) {
+    copies.push_back(std::move(values));
+  } else if (key.sharing == Sharing::sharded) {
+    for (size_t i = 0; i < values.size(); ++i) copies.front().at(i) += values[i];
+  }
+}
+
+size_t Snapshot::owners_of(const std::string& name) const {
+  return entries_.contains(name) ? entries_.at(name).copies.size() : 0;
+}
+
+Snapshot Snapshot::of_model(ModelState model) {
+  Snapshot snapshot;
+  snapshot.add(kWeightsKey, std::move(model.weights));
+  if (!model.statistics.empty()) snapshot.add(kStatisticsKey, std::move(model.statistics));
+  return snapshot;
+}
+
+ModelState Snapshot::model() const {
+  const auto first = [&](const StateKey& key) {
+    return owners_of(key.name) > 0 ? entries_.at(key.name).copies.front() : std::vector<float>{};
+  };
+  return {first(kWeightsKey), first(kStatisticsKey)};
+}
+
+Snapshot Snapshot::save(const State& state, const std::function<bool(const StateKey&)>& wanted) {
+  Snapshot snapshot;
+  for (const auto& [key, save, restore] : state) {
+    if (!wanted(key) || (key.sharing == Sharing::replicated && snapshot.owners_of(key.name) > 0)) continue;
+    if (std::vector<float> values = save(); !values.empty()) snapshot.add(key, std::move(values));
+  }
+  return snapshot;
+}
+
+Snapshot Snapshot::outline(const State& state) {
+  Snapshot snapshot;
+  for (const StateBuffer& buffer : state) snapshot.add(buffer.key, {});
+  return snapshot;
+}
+
+void Snapshot::restore(const State& state) const {
+  std::map<std::string, size_t> earlier_owners;
+  for (const StateBuffer& buffer : state) {
+    const std::string& name = buffer.key.name;
+    if (const size_t copies = owners_of(name))
+      buffer.restore(entries_.at(name).copies.at(copies == 1 ? 0 : earlier_owners[name]++));
+  }
+}
 
 Bytes Snapshot::pack() const {
   Bytes bytes;
-  for (const Field& field : kFields) {
-    const Buffers& buffers = this->*field.buffers;
-    append(bytes, bytes_of(std::array{buffers.size(), buffers.empty() ? 0 : buffers.front().size()}));
-    for (const auto& buffer : buffers) append(bytes, bytes_of(buffer));
+  for (const auto& [name, entry] : entries_) {
+    const StateKey& key = entry.key;
+    for (const auto& copy : entry.copies) {
+      append(bytes, bytes_of_value(Header{name.size(), copy.size(), key.sharing, key.layout, key.rows,
+                                          key.is_of_one_layout}));
+      append(bytes, bytes_of(name));
+      append(bytes, bytes_of(copy));
+    }
   }
   return bytes;
 }
 
 Snapshot Snapshot::unpack(ByteSpan bytes) {
-  const auto take = [&](size_t count) {
-    if (count > bytes.size()) fail("a rank's state arrived cut short");
-    return std::exchange(bytes, bytes.subspan(count)).first(count);
+  const auto take = [&](size_t count, size_t each) {
+    if (count > bytes.size() / each) fail("a rank's state arrived cut short");
+    return std::exchange(bytes, bytes.subspan(count * each)).first(count * each);
   };
   Snapshot snapshot;
-  for (const Field& field : kFields) {
-    const auto [count, length] = load<std::array<size_t, 2>>(take(2 * sizeof(size_t)));
-    // A model without BatchNorm has empty statistics, so the bytes alone do not bound their number.
-    if (count > kMostDevices || length > bytes.size())
-      fail("a rank's state announces {} buffers of {} values", count, length);
-    for (size_t i = 0; i < count; ++i)
-      (snapshot.*field.buffers).push_back(values_of<float>(take(length * sizeof(float))));
+  while (!bytes.empty()) {
+    const auto header = load<Header>(take(1, sizeof(Header)));
+    const StateKey key{std::string(text_of(take(header.name_bytes, 1))), header.sharing, header.layout,
+                       header.rows, header.is_of_one_layout != 0};
+    if (snapshot.owners_of(key.name) > 0 && !key.is_per_owner()) fail("a rank's state has a buffer twice");
+    snapshot.add(key, values_of<float>(take(header.values, sizeof(float))));
   }
   return snapshot;
 }
 
 void Snapshot::merge(Snapshot next) {
-  for (const auto shared_out : {&Snapshot::optimizer, &Snapshot::pull_residuals}) {
-    Buffers& ours = this->*shared_out;
-    const Buffers& theirs = next.*shared_out;
-    for (size_t slot = 0; slot < std::min(ours.size(), theirs.size()); ++slot)
-      ours[slot] = sum_divided({ours[slot], theirs[slot]}, 1);
-  }
-  for (const auto common : {&Snapshot::weights, &Snapshot::optimizer, &Snapshot::levels, &Snapshot::factors,
-                            &Snapshot::pull_residuals}) {
-    if ((this->*common).empty()) this->*common = std::move(next.*common);
-  }
-  for (const auto own : {&Snapshot::statistics, &Snapshot::residuals, &Snapshot::velocity}) {
-    std::move((next.*own).begin(), (next.*own).end(), std::back_inserter(this->*own));
+  for (auto& [name, entry] : next.entries_) {
+    for (auto& copy : entry.copies) add(entry.key, std::move(copy));
   }
 }
 
-Snapshot Snapshot::share_of(int worker, int workers) const {
-  const auto share = [&](const Buffers& all) {
-    const auto each = std::ssize(all) / workers;
-    return worker < 0 ? Buffers{} : Buffers(all.begin() + worker * each, all.begin() + (worker + 1) * each);
-  };
-  return {weights,        optimizer,         levels,           factors,
-          pull_residuals, share(statistics), share(residuals), share(velocity)};
+void Snapshot::average() {
+  for (auto& [name, entry] : entries_) {
+    if (entry.key.sharing == Sharing::averaged)
+      entry.copies = {sum_divided(entry.copies, entry.copies.size())};
+  }
 }
 
-std::vector<float> Snapshot::mean_statistics() const { return sum_divided(statistics, statistics.size()); }
+void Snapshot::fit_to(const Snapshot& job) {
+  bool shared_out = false;
+  for (auto& [name, entry] : entries_) {
+    const size_t owners = job.owners_of(name);
+    if (entry.copies.size() == owners) continue;
+    const bool is_summed = entry.key.sharing == Sharing::summed;
+    shared_out = shared_out || is_summed;
+    entry.copies.assign(owners, sum_divided(entry.copies, is_summed ? owners : entry.copies.size()));
+  }
+  if (shared_out)
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.key.is_of_one_layout; });
+}
 
-void Snapshot::reshape(int replicas, int codec_workers) {
-  if (std::ssize(statistics) != replicas) statistics.assign(replicas, mean_statistics());
-  if (residuals.empty() || std::ssize(residuals) == codec_workers) return;
-  levels.clear();  // They were measured on batches of another size.
-  residuals.assign(codec_workers, sum_divided(residuals, codec_workers));
-  if (!velocity.empty()) velocity.assign(codec_workers, sum_divided(velocity, codec_workers));
+Snapshot Snapshot::share_of(int rank, const std::vector<Snapshot>& outlines) const {
+  Snapshot share;
+  for (const auto& [name, entry] : entries_) {
+    size_t first = 0;
+    for (int earlier = 0; entry.key.is_per_owner() && earlier < rank; ++earlier)
+      first += outlines[earlier].owners_of(name);
+    for (size_t i = 0; i < outlines[rank].owners_of(name); ++i)
+      share.add(entry.key, entry.copies.at(first + i));
+  }
+  return share;
 }
 
 TensorFile Snapshot::to_tensors(const Graph& graph) const {
   TensorFile file;
-  if (!factors.empty())
-    file.tensors[kFactorsName] = {"F32", {std::ssize(factors.front())}, copy_of(bytes_of(factors.front()))};
-  for (const Field& field : kFields) {
-    const Buffers& buffers = this->*field.buffers;
-    for (const Parameter& entry : buffers.empty() ? std::vector<Parameter>{} : entries_of(field, graph)) {
-      StoredTensor& tensor =
-          file.tensors[fmt::format("{}/{}", field.name, entry.name)] = {"F32", entry.dims, {}};
-      tensor.dims.insert(tensor.dims.begin(), std::ssize(buffers));
-      for (const auto& buffer : buffers) append(tensor.bytes, bytes_of(extract_tensor(entry, buffer)));
+  for (const auto& [name, entry] : entries_) {
+    const auto& [key, copies] = entry;
+    if (key.layout == StateKey::Layout::flat) {
+      StoredTensor& stored = file.tensors[name] = {"F32", {std::ssize(copies.front())}, {}};
+      if (key.is_per_owner()) stored.dims.insert(stored.dims.begin(), std::ssize(copies));
+      for (const auto& copy : copies) append(stored.bytes, bytes_of(copy));
+      continue;
+    }
+    const Row row = row_of(key, graph);
+    for (const Parameter& tensor : row.tensors) {
+      StoredTensor& stored = file.tensors[tensor.name] = {"F32", tensor.dims, {}};
+      stored.dims.insert(stored.dims.begin(), std::ssize(copies) * key.rows);
+      for (size_t i = 0; i < copies.size() * key.rows; ++i)
+        append(stored.bytes,
+               bytes_of(extract_tensor(tensor,
+                                       std::span(copies[i / key.rows]).subspan(i % key.rows * row.length))));
     }
   }
   return file;
 }
 
-Snapshot Snapshot::from_tensors(const Graph& graph, const TensorFile& file, const std::string& source) {
+Snapshot Snapshot::from_tensors(const Graph& graph, const Snapshot& job, const TensorFile& file,
+                                const std::string& source) {
   Snapshot snapshot;
-  for (const Field& field : kFields) {
-    const std::vector<Parameter> entries = entries_of(field, graph);
-    const auto name_of = [&](const Parameter& entry) { return fmt::format("{}/{}", field.name, entry.name); };
-    if (std::none_of(entries.begin(), entries.end(),
-                     [&](const Parameter& entry) { return file.tensors.contains(name_of(entry)); }))
-      continue;
-    Buffers& buffers = snapshot.*field.buffers;
-    for (const Parameter& entry : entries) {
-      const auto found = file.tensors.find(name_of(entry));
-      const std::vector<float> values =
-          found == file.tensors.end() ? std::vector<float>{} : values_of<float>(found->second.bytes);
-      const size_t length = field.table != nullptr ? (graph.*field.table).flat_size() : entries.size();
-      if (buffers.empty()) buffers.resize(values.size() / entry.count(), std::vector<float>(length));
-      if (values.empty() || values.size() != buffers.size() * entry.count()) {
-        refuse(
-            "{} is damaged: its tensor {} does not fit the model. Start again from the run's weights with "
-            "--init-weights",
-            source, name_of(entry));
-      }
-      for (size_t i = 0; i < buffers.size(); ++i)
-        insert_tensor(entry, std::span(values).subspan(i * entry.count()), buffers[i]);
-    }
+  for (const auto& [name, entry] : job.entries_) {
+    const StateKey& key = entry.key;
+    for (auto& copy : key.layout == StateKey::Layout::flat ? read_flat(key, file, source)
+                                                           : read_rows(key, row_of(key, graph), file, source))
+      snapshot.add(key, std::move(copy));
   }
-  if (const auto found = file.tensors.find(kFactorsName); found != file.tensors.end())
-    snapshot.factors = {values_of<float>(found->second.bytes)};
-  if (snapshot.weights.size() != 1) refuse("{} is damaged: it holds no weights. Start the run again", source);
+  if (snapshot.owners_of(kWeightsKey.name) == 0)
+    refuse("{} is damaged: it holds no weights. Start the run again", source);
   return snapshot;
 }
 

@@ -1,40 +1,52 @@
 #pragma once
 
-#include <array>
-
-#include "lib/checkpoint/safetensors.h"
-#include "lib/graph/graph.h"
+#include "lib/backend/state.h"
+#include "lib/checkpoint/checkpoint.h"
 
 namespace trainctl {
 
-/// The training state of a rank or of a whole job, as flat buffers on the host.
-struct Snapshot {
-  using Buffers = std::vector<std::vector<float>>;
-
-  Buffers weights;         ///< One.
-  Buffers optimizer;       ///< One for each slot.
-  Buffers levels;          ///< One, if the codec has levels.
-  Buffers factors;         ///< One, under PowerSGD.
-  Buffers pull_residuals;  ///< One, if the pull is requantized.
-  Buffers statistics;      ///< One for each replica.
-  Buffers residuals;       ///< One for each worker that encodes, as is `velocity`.
-  Buffers velocity;
+/// The named buffers of a rank or of a whole job, on the host. It knows none by name but the model's own.
+class Snapshot {
+ public:
+  static Snapshot of_model(ModelState model);
+  static Snapshot save(const State& state, const std::function<bool(const StateKey&)>& wanted);
+  /// The keys and the number of their owners, without values.
+  static Snapshot outline(const State& state);
+  void restore(const State& state) const;
+  ModelState model() const;
 
   Bytes pack() const;
   static Snapshot unpack(ByteSpan bytes);
 
-  /// Takes in the next rank's. Optimizers and pull residuals are added: a rank's are zero outside its own
-  /// pieces.
+  /// Takes in the next rank's.
   void merge(Snapshot next);
-  /// What is common to all, and the `worker`-th share of the rest; a negative one gets no share.
-  Snapshot share_of(int worker, int workers) const;
-  std::vector<float> mean_statistics() const;
-  /// For another layout: statistics are averaged, and residuals are summed and shared out equally.
-  void reshape(int replicas, int codec_workers);
+  /// Leaves one copy of each averaged buffer, which all of its owners then restore.
+  void average();
+  /// For the job that has this outline, which may have other numbers of owners.
+  void fit_to(const Snapshot& job);
+  /// What one rank is to restore, given the outlines of all.
+  Snapshot share_of(int rank, const std::vector<Snapshot>& outlines) const;
 
-  /// Tensors are named and laid out as the model's, with a leading dimension for the buffers.
+  /// Tensors are named and laid out as the model's, with a leading dimension for the owners and rows.
   TensorFile to_tensors(const Graph& graph) const;
-  static Snapshot from_tensors(const Graph& graph, const TensorFile& file, const std::string& source);
+  /// Reads the buffers that the job's outline names.
+  static Snapshot from_tensors(const Graph& graph, const Snapshot& job, const TensorFile& file,
+                               const std::string& source);
+
+ private:
+  struct Entry {
+    StateKey key;
+    std::vector<std::vector<float>> copies;  ///< One for each owner, or one for all.
+  };
+
+  void add(const StateKey& key, std::vector<float> values);
+  size_t owners_of(const std::string& name) const;
+
+  std::map<std::string, Entry> entries_;
 };
+
+inline const StateKey kWeightsKey{"weights"};
+inline const StateKey kStatisticsKey{"statistics", StateKey::Sharing::averaged,
+                                     StateKey::Layout::as_statistics};
 
 }  // namespace trainctl

@@ -11,33 +11,15 @@ namespace {
 
 struct Entry {
   std::string_view name;  // For --gc-type.
-  CodecKind kind;
   const CodecType& type;
 };
 
 constexpr std::array kCodecs{
-    Entry{"none", CodecKind::none, kPlainCodec}, Entry{"2bit", CodecKind::two_bit, kSignCodec},
-    Entry{"1bit", CodecKind::one_bit, kSignCodec}, Entry{"powersgd", CodecKind::low_rank, kLowRankCodec},
-    Entry{"topk", CodecKind::sparse, kSparseCodec}};
-
-template <class Key>
-const Entry& entry_with(Key Entry::*key, Key value) {
-  return kCodecs.at(
-      std::find_if(kCodecs.begin(), kCodecs.end(), [&](const Entry& e) { return e.*key == value; }) -
-      kCodecs.begin());
-}
+    Entry{"none", kPlainCodec},       Entry{"2bit", kSignCodec},   Entry{"1bit", kSignCodec},
+    Entry{"powersgd", kLowRankCodec}, Entry{"topk", kSparseCodec},
+};
 
 }  // namespace
-
-void move_momentum_into_codec(CodecConfig& codec, UpdateRule& rule) {
-  const bool gains =
-      codec.kind == CodecKind::sparse || (codec.kind == CodecKind::one_bit && !codec.threshold);
-  // Clipping is defined on the gradient, which the workers would no longer see apart from its momentum.
-  if (!gains || rule.kind != OptimizerKind::sgd || rule.clip > 0) return;
-  codec.momentum_first = rule.momentum;
-  rule.decay /= 1 - rule.momentum;
-  rule.momentum = 0;
-}
 
 std::vector<std::string> codec_names() {
   std::vector<std::string> names(kCodecs.size());
@@ -46,10 +28,16 @@ std::vector<std::string> codec_names() {
   return names;
 }
 
-CodecKind codec_named(const std::string& name) {
-  return entry_with(&Entry::name, std::string_view(name)).kind;
+const CodecType& type_of(const CodecConfig& config) {
+  return kCodecs.at(static_cast<size_t>(config.kind)).type;
 }
 
-const CodecType& type_of(const CodecConfig& config) { return entry_with(&Entry::kind, config.kind).type; }
+void split_momentum(CodecConfig& codec, UpdateRule& rule) {
+  // Clipping is defined on the gradient, which the workers would no longer see apart from its momentum.
+  if (!type_of(codec).takes_momentum(codec) || rule.kind != OptimizerKind::sgd || rule.clip > 0) return;
+  codec.momentum_first = rule.momentum;
+  rule.decay /= 1 - rule.momentum;
+  rule.momentum = 0;
+}
 
 }  // namespace trainctl

@@ -4,25 +4,18 @@
 // What the codecs have in common for each bucket.
 namespace trainctl {
 
-/// Appends the residuals of a bucket's op to the state, and its velocity if it has one.
-template <class Encoder>
-void save_feedback(const Memory& memory, const Encoder& op, CodecState& state) {
-  const auto save = [&](const View& part, std::vector<float>& buffer) {
-    const std::vector<float> values = memory.download<float>(part);
-    buffer.insert(buffer.end(), values.begin(), values.end());
-  };
-  save(op.residuals, state.residuals);
-  if constexpr (requires { op.velocity; }) save(op.velocity, state.velocity);
-}
-
-template <class Encoder>
-void restore_feedback(const Memory& memory, const Encoder& op, const CodecState& state) {
-  const auto restore = [&](const View& part, const std::vector<float>& buffer) {
-    if (part && !buffer.empty())
-      memory.upload(part, bytes_of(buffer).subspan(op.gradients.offset, part.extent()));
-  };
-  restore(op.residuals, state.residuals);
-  if constexpr (requires { op.velocity; }) restore(op.velocity, state.velocity);
+/// Declares the residuals of each bucket's encoding op, and its velocity if it has one.
+template <class Part, class EncoderOf>
+void declare_feedback(State& state, const Memory& memory, const std::vector<Part>& buckets,
+                      EncoderOf encoder_of) {
+  std::vector<View> residuals, velocities;
+  for (const Part& bucket : buckets) {
+    const auto& op = std::invoke(encoder_of, bucket);
+    residuals.push_back(op.residuals);
+    if constexpr (requires { op.velocity; }) velocities.push_back(op.velocity);
+  }
+  declare_views(state, {"residual", StateKey::Sharing::summed}, memory, residuals);
+  declare_views(state, {"velocity", StateKey::Sharing::summed}, memory, velocities);
 }
 
 /// A bucket's two timers.
@@ -40,10 +33,10 @@ inline void launch_timed(const Executable& ops, DeviceTimer& timer) {
 }
 
 /// The time of all buckets' CodecTimers since the last call.
-template <class Lanes>
-double take_seconds_of(const Lanes& lanes) {
+template <class Buckets>
+double take_seconds_of(const Buckets& buckets) {
   double seconds = 0;
-  for (const auto& lane : lanes) seconds += lane.timers.take_seconds();
+  for (const auto& bucket : buckets) seconds += bucket.timers.take_seconds();
   return seconds;
 }
 

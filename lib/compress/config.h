@@ -6,7 +6,8 @@
 
 namespace trainctl {
 
-enum class CodecKind { none, one_bit, two_bit, low_rank, sparse };
+/// In the order of the table in codec.cpp.
+enum class CodecKind { none, two_bit, one_bit, low_rank, sparse };
 
 /// How the sum of 1bit or 2bit codes comes back.
 enum class Pull { compact, full, requantize };
@@ -16,7 +17,7 @@ struct CodecConfig {
   std::optional<float> threshold;  ///< Nothing means `auto`.
   Pull pull = Pull::compact;
   int workers = 1;
-  float momentum_first = 0;  ///< See move_momentum_into_codec.
+  float momentum_first = 0;  ///< SGD's momentum, where it comes before the codec.
 
   int rank = 1;
   uint64_t seed = 0;

@@ -15,82 +15,67 @@ class LowRankCodec final : public Codec {
       : memory_(memory) {
     Placement placement;
     for (const Bucket& bucket : buckets) {
-      Lane& lane =
-          lanes_.emplace_back(Lane{low_rank_op(config, bucket, placement), CodecTimers(memory.device())});
-      for (const View& factor : {lane.op.left, lane.op.right}) {
+      FactoredBucket& factored = factored_.emplace_back(
+          FactoredBucket{low_rank_op(config, bucket, placement), CodecTimers(memory.device())});
+      for (const View& factor : {factored.op.left, factored.op.right}) {
         if (!factor) continue;
-        Round& round = lane.rounds.emplace_back(Round{factor});
+        Round& round = factored.rounds.emplace_back(Round{factor});
         if (peers != nullptr) round.route.emplace(*peers).sum(factor, factor, placement);
       }
     }
     placement.allocate(memory);
     Random random(config.seed, Purpose::factors);
-    for (Lane& lane : lanes_) {
-      prepare(lane);
-      std::vector<float> factors(count_factors(lane));
+    for (FactoredBucket& factored : factored_) {
+      prepare(factored);
+      std::vector<float> factors(count_factors(factored));
       for (float& value : factors) value = random.uniform(-1, 1);
-      memory.upload(lane.op.factors, bytes_of(factors));
+      memory.upload(factored.op.factors, bytes_of(factors));
     }
   }
 
-  void start(int bucket, bool /*first_step*/) override {
-    Lane& lane = lanes_[bucket];
-    lane.round = 0;
-    lane.timers.encode->start();
-    lane.encode.launch();
-    lane.rounds.front().readback->start();
-    lane.timers.encode->stop();
+  void start(int bucket) override {
+    FactoredBucket& factored = factored_[bucket];
+    factored.round = 0;
+    factored.timers.encode->start();
+    factored.encode.launch();
+    factored.rounds.front().readback->start();
+    factored.timers.encode->stop();
   }
 
   Payload payload(int bucket) override {
-    return {{}, lanes_[bucket].rounds[lanes_[bucket].round].readback->wait()};
+    return {{}, factored_[bucket].rounds[factored_[bucket].round].readback->wait()};
   }
 
   bool accept(int bucket, const PayloadSum& sum) override {
-    Lane& lane = lanes_[bucket];
-    const Round& round = lane.rounds.at(lane.round++);
+    FactoredBucket& factored = factored_[bucket];
+    const Round& round = factored.rounds.at(factored.round++);
     if (sum.floats.size() != round.factor.extent())
       fail("a sum of {} bytes came for factors of {}", sum.floats.size(), round.factor.extent());
-    const bool is_last = lane.round == lane.rounds.size();
-    lane.timers.decode->start();
+    const bool is_last = factored.round == factored.rounds.size();
+    factored.timers.decode->start();
     memory_.upload(round.factor, sum.floats);
     round.after_sum.launch();
-    if (!is_last) lane.rounds[lane.round].readback->start();
-    lane.timers.decode->stop();
+    if (!is_last) factored.rounds[factored.round].readback->start();
+    factored.timers.decode->stop();
     return is_last;
   }
 
-  void reduce(int bucket, bool /*first_step*/) override {
-    const Lane& lane = lanes_[bucket];
-    launch_timed(lane.encode, *lane.timers.encode);
-    for (const Round& round : lane.rounds) {
+  void reduce(int bucket) override {
+    const FactoredBucket& factored = factored_[bucket];
+    launch_timed(factored.encode, *factored.timers.encode);
+    for (const Round& round : factored.rounds) {
       round.route->launch();
-      launch_timed(round.after_sum, *lane.timers.decode);
+      launch_timed(round.after_sum, *factored.timers.decode);
     }
   }
 
-  double take_seconds() override { return take_seconds_of(lanes_); }
+  double take_seconds() override { return take_seconds_of(factored_); }
 
-  CodecState state() const override {
-    CodecState state;
-    for (const Lane& lane : lanes_) {
-      save_feedback(memory_, lane.op, state);
-      const std::vector<float> factors = memory_.download<float>(lane.op.factors);
-      state.factors.insert(state.factors.end(), factors.begin(), factors.end());
-    }
-    return state;
-  }
-
-  void restore(const CodecState& state) override {
-    std::span<const float> factors = state.factors;
-    for (const Lane& lane : lanes_) {
-      restore_feedback(memory_, lane.op, state);
-      if (state.factors.empty()) continue;
-      if (factors.size() < count_factors(lane))
-        refuse("the saved factors of PowerSGD do not fit the model. Start again with --init-weights");
-      memory_.upload(lane.op.factors, bytes_of(factors.first(count_factors(lane))));
-      factors = factors.subspan(count_factors(lane));
-    }
+  void declare(State& state) override {
+    declare_feedback(state, memory_, factored_, &FactoredBucket::op);
+    std::vector<View> factors;
+    for (const FactoredBucket& factored : factored_) factors.push_back(factored.op.factors);
+    declare_views(state, {.name = "factors", .layout = StateKey::Layout::flat}, memory_, factors);
   }
 
  private:
@@ -102,7 +87,7 @@ class LowRankCodec final : public Codec {
     Executable after_sum;
   };
 
-  struct Lane {
+  struct FactoredBucket {
     op::LowRank op;
     CodecTimers timers;
     Executable encode;
@@ -110,18 +95,20 @@ class LowRankCodec final : public Codec {
     size_t round = 0;
   };
 
-  static size_t count_factors(const Lane& lane) { return lane.op.factors ? lane.op.factors.shape.c : 0; }
+  static size_t count_factors(const FactoredBucket& factored) {
+    return factored.op.factors ? factored.op.factors.shape.c : 0;
+  }
 
-  void prepare(Lane& lane) const {
+  void prepare(FactoredBucket& factored) const {
     const auto phases = [&](std::initializer_list<Phase> list) {
       std::vector<Op> ops;
-      for (const Phase phase : list) std::get<op::LowRank>(ops.emplace_back(lane.op)).phase = phase;
+      for (const Phase phase : list) std::get<op::LowRank>(ops.emplace_back(factored.op)).phase = phase;
       return Executable(ops, memory_);
     };
-    lane.encode = phases({Phase::left});
-    if (lane.op.right) lane.rounds.front().after_sum = phases({Phase::orthonormalize, Phase::right});
-    lane.rounds.back().after_sum = phases({Phase::expand});
-    for (Round& round : lane.rounds) {
+    factored.encode = phases({Phase::left});
+    if (factored.op.right) factored.rounds.front().after_sum = phases({Phase::orthonormalize, Phase::right});
+    factored.rounds.back().after_sum = phases({Phase::expand});
+    for (Round& round : factored.rounds) {
       if (round.route) {
         round.route->prepare(memory_);
       } else {
@@ -131,7 +118,7 @@ class LowRankCodec final : public Codec {
   }
 
   const Memory& memory_;
-  std::vector<Lane> lanes_;
+  std::vector<FactoredBucket> factored_;
 };
 
 std::vector<RoundSize> low_rank_rounds(const CodecConfig& config, const Bucket& bucket) {

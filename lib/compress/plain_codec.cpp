@@ -22,13 +22,13 @@ class PlainCodec final : public Codec {
     for (Route& route : routes_) route.prepare(memory);
   }
 
-  void start(int bucket, bool /*first_step*/) override { readbacks_[bucket]->start(); }
+  void start(int bucket) override { readbacks_[bucket]->start(); }
   Payload payload(int bucket) override { return {{}, readbacks_[bucket]->wait()}; }
   bool accept(int bucket, const PayloadSum& sum) override {
     memory_.upload(gradients_[bucket], sum.floats);
     return true;
   }
-  void reduce(int bucket, bool /*first_step*/) override {
+  void reduce(int bucket) override {
     if (!peers_->all_reduce(gradients_[bucket])) routes_[bucket].launch();
   }
   double take_seconds() override { return 0; }

@@ -16,19 +16,20 @@ class Requantizer final : public Summation {
       : format_(config.format()), share_(share), flat_size_(buckets.back().first + buckets.back().count) {
     for (const Bucket& bucket : buckets) {
       Placement unused;
-      Lane& lane = lanes_.emplace_back(
-          Lane{bucket.first, sign_codec_ops(config, bucket, unused).blocks, round_sizes(config, bucket)});
-      for (const Block& block : blocks(lane, share.index)) lane.residuals.emplace_back(block.count);
+      BlockedBucket& blocked = blocked_.emplace_back(BlockedBucket{
+          bucket.first, sign_codec_ops(config, bucket, unused).blocks, round_sizes(config, bucket)});
+      for (const Block& block : blocks(blocked, share.index)) blocked.residuals.emplace_back(block.count);
     }
   }
 
   Payload part(int bucket, const Payload& payload, int adder) const override {
-    const Lane& lane = lanes_[bucket];
+    const BlockedBucket& blocked = blocked_[bucket];
     Payload part = part_of({{}, payload.floats}, format_, adder, share_.adders);
-    const std::span<const Block> theirs = blocks(lane, adder);
+    const std::span<const Block> theirs = blocks(blocked, adder);
     if (!payload.codes.empty()) {
-      part.codes = payload.codes.subspan(bytes_of_blocks({lane.blocks.data(), theirs.data()}, format_.bits),
-                                         bytes_of_blocks(theirs, format_.bits));
+      part.codes =
+          payload.codes.subspan(bytes_of_blocks({blocked.blocks.data(), theirs.data()}, format_.bits),
+                                bytes_of_blocks(theirs, format_.bits));
     }
     return part;
   }
@@ -37,12 +38,12 @@ class Requantizer final : public Summation {
     return part.codes.size() + part.floats.size();
   }
 
-  size_t rounds(int bucket) const override { return lanes_[bucket].rounds.size(); }
+  size_t rounds(int bucket) const override { return blocked_[bucket].rounds.size(); }
 
   PayloadSum add(int bucket, size_t round, const std::vector<Payload>& parts) override {
-    Lane& lane = lanes_[bucket];
-    const std::span<const Block> own = blocks(lane, share_.index);
-    check_sizes(bucket, round, parts, lane.rounds, bytes_of_blocks(own, format_.bits), share_);
+    BlockedBucket& blocked = blocked_[bucket];
+    const std::span<const Block> own = blocks(blocked, share_.index);
+    check_sizes(bucket, round, parts, blocked.rounds, bytes_of_blocks(own, format_.bits), share_);
     std::vector<Payload> pieces(parts.size());
     for (size_t worker = 0; worker < parts.size(); ++worker) pieces[worker].floats = parts[worker].floats;
     PayloadSum sum = add_payloads(pieces, format_);
@@ -55,42 +56,46 @@ class Requantizer final : public Summation {
             parts[worker].codes.subspan(at + sizeof(float), own[index].code_bytes(format_.bits)), {}};
       }
       add_to_residual(add_payloads(pieces, {format_.bits, format_.workers, true}).counts, level,
-                      lane.residuals[index]);
-      quantize(lane.residuals[index], sum.counts);
+                      blocked.residuals[index]);
+      quantize(blocked.residuals[index], sum.counts);
     }
     return sum;
   }
 
-  std::vector<float> residuals() const override {
+  void declare(State& state) override {
+    state.push_back(
+        {kPullResidualKey, [this] { return residuals(); }, [this](const auto& flat) { restore(flat); }});
+  }
+
+ private:
+  std::vector<float> residuals() const {
     std::vector<float> flat(flat_size_);
-    for (const Lane& lane : lanes_) {
-      auto residual = lane.residuals.begin();
-      for (const Block& block : blocks(lane, share_.index))
-        std::copy_n((residual++)->begin(), block.count, flat.begin() + lane.first + block.offset);
+    for (const BlockedBucket& blocked : blocked_) {
+      auto residual = blocked.residuals.begin();
+      for (const Block& block : blocks(blocked, share_.index))
+        std::copy_n((residual++)->begin(), block.count, flat.begin() + blocked.first + block.offset);
     }
     return flat;
   }
 
-  void restore(const std::vector<float>& flat) override {
-    if (flat.empty()) return;
-    for (Lane& lane : lanes_) {
-      auto residual = lane.residuals.begin();
-      for (const Block& block : blocks(lane, share_.index))
-        std::copy_n(flat.begin() + lane.first + block.offset, block.count, (residual++)->begin());
+  void restore(const std::vector<float>& flat) {
+    for (BlockedBucket& blocked : blocked_) {
+      auto residual = blocked.residuals.begin();
+      for (const Block& block : blocks(blocked, share_.index))
+        std::copy_n(flat.begin() + blocked.first + block.offset, block.count, (residual++)->begin());
     }
   }
 
- private:
-  struct Lane {
+  struct BlockedBucket {
     int64_t first;
     std::vector<Block> blocks;
     std::vector<RoundSize> rounds;
     std::vector<std::vector<float>> residuals;  // Of this adder's blocks.
   };
 
-  std::span<const Block> blocks(const Lane& lane, int adder) const {
-    const Cut cut = cut_of(lane.blocks.size(), 1, adder, share_.adders);
-    return std::span(lane.blocks).subspan(cut.first, cut.count);
+  std::span<const Block> blocks(const BlockedBucket& blocked, int adder) const {
+    const Cut cut = cut_of(blocked.blocks.size(), 1, adder, share_.adders);
+    return std::span(blocked.blocks).subspan(cut.first, cut.count);
   }
 
   void add_to_residual(ByteSpan counts, float level, std::vector<float>& residual) const {
@@ -131,7 +136,7 @@ class Requantizer final : public Summation {
   WireFormat format_;
   Share share_;
   int64_t flat_size_;
-  std::vector<Lane> lanes_;
+  std::vector<BlockedBucket> blocked_;
 };
 
 }  // namespace

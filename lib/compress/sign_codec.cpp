@@ -1,5 +1,7 @@
 #include "lib/compress/sign_codec.h"
 
+#include <utility>
+
 #include "lib/compress/codec_parts.h"
 #include "lib/compress/sign_routes.h"
 
@@ -17,105 +19,88 @@ class SignCodec final : public Codec {
       : memory_(memory), automatic_(!config.threshold) {
     Placement placement;
     for (const Bucket& bucket : buckets) {
-      Lane& lane =
-          lanes_.emplace_back(Lane{sign_codec_ops(config, bucket, placement), CodecTimers(memory.device())});
-      if (peers != nullptr) lane.routes = sign_routes(config, lane.ops, *peers, placement);
+      CodedBucket& coded = coded_.emplace_back(
+          CodedBucket{sign_codec_ops(config, bucket, placement), CodecTimers(memory.device())});
+      if (peers != nullptr) coded.routes = sign_routes(config, coded.ops, *peers, placement);
     }
     placement.allocate(memory);
-    for (Lane& lane : lanes_) prepare(lane);
+    for (CodedBucket& coded : coded_) prepare(coded);
   }
 
-  void start(int bucket, bool first_step) override {
-    Lane& lane = lanes_[bucket];
-    // Levels come from the step before, so the first step has a round of its own to share them.
-    lane.measuring = first_step && automatic_ && lane.ops.encode.levels;
-    lane.timers.encode->start();
-    (lane.measuring ? lane.measure : lane.encode).launch();
-    lane.codes->start();
-    lane.floats->start();
-    if (lane.levels) lane.levels->start();
-    lane.timers.encode->stop();
-  }
+  void begin_step(int /*step*/) override { is_first_step_ = !std::exchange(has_levels_, true); }
+
+  void start(int bucket) override { encode(bucket, must_measure(coded_[bucket])); }
 
   Payload payload(int bucket) override {
-    Lane& lane = lanes_[bucket];
-    if (lane.measuring) return {{}, lane.floats->wait().first(lane.ops.encode.levels.extent())};
-    const Payload payload{lane.codes->wait(), lane.floats->wait()};
-    if (lane.ops.blocks.empty()) return payload;
-    const Quantizer& quantizer = lane.ops.encode.quantizer;
-    std::vector<float> levels = values_of<float>(lane.levels->wait());
+    CodedBucket& coded = coded_[bucket];
+    if (coded.measuring) return {{}, coded.floats->wait().first(coded.ops.encode.levels.extent())};
+    const Payload payload{coded.codes->wait(), coded.floats->wait()};
+    if (coded.ops.blocks.empty()) return payload;
+    const Quantizer& quantizer = coded.ops.encode.quantizer;
+    std::vector<float> levels = values_of<float>(coded.levels->wait());
     for (size_t i = 0; i < levels.size(); ++i)
       levels[i] = math::decoding_level(quantizer, levels[i], load<float>(payload.floats, i * sizeof(float)));
-    pack_blocks(lane.ops.blocks, quantizer.bits, payload.codes, levels, lane.packed);
-    return {lane.packed, payload.floats};
+    pack_blocks(coded.ops.blocks, quantizer.bits, payload.codes, levels, coded.packed);
+    return {coded.packed, payload.floats};
   }
 
   bool accept(int bucket, const PayloadSum& sum) override {
-    const Lane& lane = lanes_[bucket];
-    if (lane.measuring) {
-      memory_.upload(lane.ops.encode.levels, sum.floats);
-      start(bucket, false);
+    const CodedBucket& coded = coded_[bucket];
+    if (coded.measuring) {
+      memory_.upload(coded.ops.encode.levels, sum.floats);
+      encode(bucket, false);
       return false;
     }
-    lane.timers.decode->start();
-    if (lane.ops.blocks.empty()) {
-      memory_.upload(lane.ops.decode.counts, sum.counts);
-      memory_.upload(lane.ops.decode.floats, sum.floats);
+    coded.timers.decode->start();
+    if (coded.ops.blocks.empty()) {
+      memory_.upload(coded.ops.decode.counts, sum.counts);
+      memory_.upload(coded.ops.decode.floats, sum.floats);
     } else {
-      PayloadSum blocks = unpack_blocks(lane.ops.blocks, lane.ops.decode.quantizer.bits, sum.counts);
+      PayloadSum blocks = unpack_blocks(coded.ops.blocks, coded.ops.decode.quantizer.bits, sum.counts);
       blocks.floats.insert(blocks.floats.begin(), sum.floats.begin(), sum.floats.end());
-      memory_.upload(lane.ops.decode.counts, blocks.counts);
-      memory_.upload(lane.ops.decode.floats, blocks.floats);
+      memory_.upload(coded.ops.decode.counts, blocks.counts);
+      memory_.upload(coded.ops.decode.floats, blocks.floats);
     }
-    lane.decode.launch();
-    lane.timers.decode->stop();
+    coded.decode.launch();
+    coded.timers.decode->stop();
     return true;
   }
 
-  void reduce(int bucket, bool first_step) override {
-    const Lane& lane = lanes_[bucket];
-    if (first_step && automatic_ && lane.ops.encode.levels) {
-      launch_timed(lane.measure, *lane.timers.encode);
-      lane.routes->levels.launch();
+  void reduce(int bucket) override {
+    const CodedBucket& coded = coded_[bucket];
+    if (must_measure(coded)) {
+      launch_timed(coded.measure, *coded.timers.encode);
+      coded.routes->levels.launch();
     }
-    launch_timed(lane.encode, *lane.timers.encode);
-    lane.routes->payloads.launch();
-    launch_timed(lane.decode, *lane.timers.decode);
+    launch_timed(coded.encode, *coded.timers.encode);
+    coded.routes->payloads.launch();
+    launch_timed(coded.decode, *coded.timers.decode);
   }
 
-  double take_seconds() override { return take_seconds_of(lanes_); }
+  double take_seconds() override { return take_seconds_of(coded_); }
 
-  CodecState state() const override {
-    CodecState state;
-    for (const Lane& lane : lanes_) {
-      const op::Encode& op = lane.ops.encode;
-      save_feedback(memory_, op, state);
-      if (lane.routes) lane.routes->save(memory_, state.pull_residuals);
-      if (!automatic_) continue;
-      const std::vector<float> levels = memory_.download<float>(op.levels);
-      for (const op::CodedTensor& tensor : op.tensors)
-        state.levels.push_back(tensor.plain ? 0 : levels[tensor.statistic]);
+  void declare(State& state) override {
+    declare_feedback(state, memory_, coded_, [](const CodedBucket& coded) { return coded.ops.encode; });
+    // Levels were measured on batches of one size.
+    if (automatic_) {
+      state.push_back({{.name = "level", .layout = StateKey::Layout::one_a_tensor, .is_of_one_layout = true},
+                       [this] { return save_levels(); },
+                       [this](const auto& all) { restore_levels(all); }});
     }
-    return state;
-  }
-
-  void restore(const CodecState& state) override {
-    size_t next_level = 0;
-    for (const Lane& lane : lanes_) {
-      const op::Encode& op = lane.ops.encode;
-      restore_feedback(memory_, op, state);
-      if (lane.routes) lane.routes->restore(memory_, state.pull_residuals);
-      if (state.levels.empty()) continue;
-      std::vector<float> levels;
-      for (const op::CodedTensor& tensor : op.tensors) {
-        if (const float level = state.levels.at(next_level++); !tensor.plain) levels.push_back(level);
-      }
-      memory_.upload(op.levels, bytes_of(levels));
+    std::vector<View> pulled, owned;
+    for (const CodedBucket& coded : coded_) {
+      if (!coded.routes || !coded.routes->residuals) return;
+      pulled.push_back(coded.routes->residuals);
+      for (const op::CodedTensor& block : coded.routes->own_blocks)
+        owned.push_back(coded.ops.encode.gradients.channels(static_cast<int>(block.offset),
+                                                            static_cast<int>(block.count)));
     }
+    declare_views(state, kPullResidualKey, memory_, pulled);
+    shard(state.back(), owned);
   }
 
  private:
-  struct Lane {
+  struct CodedBucket {
     SignCodecOps ops;
     CodecTimers timers;
     Executable measure, encode, decode;
@@ -125,31 +110,73 @@ class SignCodec final : public Codec {
     bool measuring = false;
   };
 
-  void prepare(Lane& lane) const {
-    op::Encode measure = lane.ops.encode;
+  /// Levels come from the step before, so the first step has a round of its own to share them.
+  bool must_measure(const CodedBucket& coded) const {
+    return is_first_step_ && automatic_ && coded.ops.encode.levels;
+  }
+
+  void encode(int bucket, bool only_measures) {
+    CodedBucket& coded = coded_[bucket];
+    coded.measuring = only_measures;
+    coded.timers.encode->start();
+    (coded.measuring ? coded.measure : coded.encode).launch();
+    coded.codes->start();
+    coded.floats->start();
+    if (coded.levels) coded.levels->start();
+    coded.timers.encode->stop();
+  }
+
+  /// One for each tensor, in the gradients' order.
+  std::vector<float> save_levels() const {
+    std::vector<float> all;
+    if (!has_levels_) return all;
+    for (const CodedBucket& coded : coded_) {
+      const std::vector<float> levels = memory_.download<float>(coded.ops.encode.levels);
+      for (const op::CodedTensor& tensor : coded.ops.encode.tensors)
+        all.push_back(tensor.plain ? 0 : levels[tensor.statistic]);
+    }
+    return all;
+  }
+
+  void restore_levels(const std::vector<float>& all) {
+    size_t next = 0;
+    for (const CodedBucket& coded : coded_) {
+      std::vector<float> levels;
+      for (const op::CodedTensor& tensor : coded.ops.encode.tensors) {
+        if (const float level = all.at(next++); !tensor.plain) levels.push_back(level);
+      }
+      memory_.upload(coded.ops.encode.levels, bytes_of(levels));
+    }
+    has_levels_ = true;
+  }
+
+  void prepare(CodedBucket& coded) const {
+    op::Encode measure = coded.ops.encode;
     measure.measure_only = true;
-    lane.measure = Executable({measure}, memory_);
-    lane.encode = Executable({lane.ops.encode}, memory_);
-    std::vector<Op> decode{lane.ops.decode};
-    if (const View& levels = lane.ops.encode.levels) {
+    coded.measure = Executable({measure}, memory_);
+    coded.encode = Executable({coded.ops.encode}, memory_);
+    std::vector<Op> decode{coded.ops.decode};
+    if (const View& levels = coded.ops.encode.levels) {
       // The summed statistics lead the floats, and are the next step's levels.
       decode.emplace_back(
-          op::Pointwise{.x = lane.ops.decode.floats.channels(0, levels.shape.c), .y = levels});
+          op::Pointwise{.x = coded.ops.decode.floats.channels(0, levels.shape.c), .y = levels});
     }
-    lane.decode = Executable(decode, memory_);
-    if (lane.routes) {
-      lane.routes->levels.prepare(memory_);
-      lane.routes->payloads.prepare(memory_);
+    coded.decode = Executable(decode, memory_);
+    if (coded.routes) {
+      coded.routes->levels.prepare(memory_);
+      coded.routes->payloads.prepare(memory_);
       return;
     }
-    lane.codes = memory_.make_readback(lane.ops.encode.codes);
-    lane.floats = memory_.make_readback(lane.ops.encode.floats);
-    if (!lane.ops.blocks.empty()) lane.levels = memory_.make_readback(lane.ops.encode.levels);
+    coded.codes = memory_.make_readback(coded.ops.encode.codes);
+    coded.floats = memory_.make_readback(coded.ops.encode.floats);
+    if (!coded.ops.blocks.empty()) coded.levels = memory_.make_readback(coded.ops.encode.levels);
   }
 
   const Memory& memory_;
   bool automatic_;
-  std::vector<Lane> lanes_;
+  bool has_levels_ = false;
+  bool is_first_step_ = false;
+  std::vector<CodedBucket> coded_;
 };
 
 std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& bucket) {
@@ -223,6 +250,8 @@ SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, Pla
   return ops;
 }
 
-const CodecType kSignCodec{construct<SignCodec>, sign_rounds, make_sign_summation};
+const CodecType kSignCodec{
+    construct<SignCodec>, sign_rounds, make_sign_summation,
+    [](const CodecConfig& config) { return config.kind == CodecKind::one_bit && !config.threshold; }};
 
 }  // namespace trainctl

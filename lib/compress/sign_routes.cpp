@@ -42,8 +42,8 @@ void add_requantizing(SignRoutes& routes, const SignCodecOps& ops, Share share, 
 
 SignRoutes sign_routes(const CodecConfig& config, const SignCodecOps& ops, Peers& peers,
                        Placement& placement) {
-  SignRoutes routes{Route(peers), Route(peers), ops.encode.gradients};
-  if (config.pull == Pull::requantize) routes.residuals = placement.state(routes.gradients.shape.c);
+  SignRoutes routes{Route(peers), Route(peers)};
+  if (config.pull == Pull::requantize) routes.residuals = placement.state(ops.encode.gradients.shape.c);
   routes.payloads.sum(ops.encode.floats, ops.decode.floats, placement);
   if (!ops.encode.codes) return routes;
   routes.levels.sum(ops.encode.floats.channels(0, ops.encode.levels.shape.c), ops.encode.levels, placement);
@@ -53,21 +53,6 @@ SignRoutes sign_routes(const CodecConfig& config, const SignCodecOps& ops, Peers
     add_counting(routes, config.format(), ops, placement);
   }
   return routes;
-}
-
-void SignRoutes::save(const Memory& memory, std::vector<float>& all) const {
-  const std::vector<float> values = memory.download<float>(residuals);
-  all.insert(all.end(), values.begin(), values.end());
-}
-
-void SignRoutes::restore(const Memory& memory, const std::vector<float>& all) const {
-  if (!residuals || all.empty()) return;
-  // The devices' residuals are added up when they are saved, so the others' blocks must stay zero.
-  std::vector<float> own(residuals.shape.c);
-  const float* saved = &all.at(gradients.offset / sizeof(float));
-  for (const op::CodedTensor& block : own_blocks)
-    std::copy_n(saved + block.offset, block.count, &own[block.offset]);
-  memory.upload(residuals, bytes_of(own));
 }
 
 }  // namespace trainctl

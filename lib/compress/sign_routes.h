@@ -8,14 +8,9 @@ namespace trainctl {
 struct SignRoutes {
   Route levels;    ///< In a first step, from the measured statistics to the levels.
   Route payloads;  ///< From what Encode writes to what Decode reads.
-  View gradients;
   /// Under a requantized pull: laid out as the gradients are, and in use for this device's blocks.
   View residuals;
   std::vector<op::CodedTensor> own_blocks;
-
-  /// Appends the residuals, if there are any.
-  void save(const Memory& memory, std::vector<float>& all) const;
-  void restore(const Memory& memory, const std::vector<float>& all) const;
 };
 
 SignRoutes sign_routes(const CodecConfig& config, const SignCodecOps& ops, Peers& peers,

@@ -45,13 +45,13 @@ class SparseCodec final : public Codec {
         return placement.wire(static_cast<int64_t>(bytes / sizeof(float)));
       };
       const View gradients = bucket.in(Space::gradients);
-      lanes_.push_back({bucket,
-                        {gradients, placement.state(bucket.count),
-                         placement.state(config.momentum_first > 0 ? bucket.count : 0),
-                         wire(most.pushed_codes), config.momentum_first},
-                        {placement.wire(1), wire(most.pulled_codes), gradients},
-                        CodecTimers(memory.device())});
-      if (peers != nullptr) placement.inbox(config.workers, lanes_.back().select.entries.shape.c);
+      sparse_.push_back({bucket,
+                         {gradients, placement.state(bucket.count),
+                          placement.state(config.momentum_first > 0 ? bucket.count : 0),
+                          wire(most.pushed_codes), config.momentum_first},
+                         {placement.wire(1), wire(most.pulled_codes), gradients},
+                         CodecTimers(memory.device())});
+      if (peers != nullptr) placement.inbox(config.workers, sparse_.back().select.entries.shape.c);
     }
     placement.allocate(memory);
   }
@@ -60,67 +60,59 @@ class SparseCodec final : public Codec {
     const double ratio = sparse_ratio(config_, (step - 1) / config_.steps_per_epoch + 1);
     if (ratio == ratio_) return;
     ratio_ = ratio;
-    for (Lane& lane : lanes_) {
-      const RoundSize size = sparse_round(lane.bucket, ratio, config_.workers);
-      lane.select.entries = first_bytes(lane.select.entries, size.pushed_codes);
-      lane.scatter.entries = first_bytes(lane.scatter.entries, size.pulled_codes);
-      lane.encode = Executable({lane.select}, memory_);
+    for (SparseBucket& sparse : sparse_) {
+      const RoundSize size = sparse_round(sparse.bucket, ratio, config_.workers);
+      sparse.select.entries = first_bytes(sparse.select.entries, size.pushed_codes);
+      sparse.scatter.entries = first_bytes(sparse.scatter.entries, size.pulled_codes);
+      sparse.encode = Executable({sparse.select}, memory_);
       if (peers_ != nullptr) {
         // The size of a part of the entries is known only on the device, so each gets them all.
         Placement allocated;
-        const View entries = lane.route.emplace(*peers_).push_whole(lane.select.entries, allocated);
-        lane.decode = Executable({op::AddEntries{entries, lane.select.gradients}}, memory_);
+        const View entries = sparse.route.emplace(*peers_).push_whole(sparse.select.entries, allocated);
+        sparse.decode = Executable({op::AddEntries{entries, sparse.select.gradients}}, memory_);
         continue;
       }
-      lane.decode = Executable({lane.scatter}, memory_);
-      lane.entries = memory_.make_readback(lane.select.entries);
+      sparse.decode = Executable({sparse.scatter}, memory_);
+      sparse.entries = memory_.make_readback(sparse.select.entries);
     }
   }
 
-  void start(int bucket, bool /*first_step*/) override {
-    const Lane& lane = lanes_[bucket];
-    lane.timers.encode->start();
-    lane.encode.launch();
-    lane.entries->start();
-    lane.timers.encode->stop();
+  void start(int bucket) override {
+    const SparseBucket& sparse = sparse_[bucket];
+    sparse.timers.encode->start();
+    sparse.encode.launch();
+    sparse.entries->start();
+    sparse.timers.encode->stop();
   }
 
-  Payload payload(int bucket) override { return {lanes_[bucket].entries->wait(), {}}; }
+  Payload payload(int bucket) override { return {sparse_[bucket].entries->wait(), {}}; }
 
   bool accept(int bucket, const PayloadSum& sum) override {
-    const Lane& lane = lanes_[bucket];
-    lane.timers.decode->start();
-    check_entries(sum.counts, 0, lane.bucket.count);
-    if (sum.counts.size() > lane.scatter.entries.extent())
+    const SparseBucket& sparse = sparse_[bucket];
+    sparse.timers.decode->start();
+    check_entries(sum.counts, 0, sparse.bucket.count);
+    if (sum.counts.size() > sparse.scatter.entries.extent())
       fail("a sum of {} entries is more than all workers sent", count_entries(sum.counts));
-    memory_.upload(lane.scatter.count, bytes_of_value(static_cast<uint32_t>(count_entries(sum.counts))));
-    memory_.upload(first_bytes(lane.scatter.entries, sum.counts.size()), sum.counts);
-    lane.decode.launch();
-    lane.timers.decode->stop();
+    memory_.upload(sparse.scatter.count, bytes_of_value(static_cast<uint32_t>(count_entries(sum.counts))));
+    memory_.upload(first_bytes(sparse.scatter.entries, sum.counts.size()), sum.counts);
+    sparse.decode.launch();
+    sparse.timers.decode->stop();
     return true;
   }
 
-  void reduce(int bucket, bool /*first_step*/) override {
-    const Lane& lane = lanes_[bucket];
-    launch_timed(lane.encode, *lane.timers.encode);
-    lane.route->launch();
-    launch_timed(lane.decode, *lane.timers.decode);
+  void reduce(int bucket) override {
+    const SparseBucket& sparse = sparse_[bucket];
+    launch_timed(sparse.encode, *sparse.timers.encode);
+    sparse.route->launch();
+    launch_timed(sparse.decode, *sparse.timers.decode);
   }
 
-  double take_seconds() override { return take_seconds_of(lanes_); }
+  double take_seconds() override { return take_seconds_of(sparse_); }
 
-  CodecState state() const override {
-    CodecState state;
-    for (const Lane& lane : lanes_) save_feedback(memory_, lane.select, state);
-    return state;
-  }
-
-  void restore(const CodecState& state) override {
-    for (const Lane& lane : lanes_) restore_feedback(memory_, lane.select, state);
-  }
+  void declare(State& state) override { declare_feedback(state, memory_, sparse_, &SparseBucket::select); }
 
  private:
-  struct Lane {
+  struct SparseBucket {
     Bucket bucket;
     op::SelectLargest select;
     op::Scatter scatter;
@@ -133,7 +125,7 @@ class SparseCodec final : public Codec {
   CodecConfig config_;
   const Memory& memory_;
   Peers* peers_;
-  std::vector<Lane> lanes_;
+  std::vector<SparseBucket> sparse_;
   double ratio_ = 0;
 };
 
@@ -234,6 +226,7 @@ RoundSize sparse_round(const Bucket& bucket, double ratio, int workers) {
   return {sent * sizeof(SparseEntry), std::min(sent * workers, bucket.count) * sizeof(SparseEntry), 0};
 }
 
-const CodecType kSparseCodec{construct<SparseCodec>, sparse_rounds, make_sparse_summation};
+const CodecType kSparseCodec{construct<SparseCodec>, sparse_rounds, make_sparse_summation,
+                             [](const CodecConfig&) { return true; }};
 
 }  // namespace trainctl

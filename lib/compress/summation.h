@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "lib/backend/bucket.h"
+#include "lib/backend/state.h"
 #include "lib/compress/config.h"
 
 namespace trainctl {
@@ -26,10 +27,7 @@ class Summation {
   virtual size_t rounds(int bucket) const = 0;
   /// Adds this adder's part from each worker, in the order given. Throws if one does not fit the round.
   virtual PayloadSum add(int bucket, size_t round, const std::vector<Payload>& parts) = 0;
-
-  /// Laid out as the gradients are, and zero outside this adder's parts. Empty if it keeps none.
-  virtual std::vector<float> residuals() const { return {}; }
-  virtual void restore(const std::vector<float>& /*residuals*/) {}
+  virtual void declare(State& /*state*/) {}
 };
 
 /// Counts codes and adds floats, and so loses nothing.

@@ -1,28 +1,50 @@
 #pragma once
 
-#include "lib/config/options.h"
+#include <optional>
+#include <string>
+#include <vector>
 
-// How a global batch is spread over ranks, devices and passes.
+#include "lib/config/settings.h"
+
 namespace trainctl {
 
-/// What the flags alone settle: the store, the devices of a worker, and which of them go together.
-void check_layout_flags(TrainOptions& options);
+enum class StoreKind { local, device, nccl, dist_sync, dist_device_sync, dist_async, dist_allreduce };
+/// In the order of StoreKind.
+std::vector<std::string> store_names();
 
-/// The numbers of workers and servers, and every size of batch. `ranks` is the size of the job, or nothing
-/// before it is launched. Returns what the user should know about how this layout changes the result.
-std::vector<std::string> resolve_layout(TrainOptions& options, std::optional<int> ranks);
+/// How a global batch is spread over ranks, devices and passes.
+struct Layout {
+  StoreKind store = StoreKind::device;
+  int workers = 1;
+  int servers = 0;
+  int max_staleness = 4;
+  // One of these three chooses a worker's devices.
+  std::vector<int> gpus;
+  int num_gpus = 0;
+  int cpu_replicas = 1;
 
-int devices_per_worker(const TrainOptions& options);
-bool uses_gpus(const TrainOptions& options);
-/// Those who hold a residual: the workers, or with no server, the devices.
-int codec_workers(const TrainOptions& options);
+  int worker_batch = 128;
+  int device_batch = 0;
+  int global_batch = 0;
+  int passes = 1;
+  int bn_group = 0;
 
-// These need resolve_layout.
-int global_batch(const TrainOptions& options);
-int pass_size(const TrainOptions& options);
-/// This one also needs the number of examples.
-int64_t steps_per_epoch(const TrainOptions& options);
-/// Such as "global batch 384 = 3 workers x 4 devices x 32".
-std::string batch_arithmetic(const TrainOptions& options);
+  std::string store_name() const { return store_names()[static_cast<size_t>(store)]; }
+  bool is_distributed() const { return store >= StoreKind::dist_sync; }
+  bool is_asynchronous() const { return store == StoreKind::dist_async; }
+  bool uses_gpus() const { return !gpus.empty() || num_gpus > 0; }
+  int devices_per_worker() const { return std::max({static_cast<int>(gpus.size()), num_gpus, cpu_replicas}); }
+  /// Those who hold a residual: the workers, or with no server, the devices.
+  int codec_workers() const { return is_distributed() ? workers : devices_per_worker(); }
+  int pass_size() const { return device_batch / passes; }
+  /// Such as "global batch 384 = 3 workers x 4 devices x 32".
+  std::string batch_arithmetic() const;
+};
+
+struct RunConfig;
+
+/// The ranks and every size of batch, with notices of how they change the result. `ranks` is the size of the
+/// job, or nothing before it is launched.
+void resolve_layout(RunConfig& config, const Settings& given, std::optional<int> ranks);
 
 }  // namespace trainctl

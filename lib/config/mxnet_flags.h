@@ -5,7 +5,7 @@
 
 namespace trainctl {
 
-// What MXNet's and GluonCV's scripts take and trainctl does not. docs/mxnet.md lists the same.
+// What MXNet's and GluonCV's scripts take and trainctl does not. docs/reference/mxnet.md lists the same.
 
 /// What to use in place of such a flag, named with its dashes; "" for any other word.
 std::string_view replacement_for_mxnet_flag(std::string_view name);

@@ -1,11 +1,10 @@
 #include "lib/config/options.h"
 
-#include <algorithm>
-
 #include "lib/comm/host.h"
 #include "lib/compress/codec.h"
-#include "lib/config/mxnet_flags.h"
-#include "models/zoo.h"
+#include "lib/core/error.h"
+#include "lib/optim/optimizer.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {
@@ -15,174 +14,256 @@ constexpr Range kCountOrOff{0, kCount.high};
 constexpr Range kAtLeastOne{1};
 constexpr Range kThreads{1, 1024};
 
-std::vector<Flag> model_flags(TrainOptions& o) {
+constexpr std::string_view kData = "dataset data-dir data-train";
+constexpr std::string_view kLayout = "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size";
+constexpr std::string_view kCoreSharers = "kv-store num-workers gpus num-gpus cpu-replicas hostfile";
+constexpr std::string_view kImages = "image-shape init-weights dataset data-dir data-train";
+constexpr Condition kWithSigns{"gc-type", "1bit 2bit", "none"};
+
+Flag image_flag(const std::string& names, Shape& image, const std::string& help) {
+  const auto sides = std::make_shared<std::vector<int>>();
+  Flag flag = number_flag(names, *sides, {1, kMostImageSide}, help);
+  flag.set = [&image, sides, parse = flag.set](const std::string& text) {
+    parse(text);
+    if (sides->size() != 3 || sides->front() != kImageChannels)
+      refuse(
+          "--image-shape takes 3,HEIGHT,WIDTH, such as 3,224,224. Grey images are read as three channels "
+          "too");
+    image = {1, sides->at(1), sides->at(2), kImageChannels};
+  };
+  flag.get = [&image] { return std::vector{image.c, image.h, image.w}; };
+  return flag;
+}
+
+std::vector<Option> model_options(ModelConfig& m) {
   return {
-      text_flag("--network,--model", o.network, "NAME",
-                "One of `trainctl models` (that of --init-weights, or resnet20)"),
-      number_flag("--num-layers", o.num_layers, kCount,
-                  "Depth of a plain `resnet` (110) or `densenet` (100)"),
-      number_flag("--growth-rate", o.growth_rate, {1, kMostGrowthRate},
-                  "Channels that each DenseNet layer adds (12)"),
-      number_flag("--dropout,--drop-rate", o.dropout, kFraction,
-                  "Share of activations dropped (0.5 in SqueezeNet, else 0)"),
-      number_flag("--num-classes", o.num_classes, kCount, "Outputs of the classifier (the data's classes)"),
-      text_flag("--init-weights", o.init_weights, "FILE", "Start from this safetensors file"),
+      {text_flag("--network,--model", m.spec.network, "NAME",
+                 "One of `trainctl models` (that of --init-weights, or resnet20)"),
+       {.follows = "init-weights", .belongs_to = "num-layers", .order = -7}},
+      {number_flag("--num-layers", m.layers, kCount, "Depth of a plain `resnet` (110) or `densenet` (100)"),
+       {.effect = Effect::none, .carry = Carry::never}},
+      {number_flag("--growth-rate", m.spec.growth_rate, {1, kMostGrowthRate},
+                   "Channels that each DenseNet layer adds (12)"),
+       {.follows = "init-weights", .only_with = {"network", "densenet"}}},
+      {number_flag("--dropout,--drop-rate", m.spec.dropout, kFraction,
+                   "Share of activations dropped (0.5 in SqueezeNet, else 0)"),
+       {.follows = "network"}},
+      {number_flag("--num-classes", m.spec.classes, kCount, "Outputs of the classifier (the data's classes)"),
+       {.follows = kData, .belongs_to = kData}},
+      {text_flag("--init-weights", m.init_weights, "FILE", "Start from this safetensors file"),
+       {.is_input_path = true}},
   };
 }
 
-std::vector<Flag> data_flags(TrainOptions& o) {
+std::vector<Option> data_options(RunConfig& c) {
+  DataConfig& d = c.data;
+  const auto path = [](int order) {
+    return Meaning{.effect = Effect::location, .belongs_to = kData, .is_input_path = true, .order = order};
+  };
   return {
-      choice_flag("--dataset", o.dataset, dataset_names(), "Kind of data"),
-      text_flag("--data-dir", o.data_dir, "DIR", "The data's folder, or its parent"),
-      text_flag("--data-train", o.data_train, "FILE", "Training images, as a RecordIO file"),
-      text_flag("--data-val", o.data_val, "FILE", "Validation images, as a RecordIO file"),
-      switch_flag("--skip-bad-images", o.skip_bad_images, "Count unreadable images and go on"),
-      number_flag("--num-examples", o.num_examples, kAtLeastOne, "Train on at most the first N examples"),
-      number_flag("--num-val-examples", o.num_val_examples, kAtLeastOne,
-                  "Validate on at most the first N examples"),
-      number_flag("--image-shape", o.image_shape, {1, kMostImageSide},
+      {choice_flag("--dataset", d.source.dataset, dataset_names(), "Kind of data"),
+       {.belongs_to = kData, .always_named = true, .order = 4}},
+      {text_flag("--data-dir", d.source.data_dir, "DIR", "The data's folder, or its parent"), path(7)},
+      {text_flag("--data-train", d.source.data_train, "FILE", "Training images, as a RecordIO file"),
+       path(8)},
+      {text_flag("--data-val", d.source.data_val, "FILE", "Validation images, as a RecordIO file"), path(9)},
+      {switch_flag("--skip-bad-images", d.source.skip_bad_images, "Count unreadable images and go on")},
+      {number_flag("--num-examples", d.source.train_limit, kAtLeastOne,
+                   "Train on at most the first N examples"),
+       {.follows = "dataset data-dir data-train data-val", .order = 5}},
+      {number_flag("--num-val-examples", d.source.val_limit, kAtLeastOne,
+                   "Validate on at most the first N examples"),
+       {.follows = "dataset data-dir data-train data-val", .order = 6}},
+      {image_flag("--image-shape", c.model.spec.image,
                   "Channels, height and width (3,32,32; 3,224,224 for large images)"),
-      boolean_flag("--random-crop", o.random_crop, "Crop training images at random"),
-      boolean_flag("--random-mirror", o.random_mirror, "Mirror half of the training images"),
-      number_flag("--pad-size", o.pad_size, {0, 64}, "Black border added to a small image before the crop"),
-      number_flag("--rgb-mean", o.rgb_mean, {0, 255},
-                  "Mean of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
-      number_flag("--rgb-std", o.rgb_std, kPositive,
-                  "Deviation of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
-      switch_flag("--no-shuffle", o.no_shuffle, "Keep the examples in their stored order"),
-      number_flag("--seed", o.seed, {}, "Decides initial weights, order, augmentation and dropout"),
+       {.follows = kImages}},
+      {boolean_flag("--random-crop", d.augmentation.random_crop, "Crop training images at random")},
+      {boolean_flag("--random-mirror", d.augmentation.random_mirror, "Mirror half of the training images")},
+      {number_flag("--pad-size", d.augmentation.pad, {0, 64},
+                   "Black border added to a small image before the crop")},
+      {number_flag("--rgb-mean", d.normalization.mean, {0, 255},
+                   "Mean of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
+       {.follows = kImages}},
+      {number_flag("--rgb-std", d.normalization.deviation, kPositive,
+                   "Deviation of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
+       {.follows = kImages}},
+      {switch_flag("--no-shuffle", d.keeps_order, "Keep the examples in their stored order")},
+      {number_flag("--seed", c.seed, {}, "Decides initial weights, order, augmentation and dropout")},
   };
 }
 
-std::vector<Flag> optimizer_flags(TrainOptions& o) {
+std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
   return {
-      number_flag("--num-epochs", o.num_epochs, kCount, "Passes over the data"),
-      number_flag("--batch-size", o.batch_size, kCount,
-                  "Examples a step on each worker, split over its devices (128)"),
-      number_flag("--device-batch-size", o.device_batch_size, kCount,
-                  "Instead: examples a step on each device"),
-      number_flag("--global-batch-size", o.global_batch_size, {1, 1 << 24},
-                  "Instead: examples a step over all devices"),
-      number_flag("--accumulate", o.accumulate, kCount,
-                  "A device takes its share in N passes, to save memory"),
-      number_flag("--bn-group", o.bn_group, kCount,
-                  "Examples that BatchNorm takes its statistics over (one pass)"),
-      choice_flag("--optimizer", o.optimizer, {"sgd", "nag", "adam", "signum"}, "Update rule"),
-      number_flag("--lr", o.lr, {}, "Learning rate (0.1; lower for adam, signum and SqueezeNet)"),
-      number_flag("--lr-base-batch", o.lr_base_batch, kCount, "Multiply the rate by the global batch over N"),
-      number_flag("--mom,--momentum", o.mom, kFraction, "Momentum"),
-      number_flag("--wd", o.wd, {}, "Weight decay; biases get none"),
-      number_flag("--lr-step-epochs,--lr-decay-epoch", o.lr_step_epochs, kCount,
-                  "Lower the rate after these epochs (after half and three quarters of the run)"),
-      number_flag("--lr-factor,--lr-decay", o.lr_factor, kPositive, "Factor of each such step"),
-      choice_flag("--lr-schedule", o.lr_schedule, {"step", "cosine"}, "How the rate falls"),
-      number_flag("--warmup-epochs", o.warmup_epochs, {}, "Raise the rate linearly over this many epochs"),
-      number_flag("--label-smoothing", o.label_smoothing, kFraction,
-                  "Share of the target spread over all classes"),
-      number_flag("--clip-gradient", o.clip_gradient, kPositive,
-                  "Clip each element of the mean gradient to this size"),
-      number_flag("--patience", o.patience, kCount, "Stop after N epochs with no better validation accuracy"),
+      {number_flag("--num-epochs", o.schedule.epochs, kCount, "Passes over the data"), {.may_grow = true}},
+      {number_flag("--batch-size", l.worker_batch, kCount,
+                   "Examples a step on each worker, split over its devices"),
+       {.effect = Effect::layout, .rivals = "batch", .carry = Carry::never, .order = 1}},
+      {number_flag("--device-batch-size", l.device_batch, kCount, "Instead: examples a step on each device"),
+       {.effect = Effect::layout, .follows = kLayout, .rivals = "batch", .carry = Carry::never, .order = 3}},
+      {number_flag("--global-batch-size", l.global_batch, {1, 1 << 24},
+                   "Instead: examples a step over all devices"),
+       {.follows = kLayout, .rivals = "batch", .carry = Carry::pinned, .order = 2}},
+      {number_flag("--accumulate", l.passes, kCount, "A device takes its share in N passes, to save memory"),
+       {.effect = Effect::layout}},
+      {number_flag("--bn-group", l.bn_group, kCount,
+                   "Examples that BatchNorm takes its statistics over (one pass)"),
+       {.follows = "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size device-batch-size "
+                   "global-batch-size",
+        .carry = Carry::if_it_fits,
+        .order = 11}},
+      {enum_flag("--optimizer", o.rule.kind, optimizer_names(), "Update rule"), {.order = -6}},
+      {number_flag("--lr", o.rate, {}, "Learning rate (0.1; lower for adam, signum and SqueezeNet)"),
+       {.follows = "optimizer network", .always_named = true}},
+      {number_flag("--lr-base-batch", o.base_batch, kCount, "Multiply the rate by the global batch over N")},
+      {number_flag("--mom,--momentum", o.momentum, kFraction, "Momentum")},
+      {number_flag("--wd", o.decay, {}, "Weight decay; biases get none")},
+      {number_flag("--lr-step-epochs,--lr-decay-epoch", o.schedule.step_epochs, kCount,
+                   "Lower the rate after these epochs (after half and three quarters of the run)"),
+       {.follows = "num-epochs", .only_with = {"lr-schedule", "step"}, .carry = Carry::pinned, .order = 10}},
+      {number_flag("--lr-factor,--lr-decay", o.schedule.factor, kPositive, "Factor of each such step"),
+       {.only_with = {.key = "lr-schedule", .values = "step", .is_always_recorded = true}}},
+      {enum_flag("--lr-schedule", o.schedule.cosine, {"step", "cosine"}, "How the rate falls")},
+      {number_flag("--warmup-epochs", o.schedule.warmup_epochs, {},
+                   "Raise the rate linearly over this many epochs")},
+      {number_flag("--label-smoothing", o.label_smoothing, kFraction,
+                   "Share of the target spread over all classes")},
+      {number_flag("--clip-gradient", o.clip, kPositive,
+                   "Clip each element of the mean gradient to this size")},
+      {number_flag("--patience", o.patience, kCount,
+                   "Stop after N epochs with no better validation accuracy")},
   };
 }
 
-std::vector<Flag> device_flags(TrainOptions& o) {
+std::vector<Option> device_options(DeviceConfig& d, Layout& l) {
   return {
-      number_flag("--gpus", o.gpus, {0, 1023}, "The GPUs that each worker uses, such as 0,1 (none: the CPU)"),
-      number_flag("--num-gpus", o.num_gpus, {0, 1024},
-                  "Instead: N for each worker; those on one host take different ones"),
-      number_flag("--cpu-replicas", o.cpu_replicas, {1, 256}, "Replicas of the model on each worker's CPU"),
-      switch_flag("--deterministic", o.deterministic, "On a GPU, only engines that repeat bit for bit"),
-      choice_flag("--dtype", o.dtype, {"float32", "bfloat16"},
-                  "What convolutions multiply; weights and statistics stay float32"),
-      boolean_flag("--tf32", o.tf32,
-                   "On a GPU, let float32 convolutions round their inputs for tensor cores"),
-      number_flag("--threads", o.threads, kThreads,
-                  "Compute threads of each worker (a fair share of the host)"),
-      number_flag("--data-nthreads,--num-data-workers,-j", o.data_nthreads, kThreads,
-                  "Threads that read images on each worker (automatic)"),
+      {number_flag("--gpus", l.gpus, {0, 1023},
+                   "The GPUs that each worker uses, such as 0,1 (none: the CPU)"),
+       {.effect = Effect::layout, .rivals = "devices", .order = -2}},
+      {number_flag("--num-gpus", l.num_gpus, {0, 1024},
+                   "Instead: N for each worker; those on one host take different ones"),
+       {.effect = Effect::layout, .rivals = "devices", .order = -3}},
+      {number_flag("--cpu-replicas", l.cpu_replicas, {1, 256}, "Replicas of the model on each worker's CPU"),
+       {.effect = Effect::layout, .rivals = "devices", .order = -1}},
+      {switch_flag("--deterministic", d.deterministic, "On a GPU, only engines that repeat bit for bit")},
+      {enum_flag("--dtype", d.bfloat16, {"float32", "bfloat16"},
+                 "What convolutions multiply; weights and statistics stay float32")},
+      {boolean_flag("--tf32", d.tf32,
+                    "On a GPU, let float32 convolutions round their inputs for tensor cores")},
+      {number_flag("--threads", d.threads, kThreads,
+                   "Compute threads of each worker (a fair share of the host)"),
+       {.effect = Effect::rounding, .follows = kCoreSharers, .order = 12}},
+      {number_flag("--data-nthreads,--num-data-workers,-j", d.data_threads, kThreads,
+                   "Threads that read images on each worker (automatic)"),
+       {.effect = Effect::placement, .follows = kCoreSharers, .order = 13}},
   };
 }
 
-std::vector<Flag> distribution_flags(TrainOptions& o) {
+std::vector<Option> distribution_options(Layout& l, LaunchConfig& launch) {
   return {
-      choice_flag(
-          "--kv-store", o.kv_store,
-          {"local", "device", "nccl", "dist_sync", "dist_device_sync", "dist_async", "dist_allreduce"},
-          "How gradients are summed"),
-      number_flag("--num-workers,-n", o.num_workers, {1, kMostRanks}, "Worker processes of a dist store (2)"),
-      number_flag("--num-servers,-s", o.num_servers, {0, kMostRanks}, "Server processes of a dist store (1)"),
-      text_flag("--hostfile,-H", o.hostfile, "FILE", "Hosts to start the ranks on (this one)"),
-      text_flag("--net-interface", o.net_interface, "NAME", "The interface or subnet that ranks talk over"),
-      texts_flag("--mpirun-arg", o.mpirun_args, "WORDS", "Passed on to mpirun; may be repeated"),
-      number_flag("--max-staleness", o.max_staleness, {0, 1e6},
-                  "Steps that a dist_async worker may be ahead of the slowest (4)"),
-      number_flag("--timeout", o.timeout, kAtLeastOne, "Seconds that a silent rank is waited for"),
+      {enum_flag("--kv-store", l.store, store_names(), "How gradients are summed"),
+       {.effect = Effect::layout, .order = -5}},
+      {number_flag("--num-workers,-n", l.workers, {1, kMostRanks}, "Worker processes of a dist store (2)"),
+       {.effect = Effect::layout, .follows = "kv-store", .always_named = true, .order = -4}},
+      {number_flag("--num-servers,-s", l.servers, {0, kMostRanks}, "Server processes of a dist store (1)"),
+       {.effect = Effect::layout, .follows = "kv-store", .belongs_to = "kv-store"}},
+      {text_flag("--hostfile,-H", launch.hostfile, "FILE", "Hosts to start the ranks on (this one)"),
+       {.effect = Effect::placement, .is_input_path = true, .always_named = true}},
+      {text_flag("--net-interface", launch.net_interface, "NAME",
+                 "The interface or subnet that ranks talk over"),
+       {.effect = Effect::link}},
+      {texts_flag("--mpirun-arg", launch.mpirun_arguments, "WORDS", "Passed on to mpirun; may be repeated"),
+       {.effect = Effect::link}},
+      {number_flag("--max-staleness", l.max_staleness, {0, 1e6},
+                   "Steps that a dist_async worker may be ahead of the slowest"),
+       {.only_with = {"kv-store", "dist_async"}}},
+      {number_flag("--timeout", launch.timeout, kAtLeastOne, "Seconds that a silent rank is waited for"),
+       {.effect = Effect::none}},
   };
 }
 
-std::vector<Flag> compression_flags(TrainOptions& o) {
+std::vector<Option> compression_options(CompressionConfig& c) {
   return {
-      choice_flag("--gc-type", o.gc_type, codec_names(), "Gradient compression"),
-      text_flag("--gc-threshold", o.gc_threshold, "X|auto",
-                "For 1bit and 2bit: a number selects MXNet's rule; auto adapts to each tensor"),
-      choice_flag("--gc-pull", o.gc_pull, {"compact", "full", "requantize"},
-                  "For 1bit and 2bit: form of the sum on its way back (compact)"),
-      number_flag("--gc-rank", o.gc_rank, {1, 256}, "For powersgd: rank of each tensor's approximation (4)"),
-      number_flag("--gc-ratio", o.gc_ratio, {.high = 1, .low_open = true},
-                  "For topk: share of the entries that a worker sends (0.01)"),
-      number_flag(
-          "--gc-warmup-epochs", o.gc_warmup_epochs, {0, 1e6},
-          "For topk: epochs in which that share falls from a quarter (a tenth of the run, at most 4)"),
+      {enum_flag("--gc-type", c.codec.kind, codec_names(), "Gradient compression"), {.order = -8}},
+      {text_flag("--gc-threshold", c.threshold, "X|auto",
+                 "For 1bit and 2bit: a number selects MXNet's rule; auto adapts to each tensor"),
+       {.belongs_to = "gc-type", .only_with = kWithSigns}},
+      {enum_flag("--gc-pull", c.pull, {"compact", "full", "requantize"},
+                 "For 1bit and 2bit: form of the sum on its way back (compact)"),
+       {.follows = "kv-store", .belongs_to = "gc-type", .only_with = kWithSigns}},
+      {number_flag("--gc-rank", c.codec.rank, {1, 256}, "For powersgd: rank of each tensor's approximation"),
+       {.only_with = {"gc-type", "powersgd"}}},
+      {number_flag("--gc-ratio", c.codec.ratio, {.high = 1, .low_open = true},
+                   "For topk: share of the entries that a worker sends"),
+       {.only_with = {"gc-type", "topk"}}},
+      {number_flag(
+           "--gc-warmup-epochs", c.codec.warmup_epochs, {0, 1e6},
+           "For topk: epochs in which that share falls from a quarter (a tenth of the run, at most 4)"),
+       {.follows = "num-epochs", .only_with = {"gc-type", "topk"}}},
   };
 }
 
-std::vector<Flag> output_flags(TrainOptions& o) {
+std::vector<Option> output_options(OutputConfig& o, LaunchConfig& launch) {
+  constexpr Meaning kOnce{.effect = Effect::none, .carry = Carry::never};
   return {
-      text_flag("--output-dir", o.output_dir, "DIR", "The run's folder (a new one in runs/)"),
-      switch_flag("--resume", o.resume, "Go on with the run in --output-dir"),
-      number_flag("--max-restarts", o.max_restarts, {0, 1e6},
-                  "After a failure, go on from the last save up to N times"),
-      number_flag("--save-period", o.save_period, kCountOrOff,
-                  "Also keep the weights of every Nth epoch; 0 is off"),
-      number_flag("--top-k", o.top_k, kCountOrOff,
-                  "Also record how often the label is among the N likeliest; 0 is off"),
-      switch_flag("--tensorboard", o.tensorboard,
-                  "Also write an event file for TensorBoard in the run's folder"),
-      text_flag("--trace", o.trace, "FILE", "Write a timeline of all ranks' first steps, for Perfetto"),
+      {text_flag("--output-dir", o.folder, "DIR", "The run's folder (a new one in runs/)"), kOnce},
+      {switch_flag("--resume", o.resume, "Go on with the run in --output-dir"), kOnce},
+      {number_flag("--max-restarts", launch.max_restarts, {0, 1e6},
+                   "After a failure, go on from the last save up to N times"),
+       {.effect = Effect::none, .carry = Carry::to_a_repeat}},
+      {number_flag("--save-period", o.save_period, kCountOrOff,
+                   "Also keep the weights of every Nth epoch; 0 is off"),
+       {.effect = Effect::none}},
+      {number_flag("--top-k", o.top_k, kCountOrOff,
+                   "Also record how often the label is among the N likeliest; 0 is off")},
+      {switch_flag("--tensorboard", o.tensorboard,
+                   "Also write an event file for TensorBoard in the run's folder"),
+       {.effect = Effect::none}},
+      {text_flag("--trace", o.trace, "FILE", "Write a timeline of all ranks' first steps, for Perfetto"),
+       kOnce},
   };
 }
 
 }  // namespace
 
-bool TrainOptions::was_given(std::string_view flag) const {
-  return std::any_of(given.begin(), given.end(), [&](const auto& typed) { return typed.first == flag; });
+bool Condition::holds_for(const std::string& value) const {
+  const std::string word = lower_case(trimmed(value));
+  const auto family = std::string_view(word).substr(0, word.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
+  return key.empty() || (!word.empty() && (word == tolerated || has_word(values, word) ||
+                                           (!family.empty() && has_word(values, family))));
+}
+
+bool Meaning::depends_on(std::string_view key) const {
+  return has_word(follows, key) || has_word(belongs_to, key) || only_with.key == key;
+}
+
+std::vector<Option> options_of(RunConfig& c) {
+  std::vector<Option> all;
+  const auto add_group = [&](const char* group, std::vector<Option> options) {
+    for (Option& option : options) all.emplace_back(std::move(option)).flag.group = group;
+  };
+  add_group("Model", model_options(c.model));
+  add_group("Data", data_options(c));
+  add_group("Optimization", optimization_options(c.optimizer, c.layout));
+  add_group("Devices", device_options(c.devices, c.layout));
+  add_group("Distribution", distribution_options(c.layout, c.launch));
+  add_group("Compression", compression_options(c.compression));
+  add_group("Output", output_options(c.output, c.launch));
+  return all;
+}
+
+Meaning meaning_of(const std::string& key) {
+  static const auto kByKey = [] {
+    RunConfig unused;
+    std::map<std::string, Meaning> by_key;
+    for (const Option& option : options_of(unused)) by_key[option.key()] = option.meaning;
+    return by_key;
+  }();
+  const auto found = kByKey.find(key);
+  return found == kByKey.end() ? Meaning{} : found->second;
 }
 
 std::vector<std::string> dataset_names() {
   return {"auto", "cifar10", "cifar100", "folder", "recordio", "shapes"};
-}
-
-std::vector<Flag> train_flags(TrainOptions& options) {
-  std::vector<Flag> all;
-  const auto add_group = [&](const char* group, std::vector<Flag> flags) {
-    for (Flag& flag : flags) {
-      flag.group = group;
-      flag.set = [&options, name = flag.name(), set = flag.set](const std::string& text) {
-        refuse_mxnet_value(name, text);
-        set(text);
-        options.given.emplace_back(name, text);
-      };
-      all.push_back(std::move(flag));
-    }
-  };
-  add_group("Model", model_flags(options));
-  add_group("Data", data_flags(options));
-  add_group("Optimization", optimizer_flags(options));
-  add_group("Devices", device_flags(options));
-  add_group("Distribution", distribution_flags(options));
-  add_group("Compression", compression_flags(options));
-  add_group("Output", output_flags(options));
-  return all;
 }
 
 }  // namespace trainctl

@@ -1,74 +1,167 @@
 #include "lib/config/resolve.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
+#include "lib/compress/codec.h"
+#include "lib/config/options.h"
 #include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
+#include "lib/optim/optimizer.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {
 
-void check_triple(const char* flag, size_t given, const char* example) {
-  if (given != 0 && given != 3) refuse("{} takes three numbers, such as {}", flag, example);
+constexpr int kLongestDefaultWarmup = 4;
+
+/// The network stays unnamed while it waits for the card of --init-weights.
+void resolve_network(ModelConfig& model, const Settings& given, const Facts& facts) {
+  ModelSpec& spec = model.spec;
+  if (spec.network.empty() && model.layers) spec.network = "resnet";
+  if (spec.network.empty() && facts.weights) spec.network = facts.weights->spec.network;
+  if (spec.network.empty() && (model.init_weights.empty() || facts.data)) spec.network = "resnet20";
+  if (spec.network.empty()) return;
+  spec.network = canonical_network(spec.network, model.layers.value_or(0));
+  if (facts.weights && !has(given, "growth-rate")) spec.growth_rate = facts.weights->spec.growth_rate;
+  spec.dropout = spec.dropout.value_or(family_of(spec.network).default_dropout);
 }
 
-Shape image_of(const TrainOptions& o) {
-  if (o.image_shape.size() != 3 || o.image_shape[0] != kImageChannels) {
-    refuse(
-        "--image-shape takes 3,HEIGHT,WIDTH, such as 3,224,224. Grey images are read as three channels too");
+void refuse_misplaced_flags(RunConfig& c, const Settings& given) {
+  const std::vector<Option> options = options_of(c);
+  for (const Option& option : options) {
+    const Condition& needed = option.meaning.only_with;
+    if (needed.key.empty() || !has(given, option.key())) continue;
+    const auto leader =
+        std::find_if(options.begin(), options.end(), [&](const Option& o) { return o.key() == needed.key; });
+    if (const std::string value = to_text(leader->flag.get()); !value.empty() && !needed.holds_for(value)) {
+      refuse("--{0} is for --{1} {2}, not {3}. Drop it, or change --{1}", option.key(), needed.key,
+             fmt::join(split(needed.values, " "), " or "), value);
+    }
   }
-  return {1, o.image_shape[1], o.image_shape[2], kImageChannels};
 }
 
-double default_rate(const TrainOptions& o) {
-  // With no BatchNorm, a rate of 0.1 kills SqueezeNet's last ReLUs, and on small images 0.01 often does.
-  const bool is_fragile = !family_of(o.network).has_batch_norm;
-  if (o.optimizer == "adam") return is_fragile ? 3e-4 : 1e-3;
-  if (o.optimizer == "signum") return is_fragile ? 1e-4 : 1e-3;
-  return is_fragile ? 0.003 : 0.1;
+void resolve_images(RunConfig& c, const Settings& given, const Facts& facts) {
+  Shape& image = c.model.spec.image;
+  if (!has(given, "image-shape"))
+    image = facts.weights                            ? facts.weights->spec.image
+            : facts.data && facts.data->large_images ? kLargeImage
+                                                     : kSmallImage;
+  const bool suits_weights =
+      facts.weights && is_small_image(image) == is_small_image(facts.weights->spec.image);
+  const Normalization usual = suits_weights ? facts.weights->normalization : Normalization::usual_for(image);
+  auto& [mean, deviation] = c.data.normalization;
+  if (mean.empty()) mean = usual.mean;
+  if (deviation.empty()) deviation = usual.deviation;
+  if (mean.size() != 3) refuse("--rgb-mean takes three numbers, such as 125.3,123.0,113.9");
+  if (deviation.size() != 3) refuse("--rgb-std takes three numbers, such as 63.0,62.1,66.7");
 }
 
-std::string absolute_or_empty(const std::string& path) {
-  return path.empty() ? path : fs::absolute(path).lexically_normal().string();
+void resolve_data(RunConfig& c, const Settings& given, const DataSummary& data) {
+  c.data.source.dataset = data.name;
+  c.data.source.train_limit = data.train_examples;
+  c.data.source.val_limit = data.val_examples;
+  const auto classes = static_cast<int>(data.class_names.size());
+  if (!has(given, "num-classes")) c.model.spec.classes = classes;
+  if (c.model.spec.classes < classes)
+    refuse("--num-classes {} is below the data's {}. Drop the flag", c.model.spec.classes, classes);
+  if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
+  const Layout& l = c.layout;
+  c.optimizer.schedule.steps_per_epoch = data.train_examples / l.global_batch;
+  if (l.global_batch <= data.train_examples) return;
+  const int64_t parts = int64_t{l.devices_per_worker()} * l.passes;
+  const int64_t fitting = data.train_examples / l.workers / parts * parts;
+  refuse("the {} is larger than the {} training examples. {}", l.batch_arithmetic(), data.train_examples,
+         fitting > 0 ? fmt::format("Use --batch-size {} or less", fitting) : "Use fewer workers or devices");
+}
+
+void resolve_threads(RunConfig& c, const Settings& given, const DataSummary& data, int core_share) {
+  if (!has(given, "threads")) c.devices.threads = core_share;
+  // A GPU needs all the cores to decode for it; on the CPU, computing takes most of them.
+  const bool only_copies = !data.streams && c.model.spec.image == kSmallImage;
+  if (!has(given, "data-nthreads"))
+    c.devices.data_threads = only_copies ? 1 : c.layout.uses_gpus() ? core_share : ceil_div(core_share, 2);
+}
+
+void resolve_optimizer(RunConfig& c, const Settings& given) {
+  OptimizerConfig& o = c.optimizer;
+  if (const std::string& network = c.model.spec.network; !has(given, "lr") && !network.empty())
+    o.rate = family_of(network).has_batch_norm ? type_of(o.rule.kind).rate
+                                               : type_of(o.rule.kind).rate_without_norms;
+  const int batch = c.layout.global_batch;
+  o.schedule.base_rate = o.rate * (o.base_batch ? static_cast<double>(batch) / *o.base_batch : 1);
+  if (!o.schedule.cosine && !has(given, "lr-step-epochs"))
+    o.schedule.step_epochs = default_step_epochs(o.schedule.epochs);
+  o.rule = {o.rule.kind, static_cast<float>(o.momentum), static_cast<float>(o.decay),
+            static_cast<float>(o.clip.value_or(0)), 1.0F / static_cast<float>(batch)};
+}
+
+void resolve_threshold(CompressionConfig& c) {
+  c.threshold = lower_case(trimmed(c.threshold));
+  if (c.threshold == "auto") return;
+  if (!parse_number<double>(c.threshold))
+    refuse("--gc-threshold takes auto or a number, not \"{}\"", c.threshold);
+  // 1bit cuts at the threshold, wherever it is; for 2bit it is also the size of what is sent.
+  const Range range =
+      c.codec.kind == CodecKind::two_bit ? Range{.high = 1e30, .low_open = true} : Range{-1e30, 1e30};
+  c.codec.threshold = static_cast<float>(parse_real("--gc-threshold", c.threshold, range));
+}
+
+/// An asynchronous server decodes each push alone, and no counts travel back.
+void resolve_asynchronous_codec(CompressionConfig& c, const Settings& given, const std::string& name) {
+  if (!meaning_of("gc-threshold").only_with.holds_for(name)) {
+    refuse(
+        "--gc-type {} needs the sum of all workers' gradients, which --kv-store dist_async never forms. Use "
+        "dist_sync or dist_allreduce",
+        name);
+  }
+  if (has(given, "gc-pull") && c.pull != Pull::full)
+    refuse("--kv-store dist_async pulls weights, so it has no --gc-pull {}. Drop the flag",
+           given.at("gc-pull").front());
+  c.pull = Pull::full;
+  if (c.codec.kind != CodecKind::none && !c.codec.threshold) {
+    refuse(
+        "--kv-store dist_async shares no levels between workers, so it has no automatic threshold. Add "
+        "--gc-threshold 0.5");
+  }
+}
+
+void resolve_codec(RunConfig& c, const Settings& given) {
+  CodecConfig& codec = c.compression.codec;
+  const Layout& l = c.layout;
+  const std::string name = name_of(codec.kind);
+  resolve_threshold(c.compression);
+  if (l.is_asynchronous()) return resolve_asynchronous_codec(c.compression, given, name);
+  codec.pull = c.compression.pull;
+  codec.workers = l.codec_workers();
+  codec.seed = c.seed;
+  codec.steps_per_epoch = c.optimizer.schedule.steps_per_epoch;
+  if (!has(given, "gc-warmup-epochs"))
+    codec.warmup_epochs = std::min(kLongestDefaultWarmup, c.optimizer.schedule.epochs / 10);
+  if (codec.kind == CodecKind::none) {
+    if (codec.pull == Pull::requantize)
+      refuse("--gc-pull requantize is for --gc-type 1bit or 2bit, not none. Drop it, or change --gc-type");
+    return;
+  }
+  if (l.servers == 0 && codec.workers == 1) {
+    refuse("--gc-type {} can have no effect with one {} and no server. {}", name,
+           l.is_distributed() ? "worker" : "device",
+           l.is_distributed() ? "Raise -n"
+                              : "Add --kv-store dist_sync, or more devices with --gpus or --cpu-replicas");
+  }
+  if (l.store == StoreKind::device && !l.uses_gpus())
+    c.notices.emplace_back(
+        "codes are added on the host, so under compression --kv-store device works as local does");
+  // An entry is twice the size of a float, and the pull is the union of all workers' entries.
+  if (codec.kind == CodecKind::sparse && codec.ratio * (1 + codec.workers) >= 1) {
+    c.notices.push_back(
+        fmt::format("with {}, --gc-ratio {:g} moves about as many bytes as no compression, or more",
+                    counted(codec.workers, "worker"), codec.ratio));
+  }
+  split_momentum(codec, c.optimizer.rule);
 }
 
 }  // namespace
-
-void resolve_flags(TrainOptions& o) {
-  if (!o.network.empty() || o.num_layers || o.init_weights.empty()) resolve_network(o);
-  // MXNet's way to turn them off.
-  if (o.top_k == 0) o.top_k.reset();
-  if (o.save_period == 0) o.save_period.reset();
-  check_triple("--rgb-mean", o.rgb_mean.size(), "125.3,123.0,113.9");
-  check_triple("--rgb-std", o.rgb_std.size(), "63.0,62.1,66.7");
-  if (o.lr_schedule == "cosine" && (o.lr_step_epochs || o.was_given("--lr-factor"))) {
-    refuse(
-        "--lr-step-epochs and --lr-factor have no effect under --lr-schedule cosine. Drop one or the other");
-  }
-  if (o.lr_schedule == "step" && !o.lr_step_epochs) o.lr_step_epochs = default_step_epochs(o.num_epochs);
-  check_layout_flags(o);
-  resolve_codec_flags(o);
-}
-
-void resolve_from_weights(TrainOptions& o, const ModelCard& card) {
-  const ModelSpec& spec = card.spec;
-  if (o.network.empty()) o.network = spec.network;
-  if (!o.growth_rate && family_of(o.network).has_growth_rate) o.growth_rate = spec.growth_rate;
-  if (o.image_shape.empty()) o.image_shape = {spec.image.c, spec.image.h, spec.image.w};
-  if (is_small_image(image_of(o)) != is_small_image(spec.image)) return;
-  if (o.rgb_mean.empty()) o.rgb_mean = card.normalization.mean;
-  if (o.rgb_std.empty()) o.rgb_std = card.normalization.deviation;
-}
-
-void resolve_network(TrainOptions& o) {
-  if (o.network.empty()) o.network = o.num_layers ? "resnet" : "resnet20";
-  o.network = canonical_network(o.network, o.num_layers.value_or(0));
-  if (o.growth_rate && !family_of(o.network).has_growth_rate)
-    refuse("--growth-rate is DenseNet's, not {}'s. Drop it", o.network);
-  if (!o.image_shape.empty()) image_of(o);
-  o.dropout = o.dropout.value_or(family_of(o.network).default_dropout);
-  o.lr = o.lr.value_or(default_rate(o));
-}
 
 DataSummary summarize(const Data& data) {
   const uint64_t both = fingerprint(bytes_of_value(data.val->fingerprint()), data.train->fingerprint());
@@ -83,84 +176,42 @@ DataSummary summarize(const Data& data) {
           data.streams};
 }
 
-void resolve_for_data(TrainOptions& o, const DataSummary& data) {
-  o.dataset = data.name;
-  o.num_examples = data.train_examples;
-  o.num_val_examples = data.val_examples;
-  const auto classes = static_cast<int>(data.class_names.size());
-  o.num_classes = o.num_classes.value_or(classes);
-  if (*o.num_classes < classes)
-    refuse("--num-classes {} is below the data's {}. Drop the flag", *o.num_classes, classes);
-  resolve_network(o);
-  if (family_of(o.network).has_growth_rate) o.growth_rate = o.growth_rate.value_or(kDefaultGrowthRate);
-  const Shape usual = data.large_images ? kLargeImage : kSmallImage;
-  if (o.image_shape.empty()) o.image_shape = {usual.c, usual.h, usual.w};
-  if (o.rgb_mean.empty()) o.rgb_mean = Normalization::usual_for(image_of(o)).mean;
-  if (o.rgb_std.empty()) o.rgb_std = Normalization::usual_for(image_of(o)).deviation;
-  if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
-  if (global_batch(o) <= data.train_examples) return;
-  const int64_t parts = int64_t{devices_per_worker(o)} * o.accumulate;
-  const int64_t fitting = data.train_examples / *o.num_workers / parts * parts;
-  refuse("the {} is larger than the {} training examples. {}", batch_arithmetic(o), data.train_examples,
-         fitting > 0 ? fmt::format("Use --batch-size {} or less", fitting) : "Use fewer workers or devices");
+RunConfig resolve(const Settings& given, const Facts& facts) {
+  RunConfig c = as_given(given);
+  c.data.source.seed = c.data.augmentation.seed = c.seed;
+  // MXNet's way to turn them off.
+  if (c.output.top_k == 0) c.output.top_k.reset();
+  if (c.output.save_period == 0) c.output.save_period.reset();
+  resolve_network(c.model, given, facts);
+  refuse_misplaced_flags(c, given);
+  resolve_images(c, given, facts);
+  resolve_layout(c, given, facts.ranks);
+  if (facts.data) {
+    resolve_data(c, given, *facts.data);
+    resolve_threads(c, given, *facts.data, facts.core_share);
+  }
+  resolve_optimizer(c, given);
+  resolve_codec(c, given);
+  return c;
 }
 
-void resolve_threads(TrainOptions& o, const DataSummary& data, int core_share) {
-  o.threads = o.threads.value_or(core_share);
-  // A GPU needs all the cores to decode for it; on the CPU, computing takes most of them.
-  const bool only_copies = !data.streams && image_of(o) == kSmallImage;
-  o.data_nthreads = o.data_nthreads.value_or(only_copies    ? 1
-                                             : uses_gpus(o) ? core_share
-                                                            : ceil_div(core_share, 2));
+ModelCard model_card(const RunConfig& c, const DataSummary& data) {
+  DataSpec source = c.data.source;
+  for (std::string* path : {&source.data_dir, &source.data_train, &source.data_val}) {
+    if (!path->empty()) *path = fs::absolute(*path).lexically_normal();
+  }
+  return {c.model.spec, c.data.normalization, data.class_names, source};
 }
 
-DataSpec data_spec(const TrainOptions& o) {
-  return {o.dataset,
-          o.data_dir,
-          o.num_examples.value_or(0),
-          o.num_val_examples.value_or(0),
-          static_cast<uint64_t>(o.seed),
-          o.data_train,
-          o.data_val,
-          o.skip_bad_images};
-}
-
-ModelSpec model_spec(const TrainOptions& o) {
-  return {o.network, *o.num_classes, image_of(o), o.growth_rate.value_or(kDefaultGrowthRate), o.dropout};
-}
-
-ModelCard model_card(const TrainOptions& o, const DataSummary& data) {
-  DataSpec source = data_spec(o);
-  for (std::string* path : {&source.data_dir, &source.data_train, &source.data_val})
-    *path = absolute_or_empty(*path);
-  return {model_spec(o), {o.rgb_mean, o.rgb_std}, data.class_names, source};
-}
-
-PlanOptions plan_options(const TrainOptions& o, const Target& target) {
-  return {.batch = pass_size(o),
-          .norm_groups = pass_size(o) / *o.bn_group,
-          .pixels = Normalization{o.rgb_mean, o.rgb_std}.as_statistics(),
-          .label_smoothing = static_cast<float>(o.label_smoothing),
-          .top_k = o.top_k.value_or(1),
+PlanOptions plan_options(const RunConfig& c, const Target& target) {
+  return {.batch = c.layout.pass_size(),
+          .norm_groups = c.layout.pass_size() / c.layout.bn_group,
+          .pixels = c.data.normalization.as_statistics(),
+          .label_smoothing = static_cast<float>(c.optimizer.label_smoothing),
+          .top_k = c.output.top_k.value_or(1),
           .target = target,
-          .passes = o.accumulate,
-          .bfloat16 = o.dtype == "bfloat16"};
-}
-
-UpdateRule update_rule(const TrainOptions& o) {
-  const std::map<std::string, OptimizerKind> kinds{{"sgd", OptimizerKind::sgd},
-                                                   {"nag", OptimizerKind::nag},
-                                                   {"adam", OptimizerKind::adam},
-                                                   {"signum", OptimizerKind::signum}};
-  return {kinds.at(o.optimizer), static_cast<float>(o.mom), static_cast<float>(o.wd),
-          static_cast<float>(o.clip_gradient.value_or(0)), 1.0F / static_cast<float>(global_batch(o))};
-}
-
-Schedule schedule(const TrainOptions& o) {
-  const double scale = o.lr_base_batch ? static_cast<double>(global_batch(o)) / *o.lr_base_batch : 1;
-  return {*o.lr * scale,   steps_per_epoch(o),        o.num_epochs,
-          o.warmup_epochs, o.lr_schedule == "cosine", o.lr_step_epochs.value_or(std::vector<int>{}),
-          o.lr_factor};
+          .passes = c.layout.passes,
+          .bfloat16 = c.devices.bfloat16};
 }
 
 }  // namespace trainctl

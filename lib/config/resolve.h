@@ -1,23 +1,9 @@
 #pragma once
 
-#include "data/dataset.h"
-#include "lib/checkpoint/model_card.h"
-#include "lib/config/codec_options.h"
-#include "lib/config/layout.h"
-#include "lib/optim/schedule.h"
+#include "lib/config/run_config.h"
 #include "lib/plan/program.h"
 
-// Options are checked and completed in steps, each as soon as what it needs is known, so that bad input
-// is refused before long work. Every rank reaches the same result.
 namespace trainctl {
-
-/// What needs only the flags.
-void resolve_flags(TrainOptions& options);
-
-/// Takes the network, image shape and normalization of --init-weights, where no flag says otherwise.
-void resolve_from_weights(TrainOptions& options, const ModelCard& card);
-/// The network, and the options whose defaults depend on it. resolve_flags does this if it can.
-void resolve_network(TrainOptions& options);
 
 /// What ranks that do not read the data need to know about it.
 struct DataSummary {
@@ -33,15 +19,19 @@ struct DataSummary {
 };
 DataSummary summarize(const Data& data);
 
-void resolve_for_data(TrainOptions& options, const DataSummary& data);
-void resolve_threads(TrainOptions& options, const DataSummary& data, int core_share);
+/// What a run depends on besides its flags, in the order in which it becomes known.
+struct Facts {
+  std::optional<int> ranks;          ///< Once the job is launched.
+  std::optional<ModelCard> weights;  ///< Of --init-weights.
+  std::optional<DataSummary> data;
+  int core_share = 1;
+};
 
-// Resolved options, in the terms of the parts that they configure.
-DataSpec data_spec(const TrainOptions& options);
-ModelSpec model_spec(const TrainOptions& options);
-ModelCard model_card(const TrainOptions& options, const DataSummary& data);
-PlanOptions plan_options(const TrainOptions& options, const Target& target);
-UpdateRule update_rule(const TrainOptions& options);
-Schedule schedule(const TrainOptions& options);
+/// Checks and completes all that these facts allow, so that bad input is refused before the next is looked
+/// for. With the data, the result is whole. Every rank reaches the same one.
+RunConfig resolve(const Settings& given, const Facts& facts = {});
+
+ModelCard model_card(const RunConfig& config, const DataSummary& data);
+PlanOptions plan_options(const RunConfig& config, const Target& target);
 
 }  // namespace trainctl

@@ -2,33 +2,34 @@
 
 #include <map>
 
-#include "lib/config/options.h"
-#include "lib/os/files.h"
-#include "lib/text/json.h"
+#include "lib/text/flag.h"
 
 namespace trainctl {
 
-/// Flags of `train`, by their names without the dashes, with their values as they would be typed. A key with
+/// Flags of `train` as they were given: by their keys, with their values as they would be typed. A key with
 /// no value is unset.
 using Settings = std::map<std::string, std::vector<std::string>>;
 
-/// Where keys were written: for messages, and for the paths that are relative to it.
-struct Origin {
-  std::string name;
-  fs::path folder;
-};
+/// Under this key are those that came from a recorded run, where they were defaults.
+constexpr const char* kInheritedKey = "inherited";
+/// Among them, for a run that does not say which were.
+constexpr const char* kUnknownTyping = "unknown";
 
-/// In lower case, with no leading dashes, and with dashes for underscores.
-std::string normal_key(std::string_view key);
-
-/// One flag, under any of its names. Refuses an unknown key or a bad value.
-Settings setting_of(const std::string& key, const Json& value, const Origin& origin);
-Settings settings_of(const Json& object, const Origin& origin);
+bool has(const Settings& settings, const std::string& key);
+bool is_typed(const Settings& settings, const std::string& key);
+void mark_inherited(Settings& settings, const std::string& key);
 
 /// `later` wins. Its way to give the batch, or the devices, also replaces the other ways.
 Settings overlaid(Settings earlier, const Settings& later);
 
-/// As if they had been typed.
-TrainOptions options_of(const Settings& settings);
+/// Flags that check their values and put them in `settings`, which must outlive them.
+std::vector<Flag> train_flags(Settings& settings);
+
+/// The words that would give these settings.
+std::vector<std::string> arguments_of(const Settings& settings);
+
+struct RunConfig;
+/// Before anything is resolved: a value that depends on others is right only if it was given.
+RunConfig as_given(const Settings& settings);
 
 }  // namespace trainctl

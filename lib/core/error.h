@@ -10,6 +10,8 @@ namespace trainctl {
 
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
+/// A failure that a restart would not mend. Only a supervisor sees it; the user gets kExitFailure.
+constexpr int kExitFinal = 3;
 constexpr int kExitSignalBase = 128;
 
 /// A failure with a message for the user and the exit status that it earns.
@@ -37,6 +39,12 @@ template <class... Args>
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(kExitFailure, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Such a failure that a restart would not mend.
+template <class... Args>
+[[noreturn]] void give_up(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(kExitFinal, fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace trainctl

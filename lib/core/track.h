@@ -8,7 +8,7 @@
 
 namespace trainctl {
 
-enum class Activity : int32_t { step, data, compute, encode, push, wait, apply, receive, add };
+enum class Activity : int32_t { step, data, compute, encode, push, wait, apply, receive, add, update };
 
 /// What one thread did and when. It records nothing until it is opened.
 class Track {

@@ -67,7 +67,7 @@ class Doctor {
       const Descriptor silence(::open("/dev/null", O_WRONLY | O_CLOEXEC));
       const LaunchOutcome outcome =
           Launcher().run({.ranks = 2, .arguments = {"doctor"}, .standard_output = silence.get()});
-      if (outcome.interrupted) throw Error(outcome.status, "interrupted");
+      if (outcome.end == LaunchOutcome::End::interrupted) throw Error(outcome.status, "interrupted");
       if (outcome.status != 0)
         fail("two ranks did not start: {}. Put the mpirun of {} first on the PATH", outcome.cause, library);
       add("MPI", library + "; mpirun started two ranks on this host");

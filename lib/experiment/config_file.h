@@ -1,11 +1,11 @@
 #pragma once
 
-#include "lib/config/options.h"
+#include "lib/config/settings.h"
 #include "lib/os/files.h"
 
 namespace trainctl {
 
 /// --config: the options of a file of flags, or of a run's result.json or folder, with the typed ones on top.
-TrainOptions with_config_file(const TrainOptions& typed, const fs::path& path);
+Settings with_config_file(const Settings& typed, const fs::path& path);
 
 }  // namespace trainctl

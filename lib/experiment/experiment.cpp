@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "lib/config/run_config.h"
 #include "lib/config/user_json.h"
 #include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
@@ -88,7 +89,7 @@ class Reader {
         std::erase_if(run.settings, [](const auto& entry) { return entry.second.empty(); });
         check_settings(run, !seed.empty());
         run.settings = overlaid(run.settings, seed);
-        run.folder = fmt::format("{}-seed{}", folder_name_for(run.name), options_of(run.settings).seed);
+        run.folder = fmt::format("{}-seed{}", folder_name_for(run.name), as_given(run.settings).seed);
         if (const auto [other, is_new] = names_by_folder.emplace(lower_case(run.folder), run.name); !is_new)
           refuse("{}: \"{}\" and \"{}\" would share the folder {}. Drop or rename one", file_.string(),
                  other->second, run.name, run.folder);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/config/settings.h"
+#include "lib/config/json_settings.h"
 #include "lib/report/manifest.h"
 
 namespace trainctl {

@@ -3,25 +3,19 @@
 #include <algorithm>
 #include <set>
 
+#include "lib/checkpoint/init_weights.h"
+#include "lib/config/options.h"
+#include "lib/config/recorded.h"
+#include "lib/config/resolve.h"
 #include "lib/launch/supervisor.h"
 #include "lib/os/json_file.h"
-#include "lib/run/record.h"
 #include "lib/run/resume.h"
 #include "lib/run/run_folder.h"
 #include "lib/runtime/footprint.h"
-#include "lib/text/text.h"
 #include "lib/text/units.h"
-#include "lib/train/init_weights.h"
 
 namespace trainctl {
 namespace {
-
-/// These say where and how a run is carried out, not which run it is. The data is known by its fingerprint.
-constexpr std::string_view kIncidentalKeys =
-    "output-dir resume max-restarts timeout hostfile trace tensorboard threads data-nthreads num-layers "
-    "data-dir data-train data-val";
-constexpr std::string_view kKeysOfTheData =
-    "dataset num-examples num-val-examples num-classes growth-rate image-shape rgb-mean rgb-std";
 
 class Checker {
  public:
@@ -29,28 +23,25 @@ class Checker {
 
   void add(const PlannedRun& planned) {
     CheckedRun& run = result.runs.emplace_back(CheckedRun{planned});
-    const TrainOptions typed = options_of(run.settings);
-    TrainOptions o = preview_options(typed);
-    if (const auto crowding = crowding_of(launch_plan(o, "train", typed))) note_absence(*crowding);
-    read_init_weights(o);
-    resolve_layout(o, std::nullopt);
-    run.epochs = o.num_epochs;
-    run.workers = *o.num_workers;
-    if (o.hostfile.empty())
-      run.gpus =
-          o.gpus.empty() ? o.num_gpus * run.workers : 1 + *std::max_element(o.gpus.begin(), o.gpus.end());
+    Facts facts{.weights = InitWeights(resolve(run.settings).model.init_weights).card()};
+    RunConfig c = resolve(run.settings, facts);
+    const Layout layout = c.layout;
+    if (const auto crowding = crowding_of(launch_plan(layout, c.launch, "train", run.settings)))
+      note_absence(*crowding);
+    run.epochs = c.optimizer.schedule.epochs;
+    run.workers = layout.workers;
+    if (c.launch.hostfile.empty())
+      run.gpus = layout.gpus.empty() ? layout.num_gpus * run.workers
+                                     : 1 + *std::max_element(layout.gpus.begin(), layout.gpus.end());
     if (run.gpus > 0 && run.gpus > hardware_.count_gpus())
       note_absence(fmt::format("{} needs {}, and this host has {}", run.name, counted(run.gpus, "GPU"),
                                hardware_.count_gpus()));
 
     const fs::path folder = output_ / run.folder;
     const bool has_begun = fs::exists(folder / kResultFile) || fs::exists(folder / kResumeFile);
-    const std::optional<DataSummary>& data = data_of(o, has_begun);
-    if (data) {
-      resolve_for_data(o, *data);
-      check_model(o, run.name);
-    }
-    if (has_begun) check_earlier_run(run, folder, o, data);
+    facts.data = data_of(c, has_begun);
+    if (facts.data) check_model(c = resolve(run.settings, facts), run.name);
+    if (has_begun) check_earlier_run(run, folder, c, facts.data);
   }
 
   Preflight result;
@@ -62,8 +53,8 @@ class Checker {
   }
 
   /// A seed can change which examples there are, but not how many, so it matters only to a fingerprint.
-  const std::optional<DataSummary>& data_of(const TrainOptions& o, bool with_seed) {
-    const DataSpec spec = data_spec(o);
+  const std::optional<DataSummary>& data_of(const RunConfig& c, bool with_seed) {
+    const DataSpec& spec = c.data.source;
     const Json key{
         spec.dataset,     spec.data_dir,  spec.data_train,      spec.data_val,
         spec.train_limit, spec.val_limit, spec.skip_bad_images, with_seed ? Json(spec.seed) : Json()};
@@ -72,22 +63,22 @@ class Checker {
       if (is_new) entry->second = summarize(open_data(spec));
     } catch (const Error& error) {
       // With a hostfile, only the workers need the data, and this host may be none of them.
-      if (o.hostfile.empty()) note_absence(error.what());
+      if (c.launch.hostfile.empty()) note_absence(error.what());
     }
     return entry->second;
   }
 
-  void check_model(const TrainOptions& o, const std::string& name) {
+  void check_model(const RunConfig& c, const std::string& name) {
     if (!checked_models_.insert(name).second) return;
-    const Graph graph = build_model(model_spec(o));
-    if (uses_gpus(o) || !o.hostfile.empty()) return;
-    const int devices = devices_per_worker(o);
+    const Graph graph = build_model(c.model.spec);
+    if (c.layout.uses_gpus() || !c.launch.hostfile.empty()) return;
+    const int devices = c.layout.devices_per_worker();
     const auto cpu = hardware_.cpu(1);
-    check_fits(graph, plan_options(o, cpu->info().target), cpu->free_bytes() / devices / *o.num_workers,
+    check_fits(graph, plan_options(c, cpu->info().target), cpu->free_bytes() / devices / c.layout.workers,
                devices);
   }
 
-  static void check_earlier_run(CheckedRun& run, const fs::path& folder, const TrainOptions& o,
+  static void check_earlier_run(CheckedRun& run, const fs::path& folder, const RunConfig& c,
                                 const std::optional<DataSummary>& data) {
     const auto refuse_folder = [&](const std::string& cause) {
       refuse("{} holds another run: {}. Choose another --output-dir, or remove that folder", folder.string(),
@@ -97,13 +88,15 @@ class Checker {
     try {
       const Json record =
           fs::exists(file) ? read_json_file(file, kMostResultBytes) : read_saved_run(folder).record;
-      const Json ours = config_of(o);
+      const Json ours = config_of(c);
+      const Json recorded = config_in(record);
       const Json unresolved = config_of({});
       for (const auto& item : ours.items()) {
-        const Json theirs = record.at("config").value(item.key(), unresolved.at(item.key()));
-        const bool is_open =
-            !data && item.value() == unresolved.at(item.key()) && has_word(kKeysOfTheData, item.key());
-        if (theirs != item.value() && !is_open && !has_word(kIncidentalKeys, item.key()))
+        const Json& theirs = recorded.at(item.key());
+        const Meaning meaning = meaning_of(item.key());
+        const bool is_open = !data && meaning.depends_on("data-dir") &&
+                             (!has(run.settings, item.key()) || item.value() == unresolved.at(item.key()));
+        if (theirs != item.value() && !is_open && !meaning.is_incidental())
           refuse_folder(fmt::format("its --{} is {}, not {}", item.key(), as_typed(theirs, "unset"),
                                     as_typed(item.value(), "unset")));
       }

@@ -6,8 +6,8 @@
 #include <list>
 #include <set>
 
+#include "lib/config/options.h"
 #include "lib/launch/job_output.h"
-#include "lib/launch/supervisor.h"
 #include "lib/os/child.h"
 #include "lib/os/machine.h"
 #include "lib/os/signals.h"
@@ -28,9 +28,6 @@ constexpr double kPollSeconds = 0.05;
 constexpr double kSecondsBetweenLooks = 1;
 constexpr double kSecondsBetweenLines = 30;
 constexpr double kSecondsForASave = 60;
-/// A resumed run takes all else from its save.
-constexpr std::string_view kKeysForAResume =
-    "data-dir data-train data-val hostfile max-restarts timeout trace tensorboard";
 
 std::vector<std::string> gpu_names(int count) {
   const char* visible = std::getenv(kVisibleGpus);
@@ -51,10 +48,10 @@ std::string cause_in(const fs::path& log, size_t skipped) {
 
 class Sweep {
  public:
-  Sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, fs::path output, int jobs,
-        int gpus)
+  Sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, const LockedFolder& output,
+        int jobs, int gpus)
       : runs_(runs),
-        output_(std::move(output)),
+        output_(output),
         manifest_{experiment.name, experiment.compare, {}},
         free_gpus_(gpu_names(gpus)) {
     for (size_t index = 0; index < runs_.size(); ++index) {
@@ -67,8 +64,8 @@ class Sweep {
     // Runs of an earlier call, with other seeds or a larger grid, stay in the table.
     std::set<std::string> ours;
     for (const CheckedRun& run : runs_) ours.insert(run.folder);
-    for (const Manifest::Run& earlier : Manifest::read(output_).value_or(Manifest{}).runs) {
-      if (!ours.contains(earlier.folder) && fs::exists(output_ / earlier.folder / kResultFile))
+    for (const Manifest::Run& earlier : Manifest::read(output_.path()).value_or(Manifest{}).runs) {
+      if (!ours.contains(earlier.folder) && fs::exists(output_.path() / earlier.folder / kResultFile))
         manifest_.runs.push_back(earlier);
     }
     ended_ = runs_.size() - waiting_.size();
@@ -76,9 +73,9 @@ class Sweep {
   }
 
   int run() {
-    manifest_.write(output_);
+    manifest_.write(output_.path());
     progress_.line(printable(fmt::format("{}: {} in {}{}", manifest_.name, counted(std::ssize(runs_), "run"),
-                                         output_.string(),
+                                         output_.path().string(),
                                          ended_ > 0 ? fmt::format(", {} already finished", ended_) : "")));
     int stop = 0;
     while (!active_.empty() || (stop == 0 && !waiting_.empty())) {
@@ -107,7 +104,7 @@ class Sweep {
     fs::file_time_type last_written;
   };
 
-  fs::path folder_of(size_t index) const { return output_ / runs_[index].folder; }
+  fs::path folder_of(size_t index) const { return output_.path() / runs_[index].folder; }
   std::string label_of(size_t index) const { return printable(runs_[index].label()); }
   bool has_room_for(const CheckedRun& run) const {
     return active_.size() < jobs_ && run.gpus <= std::ssize(free_gpus_);
@@ -117,16 +114,17 @@ class Sweep {
     const CheckedRun& run = runs_[index];
     const bool resumes = run.state == CheckedRun::State::cut_off;
     Settings settings = run.settings;
+    // A resumed run takes all that makes it this run from its save.
     if (resumes)
-      std::erase_if(settings, [](const auto& entry) { return !has_word(kKeysForAResume, entry.first); });
+      std::erase_if(settings, [](const auto& entry) { return !meaning_of(entry.first).is_incidental(); });
     if (!resumes && jobs_ > 1)
       settings.try_emplace("threads", 1,
                            std::to_string(std::max<size_t>(1, core_pool().cores / jobs_ / run.workers)));
     for (std::string& trace : settings["trace"]) trace = folder_of(index) / fs::path(trace).filename();
     settings["output-dir"] = {folder_of(index)};
     if (resumes) settings["resume"] = {"1"};
-    std::vector<std::string> command = command_arguments("train", options_of(settings));
-    command.insert(command.begin(), own_executable());
+    std::vector<std::string> command = arguments_of(settings);
+    command.insert(command.begin(), {own_executable(), "train"});
     return command;
   }
 
@@ -162,7 +160,7 @@ class Sweep {
   void record_failure(size_t index, const std::string& cause) {
     ++failures_;
     manifest_.runs[index].error = cause;
-    manifest_.write(output_);
+    manifest_.write(output_.path());
     progress_.line(
         fmt::format("[{}/{}] {} failed: {}", ++ended_, runs_.size(), label_of(index), printable(cause)));
   }
@@ -228,7 +226,7 @@ class Sweep {
 
   BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
   const std::vector<CheckedRun>& runs_;
-  fs::path output_;
+  const LockedFolder& output_;
   Manifest manifest_;
   std::vector<std::string> free_gpus_;
   size_t jobs_ = 1;
@@ -245,20 +243,21 @@ class Sweep {
 
 }  // namespace
 
-Descriptor lock_sweep(const Experiment& experiment, const fs::path& output) {
+LockedFolder lock_sweep(const Experiment& experiment, const fs::path& output) {
   constexpr std::string_view kRemedy = "Choose another --output-dir";
   if (fs::exists(output / kResultFile)) refuse("--output-dir {} holds a run. {}", output.string(), kRemedy);
   if (fs::exists(output / kManifestFile) && !Manifest::read(output))
     refuse("--output-dir {} has a {} that trainctl did not write. {}", output.string(), kManifestFile,
            kRemedy);
-  Descriptor lock = lock_folder(output, kRemedy);
+  LockedFolder lock(output, kRemedy);
   for (const PlannedRun& run : experiment.runs) {
-    if (fs::is_directory(output / run.folder)) lock_folder(output / run.folder, kRemedy, kSecondsForASave);
+    if (fs::is_directory(output / run.folder))
+      const LockedFolder awaited(output / run.folder, kRemedy, kSecondsForASave);
   }
   return lock;
 }
 
-int run_sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, const fs::path& output,
+int run_sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, const LockedFolder& output,
               int jobs, const Hardware& hardware) {
   const bool needs_gpus =
       std::any_of(runs.begin(), runs.end(), [](const CheckedRun& run) { return run.gpus > 0; });

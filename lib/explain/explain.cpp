@@ -2,12 +2,15 @@
 
 #include <numeric>
 
+#include "lib/checkpoint/init_weights.h"
+#include "lib/comm/host.h"
+#include "lib/compress/codec.h"
+#include "lib/config/options.h"
 #include "lib/core/stopwatch.h"
 #include "lib/explain/probe.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
-#include "lib/train/init_weights.h"
-#include "lib/train/worker.h"
+#include "lib/train/devices.h"
 
 namespace trainctl {
 
@@ -23,15 +26,6 @@ constexpr double kDefaultLatency = 100e-6;
 constexpr double kSecondsOfSteps = 3;
 constexpr int kWarmUpSteps = 1;
 
-void clear_codec_flags(TrainOptions& o) {
-  o.gc_type = "none";
-  o.gc_threshold = "auto";
-  o.gc_pull.clear();
-  o.gc_rank = o.gc_warmup_epochs = std::nullopt;
-  o.gc_ratio = std::nullopt;
-  std::erase_if(o.given, [](const auto& flag) { return flag.first.starts_with("--gc-"); });
-}
-
 std::vector<std::pair<std::string, std::string>> types_and_pulls() {
   std::vector<std::pair<std::string, std::string>> all;
   for (const std::string& type : codec_names()) {
@@ -43,30 +37,31 @@ std::vector<std::pair<std::string, std::string>> types_and_pulls() {
 }
 
 /// Every codec, each with the typed flags that are its own.
-std::vector<std::pair<Candidate, TrainOptions>> candidates_of(const TrainOptions& resolved,
-                                                              const TrainOptions& typed) {
-  std::vector<std::pair<Candidate, TrainOptions>> all;
+std::vector<std::pair<Candidate, CodecConfig>> candidates_of(const Settings& plain, const Settings& typed,
+                                                             const Facts& facts) {
+  std::vector<std::pair<Candidate, CodecConfig>> all;
   for (const auto& [type, pull] : types_and_pulls()) {
-    TrainOptions o = resolved;
-    clear_codec_flags(o);
-    o.gc_type = type;
-    o.gc_pull = pull;
+    Settings settings = plain;
+    for (const auto& [key, values] : typed) {
+      const Condition own = meaning_of(key).only_with;
+      if (own.key == "gc-type" && has_word(own.values, type)) settings[key] = values;
+    }
+    settings["gc-type"] = {type};
+    settings["gc-pull"] = pull.empty() ? std::vector<std::string>{} : std::vector{pull};
     // 2bit cannot take a threshold of 0 or less, which 1bit can.
-    if (type == "1bit" || (type == "2bit" && parse_number<double>(typed.gc_threshold).value_or(1) > 0))
-      o.gc_threshold = typed.gc_threshold;
-    if (type == "powersgd") o.gc_rank = typed.gc_rank;
-    if (type == "topk") o.gc_ratio = typed.gc_ratio;
-    resolve_codec_flags(o);
+    if (type == "2bit" && parse_number<double>(as_given(settings).compression.threshold).value_or(1) <= 0)
+      settings.erase("gc-threshold");
+    const CompressionConfig resolved = resolve(settings, facts).compression;
     Candidate candidate{type, "--gc-type " + type};
     const auto add = [&](const char* flag, const auto& value) {
       candidate.name += fmt::format(", {} {}", flag, value);
       candidate.flags += fmt::format(" --gc-{} {}", flag, value);
     };
     if (!pull.empty()) add("pull", pull);
-    if (type.ends_with("bit") && o.gc_threshold != "auto") add("threshold", o.gc_threshold);
-    if (o.gc_rank) add("rank", *o.gc_rank);
-    if (o.gc_ratio) add("ratio", *o.gc_ratio);
-    all.emplace_back(candidate, o);
+    if (resolved.codec.threshold) add("threshold", resolved.threshold);
+    if (resolved.codec.kind == CodecKind::low_rank) add("rank", resolved.codec.rank);
+    if (resolved.codec.kind == CodecKind::sparse) add("ratio", resolved.codec.ratio);
+    all.emplace_back(candidate, resolved.codec);
   }
   return all;
 }
@@ -115,42 +110,44 @@ void add_compute(StepCost& cost, const std::vector<double>& seconds, double scal
 }
 
 /// The data only says how many steps there are, so it may be smaller than the job that is asked about.
-DataSummary stretched(DataSummary data, const TrainOptions& o,
+DataSummary stretched(DataSummary data, const RunConfig& c,
                       const std::function<void(const std::string&)>& note) {
   for (const std::string& notice : data.notices) note(notice);
   if (data.train_examples == 0) return data;
-  data.train_examples = o.num_examples.value_or(data.train_examples);
-  if (data.train_examples < global_batch(o)) {
+  if (c.data.source.train_limit > 0) data.train_examples = c.data.source.train_limit;
+  if (data.train_examples < c.layout.global_batch) {
     note(fmt::format("the {} is larger than the {} training examples, so an epoch is taken to be one step",
-                     batch_arithmetic(o), data.train_examples));
-    data.train_examples = global_batch(o);
+                     c.layout.batch_arithmetic(), data.train_examples));
+    data.train_examples = c.layout.global_batch;
   }
   return data;
 }
 
-std::optional<Findings> investigate(const TrainOptions& typed, const Assumptions& assumed,
-                                    Transport& transport, const Hardware& hardware,
+std::optional<Findings> investigate(const Settings& typed, const Assumptions& assumed, Transport& transport,
+                                    const Hardware& hardware,
                                     const std::function<void(const std::string&)>& tell) {
   Group group(transport, 0);
   const auto note = [&](const std::string& text) {
     if (group.is_root()) tell(text);
   };
   check_agreement(group, typed);
-  TrainOptions o = explained_options(typed, assumed);
-  read_init_weights(group, o);
-  resolve_layout(o, assumed.bytes_per_second ? std::nullopt : std::optional(transport.size()));
-  if (!assumed.bytes_per_second) group = Group(transport, *o.num_servers);
-  const Data data = group.is_worker() ? open_data(data_spec(o)) : Data{};
+  const Settings plain = explained_settings(typed, assumed);
+  Facts facts{.ranks = assumed.bytes_per_second ? std::nullopt : std::optional(transport.size())};
+  RunConfig c = resolve(plain, facts);
+  if (!assumed.bytes_per_second) group = Group(transport, c.layout.servers);
+  facts.weights = broadcast_card(group, InitWeights(group.is_root() ? c.model.init_weights : "").card());
+  const Data data = group.is_worker() ? open_data(c.data.source) : Data{};
   const Roster roster = exchange_roster(group, group.is_worker() ? &data : nullptr);
-  resolve_for_data(o, stretched(roster.data, o, note));
-  resolve_threads(o, roster.data, roster.core_share);
-  const Graph graph = build_model(model_spec(o));
+  facts.data = stretched(roster.data, c, note);
+  facts.core_share = roster.core_share;
+  c = resolve(plain, facts);
+  const Graph graph = build_model(c.model.spec);
 
-  Findings findings{.network = o.network,
+  Findings findings{.network = c.model.spec.network,
                     .parameters = graph.parameters.count(),
-                    .store = o.kv_store,
-                    .global_batch = global_batch(o),
-                    .steps_per_epoch = steps_per_epoch(o),
+                    .store = c.layout.store_name(),
+                    .global_batch = c.layout.global_batch,
+                    .steps_per_epoch = c.optimizer.schedule.steps_per_epoch,
                     .step_measured = !assumed.step_seconds,
                     .link_measured = !assumed.bytes_per_second};
   findings.link =
@@ -160,29 +157,26 @@ std::optional<Findings> investigate(const TrainOptions& typed, const Assumptions
   std::optional<Probe> probe;
   Json mine;
   if (group.is_worker()) {
-    auto device = make_worker_device(o, 0, roster.place_on_host, hardware);
+    auto device = make_worker_device(c, 0, roster.place_on_host, hardware);
     const DeviceInfo info = device->info();
     mine["device"] =
         info.asynchronous ? info.name : fmt::format("{}, {}", info.name, counted(info.threads, "thread"));
     mine["batch"] = probe
-                        .emplace(std::move(device), graph, o, *data.train, roster.neighbours,
+                        .emplace(std::move(device), graph, c, *data.train, roster.neighbours,
                                  assumed.step_seconds.has_value())
                         .batch();
   }
   const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr, 2 * findings.link.latency);
-  for (auto& [candidate, options] : candidates_of(o, typed)) {
+  for (auto& [candidate, codec] : candidates_of(plain, typed, facts)) {
     if (group.worker_index() != 0) break;
-    CodecConfig codec = codec_config(options);
-    UpdateRule rule = update_rule(options);
-    move_momentum_into_codec(codec, rule);
-    candidate.cost = probe->time_codec(codec, *o.num_servers);
+    candidate.cost = probe->time_codec(codec, c.layout.servers);
     mine["candidates"].push_back(Json(nlohmann::json(candidate)));
   }
   const Json ranks = gather_json(group, mine);
   if (!group.is_root()) return std::nullopt;
 
   const Json& first = ranks.at(group.servers());
-  if (findings.step_measured && first.at("batch") != pass_size(o))
+  if (findings.step_measured && first.at("batch") != c.layout.pass_size())
     note(fmt::format("a whole step takes too long to repeat, so a batch of {} was timed and scaled",
                      first["batch"].dump()));
   const double measured = std::reduce(seconds.begin(), seconds.end());
@@ -196,27 +190,31 @@ std::optional<Findings> investigate(const TrainOptions& typed, const Assumptions
 
 }  // namespace
 
-TrainOptions explained_options(const TrainOptions& typed, const Assumptions& assumed) {
-  if (typed.resume) refuse("explain starts no run, so it has none to --resume. Pass the run's flags instead");
-  TrainOptions o = typed;
-  if (!o.was_given("--kv-store")) o.kv_store = "dist_sync";
-  if (!o.is_distributed() || o.is_asynchronous())
+Settings explained_settings(const Settings& typed, const Assumptions& assumed) {
+  Settings settings = typed;
+  if (!has(typed, "kv-store")) settings["kv-store"] = {"dist_sync"};
+  const RunConfig given = as_given(settings);
+  const Layout& layout = given.layout;
+  if (given.output.resume)
+    refuse("explain starts no run, so it has none to --resume. Pass the run's flags instead");
+  if (!layout.is_distributed() || layout.is_asynchronous())
     refuse("explain predicts synchronous workers, not --kv-store {}. Use dist_sync or dist_allreduce",
-           o.kv_store);
-  if (o.num_workers > kMostWorkers)
-    refuse("-n {} is past explain's limit of {} workers", *o.num_workers, kMostWorkers);
-  if (o.kv_store == "dist_allreduce" && o.num_workers == 1)
+           layout.store_name());
+  if (layout.workers > kMostWorkers)
+    refuse("-n {} is past explain's limit of {} workers", layout.workers, kMostWorkers);
+  if (layout.store == StoreKind::dist_allreduce && has(typed, "num-workers") && layout.workers == 1)
     refuse("with -n 1, --kv-store dist_allreduce sends nothing. Raise -n");
   if (assumed.step_seconds == 0) refuse("--step-time must be above 0");
+  const Facts facts{.ranks = launched_ranks() > 1 ? std::optional(launched_ranks()) : std::nullopt};
   // Without --gc-type, each codec's flags go to that codec.
-  if (!o.was_given("--gc-type")) clear_codec_flags(o);
-  resolve_flags(o);
-  clear_codec_flags(o);
-  candidates_of(o, typed);
-  return o;
+  if (has(typed, "gc-type")) resolve(settings, facts);
+  Settings plain = settings;
+  std::erase_if(plain, [](const auto& entry) { return entry.first.starts_with("gc-"); });
+  candidates_of(plain, typed, facts);
+  return plain;
 }
 
-std::optional<Findings> explain(const TrainOptions& typed, const Assumptions& assumed, Transport& transport,
+std::optional<Findings> explain(const Settings& typed, const Assumptions& assumed, Transport& transport,
                                 const Hardware& hardware,
                                 const std::function<void(const std::string&)>& note) {
   try {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/config/options.h"
+#include "lib/config/settings.h"
 #include "lib/explain/answer.h"
 #include "lib/runtime/hardware.h"
 
@@ -13,13 +13,13 @@ struct Assumptions {
   std::optional<double> step_seconds;
 };
 
-/// The options of the uncompressed run, as far as the flags settle them. Refuses what `explain` cannot
+/// Those of the uncompressed run. Refuses what `explain` cannot
 /// answer.
-TrainOptions explained_options(const TrainOptions& typed, const Assumptions& assumed);
+Settings explained_settings(const Settings& typed, const Assumptions& assumed);
 
 /// Plays this rank's part. With an assumed bandwidth there is one rank, which stands for every worker. Only
 /// rank 0 gets findings.
-std::optional<Findings> explain(const TrainOptions& typed, const Assumptions& assumed, Transport& transport,
+std::optional<Findings> explain(const Settings& typed, const Assumptions& assumed, Transport& transport,
                                 const Hardware& hardware,
                                 const std::function<void(const std::string&)>& note);
 

@@ -21,10 +21,10 @@ constexpr int64_t kMostTimedElements = 100'000'000;
 constexpr int kCodecRepeats = 7;
 constexpr double kSecondsForACodec = 1;
 
-PlanOptions probe_plan(const Device& device, const Graph& graph, const TrainOptions& options, int neighbours,
+PlanOptions probe_plan(const Device& device, const Graph& graph, const RunConfig& c, int neighbours,
                        bool shares_only) {
   const DeviceInfo info = device.info();
-  PlanOptions plan = plan_options(options, info.target);
+  PlanOptions plan = plan_options(c, info.target);
   plan.passes = 1;
   const double cores = std::min<double>(info.threads, static_cast<double>(core_pool().cores) / neighbours);
   const auto affordable =
@@ -35,8 +35,8 @@ PlanOptions probe_plan(const Device& device, const Graph& graph, const TrainOpti
     plan.batch = static_cast<int>(most);
     plan.norm_groups = 1;
   }
-  const size_t available = device.free_bytes() / (options.num_gpus > 0 ? 1 : neighbours);
-  check_fits(graph, plan, available, devices_per_worker(options));
+  const size_t available = device.free_bytes() / (c.layout.num_gpus > 0 ? 1 : neighbours);
+  check_fits(graph, plan, available, c.layout.devices_per_worker());
   spend_spare_memory(graph, plan, available);
   return plan;
 }
@@ -46,28 +46,6 @@ std::vector<int64_t> probe_examples(const Dataset& data, int batch) {
   for (int64_t i = 0; i < std::ssize(examples); ++i) examples[i] = i % data.size();
   return examples;
 }
-
-/// Times the work between one bucket and the next, and does nothing else.
-class TimingStore final : public Store {
- public:
-  TimingStore(Device& device, size_t buckets) : timers(buckets + 1) {
-    for (auto& timer : timers) timer = device.make_timer();
-  }
-
-  void begin_step(const StepInfo& /*step*/) override { timers.front()->start(); }
-  void bucket_ready(int bucket) override {
-    timers[bucket]->stop();
-    timers[bucket + 1]->start();
-  }
-  bool finish_step() override {
-    timers.back()->stop();
-    return false;
-  }
-  int first_bad_step(Reading /*reading*/) const override { return 0; }
-  StoreReport end_epoch() override { return {}; }
-
-  std::vector<std::unique_ptr<DeviceTimer>> timers;
-};
 
 std::vector<RoundCost> bytes_of_rounds(const CodecConfig& codec, const Bucket& bucket) {
   std::vector<RoundCost> rounds;
@@ -88,31 +66,36 @@ void keep_least(double& least, double seconds) { least = std::min(least, seconds
 
 }  // namespace
 
-Probe::Probe(std::unique_ptr<Device> device, const Graph& graph, const TrainOptions& options,
-             const Dataset& data, int neighbours, bool shares_only)
-    : plan_(probe_plan(*device, graph, options, neighbours, shares_only)),
-      scale_(static_cast<double>(pass_size(options)) / plan_.batch),
-      passes_(options.accumulate),
+Probe::Probe(std::unique_ptr<Device> device, const Graph& graph, const RunConfig& c, const Dataset& data,
+             int neighbours, bool shares_only)
+    : plan_(probe_plan(*device, graph, c, neighbours, shares_only)),
+      scale_(static_cast<double>(c.layout.pass_size()) / plan_.batch),
+      passes_(c.layout.passes),
       replica_(std::move(device), graph, plan_),
-      optimizer_(replica_.memory(), replica_.buckets(), update_rule(options)),
+      optimizer_(replica_.memory(), replica_.buckets(), c.optimizer.rule),
       loader_(data, probe_examples(data, plan_.batch),
               {plan_.batch, graph.input_shape().h, graph.input_shape().w, kImageChannels},
-              {options.random_crop, options.random_mirror, options.pad_size}, *options.data_nthreads) {
+              c.data.augmentation, c.devices.data_threads) {
   replica_.prepare_training({});
-  replica_.load(ModelState::initial(graph, options.seed));
+  replica_.load(ModelState::initial(graph, c.seed));
 }
 
 std::vector<double> Probe::time_step() {
   const int buckets = static_cast<int>(replica_.buckets().size());
-  TimingStore store(replica_.memory().device(), buckets);
-  store.begin_step({});
+  std::vector<std::unique_ptr<DeviceTimer>> timers(buckets + 1);
+  for (auto& timer : timers) timer = replica_.memory().device().make_timer();
+  timers.front()->start();
   optimizer_.begin_step(++steps_, 0);
   replica_.feed(loader_.next());
-  replica_.train_last_pass(store);
+  for (int bucket = 0; bucket < buckets; ++bucket) {
+    replica_.finish_bucket(bucket);
+    timers[bucket]->stop();
+    timers[bucket + 1]->start();
+  }
   for (int bucket = 0; bucket < buckets; ++bucket) optimizer_.update(bucket);
-  store.finish_step();
+  timers.back()->stop();
   std::vector<double> seconds;
-  for (const auto& timer : store.timers) seconds.push_back(timer->take_seconds());
+  for (const auto& timer : timers) seconds.push_back(timer->take_seconds());
   for (int bucket = 0; bucket < buckets; ++bucket) seconds[bucket] *= scale_;
   // Nothing is sent before the last pass.
   seconds[0] += (passes_ - 1) * std::accumulate(seconds.begin(), seconds.end() - 1, 0.0);
@@ -133,13 +116,14 @@ StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
   memory.allocate(Space::gradients, replica_.memory().size(Space::gradients));
   const auto coder = make_codec(timed, memory, buckets);
   const auto summation = make_summation(timed, buckets, {});
+  coder->begin_step(1);  // A first step may have a round of its own, so it is left out.
   const Stopwatch spent;
   // The least of several, since only the first steps have cold caches and other ranks' interruptions.
   for (int step = 1; step <= kCodecRepeats && (step <= 2 || spent.seconds() < kSecondsForACodec); ++step) {
     memory.copy(memory.whole(Space::gradients), replica_.memory(), replica_.memory().whole(Space::gradients));
-    coder->begin_step(step);
+    coder->begin_step(step + 1);
     for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) {
-      coder->start(bucket, false);
+      coder->start(bucket);
       keep_least(cost.buckets[bucket].encode_seconds, coder->take_seconds());
       size_t index = 0;
       for (RoundCost& round : cost.buckets[bucket].rounds) {

@@ -2,6 +2,7 @@
 
 #include "lib/config/resolve.h"
 #include "lib/explain/step_model.h"
+#include "lib/optim/optimizer.h"
 #include "lib/runtime/replica.h"
 
 namespace trainctl {
@@ -11,7 +12,7 @@ class Probe {
  public:
   /// A step too long to repeat on a CPU is timed on a smaller batch, and scaled. So is one whose length is
   /// given.
-  Probe(std::unique_ptr<Device> device, const Graph& graph, const TrainOptions& options, const Dataset& data,
+  Probe(std::unique_ptr<Device> device, const Graph& graph, const RunConfig& c, const Dataset& data,
         int neighbours, bool shares_only);
 
   int batch() const { return plan_.batch; }

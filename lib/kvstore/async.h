@@ -19,10 +19,10 @@ struct AsyncServerConfig {
   Schedule schedule;
   /// A worker waits while it is more steps than this ahead of the slowest.
   int max_staleness = 0;
+  UpdateRule rule;
 };
 
 /// The site's memory has weights and gradients for the whole model; the server uses its own pieces of them.
-std::unique_ptr<Server> make_async_server(StoreSite site, const AsyncServerConfig& config,
-                                          const Group& group);
+std::unique_ptr<Server> make_async_server(StoreSite site, AsyncServerConfig config, const Group& group);
 
 }  // namespace trainctl

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "lib/kvstore/async.h"
+#include "lib/optim/optimizer.h"
 
 namespace trainctl {
 namespace {
@@ -13,16 +14,16 @@ class AsyncServer final : public Server {
         group_(group),
         track_(site.track),
         pieces_(site.buckets),
-        optimizer_(site.memory, pieces_, site.rule),
+        optimizer_(site.memory, pieces_, config.rule),
         codec_(make_codec(config.codec, site.memory, pieces_)) {}
 
   void serve_epoch(int steps_done, const StepHooks& hooks) override {
     const int workers = group_.workers();
     newest_step_ = steps_done;
     stop_step_ = kNever;
-    lanes_.clear();
+    clocks_.clear();
     for (int piece = group_.transport().rank(); piece < std::ssize(pieces_); piece += group_.servers()) {
-      lanes_[piece] = {steps_done * workers, std::vector(workers, steps_done), std::vector<bool>(workers)};
+      clocks_[piece] = {steps_done * workers, std::vector(workers, steps_done), std::vector<bool>(workers)};
     }
     for (int finished = 0; finished < workers;) {
       const Message push = *group_.transport().receive(Channel::push, kAnyRank, true);
@@ -41,16 +42,24 @@ class AsyncServer final : public Server {
       const int slowest = apply(push.source - group_.servers(), message);
       if (message.header.bucket == 0 && slowest > steps_done) hooks.on_step(slowest);
     }
-    for (const auto& entry : lanes_) {
+    for (const auto& entry : clocks_) {
       for (int worker = 0; worker < workers; ++worker) send_weights(worker, entry.first, 0);
     }
+  }
+
+  void declare(State& state) override {
+    std::vector<View> owned;
+    for (size_t piece = group_.transport().rank(); piece < pieces_.size(); piece += group_.servers())
+      owned.push_back(pieces_[piece].in(Space::weights));
+    optimizer_.declare(state);
+    shard(state.back(), owned);
   }
 
  private:
   static constexpr int kNever = std::numeric_limits<int>::max();
 
-  /// One piece of the weights.
-  struct Lane {
+  /// How far each worker has come with one piece of the weights.
+  struct PieceClock {
     int updates = 0;
     std::vector<int> last_step;  // By worker.
     std::vector<bool> waiting;
@@ -60,24 +69,24 @@ class AsyncServer final : public Server {
   int apply(int worker, const WireMessage& push) {
     const int piece = push.header.bucket;
     const auto step = static_cast<int>(push.header.step);
-    const auto found = lanes_.find(piece);
-    if (found == lanes_.end() || step != found->second.last_step[worker] + 1) {
+    const auto found = clocks_.find(piece);
+    if (found == clocks_.end() || step != found->second.last_step[worker] + 1) {
       fail("worker {} pushed piece {} for step {}, out of turn", worker, piece, step);
     }
-    Lane& lane = found->second;
+    PieceClock& clock = found->second;
     codec_->accept(piece, add_payloads({push.payload}, config_.codec.format()));
-    optimizer_.begin_step(++lane.updates, config_.schedule.rate(step));
+    optimizer_.begin_step(++clock.updates, config_.schedule.rate(step));
     optimizer_.update(piece);
     if (optimizer_.first_bad_step() != 0) fail_diverged(step, config_.schedule.steps_per_epoch);
 
     newest_step_ = std::max(newest_step_, step);
-    lane.last_step[worker] = step;
-    lane.waiting[worker] = true;
-    const int slowest = *std::min_element(lane.last_step.begin(), lane.last_step.end());
+    clock.last_step[worker] = step;
+    clock.waiting[worker] = true;
+    const int slowest = *std::min_element(clock.last_step.begin(), clock.last_step.end());
     for (int other = 0; other < group_.workers(); ++other) {
-      if (!lane.waiting[other] || lane.last_step[other] - slowest > config_.max_staleness) continue;
-      lane.waiting[other] = false;
-      send_weights(other, piece, lane.last_step[other]);
+      if (!clock.waiting[other] || clock.last_step[other] - slowest > config_.max_staleness) continue;
+      clock.waiting[other] = false;
+      send_weights(other, piece, clock.last_step[other]);
     }
     return slowest;
   }
@@ -96,18 +105,17 @@ class AsyncServer final : public Server {
   std::vector<Bucket> pieces_;
   Optimizer optimizer_;
   std::unique_ptr<Codec> codec_;
-  std::map<int, Lane> lanes_;
+  std::map<int, PieceClock> clocks_;
   int newest_step_ = 0;
   int stop_step_ = kNever;
 };
 
 }  // namespace
 
-std::unique_ptr<Server> make_async_server(StoreSite site, const AsyncServerConfig& config,
-                                          const Group& group) {
+std::unique_ptr<Server> make_async_server(StoreSite site, AsyncServerConfig config, const Group& group) {
   site.buckets = split_among_servers(site.buckets, group.servers());
   // A push is one worker's share of the global gradient, so it gets that share of the decay.
-  site.rule.decay /= static_cast<float>(group.workers());
+  config.rule.decay /= static_cast<float>(group.workers());
   return std::make_unique<AsyncServer>(site, config, group);
 }
 

@@ -16,17 +16,19 @@ class AsyncStore final : public Store {
         codec_(make_codec(codec, site.memory, pieces_)),
         lag_(memory_.device().info().asynchronous ? group.servers() : 0) {}
 
+  Sums sums() const override { return Sums::elsewhere; }
+
   void begin_step(const StepInfo& step) override {
     step_ = step;
     pushed_ = pulled_ = 0;
     stop_ = false;
   }
 
-  void bucket_ready(int bucket) override {
+  void push(int bucket) override {
     const int end = (bucket + 1) * group_.servers();
     for (int piece = end - group_.servers(); piece < end; ++piece) {
       const Span span(track_, Activity::encode, piece);
-      codec_->start(piece, false);
+      codec_->start(piece);
     }
     push_until(end - lag_);
     while (pulled_ < pushed_ && take_weights(false)) ++pulled_;
@@ -38,8 +40,7 @@ class AsyncStore final : public Store {
     return stop_;
   }
 
-  int first_bad_step(Reading /*reading*/) const override { return 0; }  // The servers see it.
-  Codec* codec() override { return codec_.get(); }
+  void declare(State& state) override { codec_->declare(state); }
   double seconds_waited() const override { return report_.wait_seconds; }
 
   /// Every worker validates the same weights: those after the last push of all.

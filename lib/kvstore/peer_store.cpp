@@ -7,36 +7,31 @@ class PeerStore final : public Store {
  public:
   PeerStore(const StoreSite& site, const CodecConfig& codec, std::unique_ptr<PeerGroup> peers)
       : peers_(std::move(peers)),
-        optimizer_(site.memory, site.buckets, site.rule),
         codec_(make_codec(codec, site.memory, site.buckets, peers_.get())),
         track_(site.track),
         overlaps_(site.memory.device().info().asynchronous) {}
 
+  Sums sums() const override { return Sums::pulled; }
+
   void begin_step(const StepInfo& step) override {
-    step_ = step;
-    step_.request_stop = peers_->agree(step.request_stop);
-    ready_ = applied_ = 0;
+    stop_ = peers_->agree(step.request_stop);
+    pushed_ = summed_ = 0;
     codec_->begin_step(step.number);
-    optimizer_.begin_step(step.number, step.rate);
   }
 
-  void bucket_ready(int bucket) override {
-    ready_ = bucket + 1;
-    // On the CPU nothing runs beside backward, and meeting here would only make each replica wait for the
+  void push(int bucket) override { pushed_ = bucket + 1; }
+
+  std::optional<int> pull(bool wait) override {
+    // On the CPU nothing runs beside backward, and meeting early would only make each replica wait for the
     // slowest.
-    if (overlaps_) apply_what_is_ready();
+    if (summed_ == pushed_ || !(wait || overlaps_)) return std::nullopt;
+    const Span span(track_, Activity::apply, summed_);
+    codec_->reduce(summed_);
+    return summed_++;
   }
 
-  bool finish_step() override {
-    apply_what_is_ready();
-    return step_.request_stop;
-  }
-
-  int first_bad_step(Reading reading) const override {
-    const int step = optimizer_.first_bad_step(reading);
-    peers_->check();
-    return step;
-  }
+  bool finish_step() override { return stop_; }
+  void check() const override { peers_->check(); }
 
   StoreReport end_epoch() override {
     StoreReport report = peers_->take_report();
@@ -45,35 +40,23 @@ class PeerStore final : public Store {
   }
 
   void abandon(const std::exception& cause) noexcept override { peers_->abandon(cause); }
-  Codec* codec() override { return codec_.get(); }
+  void declare(State& state) override { codec_->declare(state); }
 
  private:
-  void apply_what_is_ready() {
-    for (; applied_ < ready_; ++applied_) {
-      const Span span(track_, Activity::apply, applied_);
-      codec_->reduce(applied_, step_.is_first);
-      optimizer_.update(applied_);
-    }
-  }
-
   std::unique_ptr<PeerGroup> peers_;
-  Optimizer optimizer_;
   std::unique_ptr<Codec> codec_;
   Track* track_;
   bool overlaps_;
-  StepInfo step_;
-  int ready_ = 0;
-  int applied_ = 0;
+  bool stop_ = false;
+  int pushed_ = 0;
+  int summed_ = 0;
 };
 
 /// The inner store of every replica but the first.
 class IdleStore final : public Store {
  public:
-  void begin_step(const StepInfo& /*step*/) override {}
-  void bucket_ready(int /*bucket*/) override {}
+  Sums sums() const override { return Sums::elsewhere; }
   bool finish_step() override { return false; }
-  int first_bad_step(Reading /*reading*/) const override { return 0; }
-  StoreReport end_epoch() override { return {}; }
 };
 
 class GatheringStore final : public Store {
@@ -90,12 +73,15 @@ class GatheringStore final : public Store {
     weights_.broadcast(site.memory.whole(Space::weights));
   }
 
+  Sums sums() const override { return inner_->sums(); }
   void begin_step(const StepInfo& step) override { inner_->begin_step(step); }
 
-  void bucket_ready(int bucket) override {
+  void push(int bucket) override {
     sums_[bucket].launch();
-    inner_->bucket_ready(bucket);
+    inner_->push(bucket);
   }
+
+  std::optional<int> pull(bool wait) override { return inner_->pull(wait); }
 
   bool finish_step() override {
     const bool stop = peers_->agree(inner_->finish_step());
@@ -111,9 +97,7 @@ class GatheringStore final : public Store {
     return report;
   }
 
-  int first_bad_step(Reading reading) const override { return inner_->first_bad_step(reading); }
-  Codec* codec() override { return inner_->codec(); }
-  Summation* summation() override { return inner_->summation(); }
+  void declare(State& state) override { inner_->declare(state); }
   double seconds_waited() const override { return inner_->seconds_waited(); }
 
  private:
@@ -128,12 +112,8 @@ class GatheringStore final : public Store {
 Stores make_peer_stores(const std::vector<StoreSite>& sites, const Links& links, const CodecConfig& codec,
                         std::vector<std::unique_ptr<Collective>> collectives) {
   Stores stores;
-  for (auto& peers : PeerGroup::join(sites, links, std::move(collectives))) {
-    StoreSite site = sites[stores.size()];
-    CodecConfig own = codec;
-    move_momentum_into_codec(own, site.rule);
-    stores.push_back(std::make_unique<PeerStore>(site, own, std::move(peers)));
-  }
+  for (auto& peers : PeerGroup::join(sites, links, std::move(collectives)))
+    stores.push_back(std::make_unique<PeerStore>(sites[stores.size()], codec, std::move(peers)));
   return stores;
 }
 

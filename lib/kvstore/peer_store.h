@@ -7,7 +7,7 @@ namespace trainctl {
 
 using Stores = std::vector<std::unique_ptr<Store>>;
 
-/// Each replica encodes for itself, gets the whole sum, and applies the same update.
+/// Each replica encodes for itself, and gets the whole sum.
 Stores make_peer_stores(const std::vector<StoreSite>& sites, const Links& links, const CodecConfig& codec,
                         std::vector<std::unique_ptr<Collective>> collectives = {});
 

@@ -33,7 +33,7 @@ class SyncServer final : public Server {
     }
   }
 
-  Summation* summation() override { return &aggregator_.summation(); }
+  void declare(State& state) override { aggregator_.summation().declare(state); }
 
  private:
   Group group_;
@@ -44,24 +44,24 @@ class SyncServer final : public Server {
 }  // namespace
 
 void Aggregator::continue_after(int steps_done) {
-  for (Lane& lane : lanes_) lane = {.step = steps_done};
+  for (Tally& tally : tallies_) tally = {.step = steps_done};
 }
 
 std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_stop) {
   WireHeader header = unpack_message(push).header;
-  if (header.bucket >= lanes_.size())
-    fail("worker {} pushed bucket {}, and there are only {}", worker, header.bucket, lanes_.size());
-  Lane& lane = lanes_[header.bucket];
-  auto& pushes = lane.waiting;
-  const bool goes_on = lane.may_go_on && header.step == lane.step;
-  const uint32_t due = lane.step ? *lane.step + (pushes.empty() && !goes_on ? 1 : 0) : header.step;
+  if (header.bucket >= tallies_.size())
+    fail("worker {} pushed bucket {}, and there are only {}", worker, header.bucket, tallies_.size());
+  Tally& tally = tallies_[header.bucket];
+  auto& pushes = tally.waiting;
+  const bool goes_on = tally.may_go_on && header.step == tally.step;
+  const uint32_t due = tally.step ? *tally.step + (pushes.empty() && !goes_on ? 1 : 0) : header.step;
   if (header.step != due)
     fail("worker {} pushed bucket {} for step {}, where step {} was due", worker, header.bucket, header.step,
          due);
   if (pushes.empty()) {
-    lane.step = header.step;
-    lane.round = goes_on ? lane.round + 1 : 0;
-    lane.may_go_on = lane.round + 1 < summation_->rounds(header.bucket);
+    tally.step = header.step;
+    tally.round = goes_on ? tally.round + 1 : 0;
+    tally.may_go_on = tally.round + 1 < summation_->rounds(header.bucket);
   }
   if (!pushes.emplace(worker, std::move(push)).second)
     fail("worker {} pushed bucket {} twice", worker, header.bucket);
@@ -74,7 +74,7 @@ std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_sto
     header.flags |= message.header.flags;
     payloads.push_back(message.payload);
   }
-  const PayloadSum sum = summation_->add(header.bucket, lane.round, payloads);
+  const PayloadSum sum = summation_->add(header.bucket, tally.round, payloads);
   pushes.clear();
   return pack_message(header, {sum.counts, sum.floats});
 }

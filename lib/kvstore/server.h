@@ -14,7 +14,9 @@ namespace trainctl {
 class Aggregator {
  public:
   Aggregator(const CodecConfig& codec, const std::vector<Bucket>& buckets, Share share)
-      : workers_(codec.workers), summation_(make_summation(codec, buckets, share)), lanes_(buckets.size()) {}
+      : workers_(codec.workers),
+        summation_(make_summation(codec, buckets, share)),
+        tallies_(buckets.size()) {}
 
   /// Takes one worker's push. The last push for a bucket returns the pull, which is the same for all.
   std::optional<Bytes> handle(int worker, Bytes push, bool request_stop = false);
@@ -23,7 +25,7 @@ class Aggregator {
   Summation& summation() const { return *summation_; }
 
  private:
-  struct Lane {
+  struct Tally {
     std::map<int, Bytes> waiting;  // By worker.
     std::optional<uint32_t> step;
     size_t round = 0;        // Within the step.
@@ -32,7 +34,7 @@ class Aggregator {
 
   int workers_;
   std::unique_ptr<Summation> summation_;
-  std::vector<Lane> lanes_;
+  std::vector<Tally> tallies_;
 };
 
 /// What an epoch's loop asks of, and tells, the rank that runs it.
@@ -46,8 +48,7 @@ class Server {
   virtual ~Server() = default;
   /// Answers pushes until every worker has ended its epoch. `steps_done` counts over the whole run.
   virtual void serve_epoch(int steps_done, const StepHooks& hooks) = 0;
-  /// Null unless it adds.
-  virtual Summation* summation() { return nullptr; }
+  virtual void declare(State& state) = 0;
 };
 
 std::unique_ptr<Server> make_sync_server(const Group& group, const CodecConfig& codec,

@@ -3,15 +3,12 @@
 #include "lib/compress/codec.h"
 #include "lib/core/track.h"
 #include "lib/kvstore/exchange.h"
-#include "lib/optim/optimizer.h"
 
 namespace trainctl {
 
 struct StepInfo {
   int number = 1;  ///< From 1, over the whole run.
-  double rate = 0;
   bool request_stop = false;
-  bool is_first = false;  ///< The codec has no step before this one to go by.
 };
 
 inline WireHeader push_header(const StepInfo& step, int bucket) {
@@ -25,30 +22,32 @@ struct StoreReport {
   Traffic traffic;
 };
 
-/// Turns one replica's gradients into its next weights. The training loop knows no other mode than this.
+/// The first half of a step: from one replica's gradients to their sums over the global batch. The training
+/// loop knows no other mode than this.
 class Store {
  public:
+  enum class Sums {
+    at_once,    ///< The gradient is the sum already, so the update can be launched with it.
+    pulled,     ///< They come from pull().
+    elsewhere,  ///< Another replica or a server updates, and finish_step() brings the weights.
+  };
+
   virtual ~Store() = default;
 
-  /// A store that needs no bucket early gives the ops that end a step. The replica launches them with its
-  /// last pass, as one, and announces that as a single bucket.
-  virtual std::vector<Op> closing_ops() const { return {}; }
-
-  virtual void begin_step(const StepInfo& step) = 0;
+  virtual Sums sums() const = 0;
+  virtual void begin_step(const StepInfo& /*step*/) {}
   /// The ops that finish the bucket's gradient have been launched. Buckets come in order.
-  virtual void bucket_ready(int bucket) = 0;
-  /// Launches the rest of the update. True if any rank asked to stop; all replicas then get true in this
-  /// step.
+  virtual void push(int /*bucket*/) {}
+  /// A bucket whose gradient has become the sum. With `wait`, nothing means that all have been given.
+  virtual std::optional<int> pull(bool /*wait*/) { return std::nullopt; }
+  /// After the updates. True if any rank asked to stop; all replicas then get true in this step.
   virtual bool finish_step() = 0;
-  /// The first step whose summed gradient was not finite, or 0.
-  virtual int first_bad_step(Reading reading) const = 0;
-  virtual StoreReport end_epoch() = 0;
+  /// Throws if the sums so far cannot be trusted.
+  virtual void check() const {}
+  virtual StoreReport end_epoch() { return {}; }
   /// This replica has failed. No other replica's device may go on waiting for it.
   virtual void abandon(const std::exception& /*cause*/) noexcept {}
-  /// Null unless this replica encodes.
-  virtual Codec* codec() { return nullptr; }
-  /// Null unless this replica adds a share of all workers' payloads.
-  virtual Summation* summation() { return nullptr; }
+  virtual void declare(State& /*state*/) {}
   /// The time spent on other ranks' sums so far in this epoch.
   virtual double seconds_waited() const { return 0; }
 };
@@ -57,15 +56,14 @@ class Store {
 struct StoreSite {
   Memory& memory;
   std::vector<Bucket> buckets;
-  UpdateRule rule;
   Track* track = nullptr;
 };
 
 /// For a replica whose gradient is already the whole sum.
-std::unique_ptr<Store> make_solo_store(const StoreSite& site);
+std::unique_ptr<Store> make_solo_store();
 
-/// Encodes each bucket, has `exchange` sum it, and applies the same update as every other worker.
-std::unique_ptr<Store> make_exchange_store(StoreSite site, CodecConfig codec,
+/// Encodes each bucket, and has `exchange` sum it.
+std::unique_ptr<Store> make_exchange_store(const StoreSite& site, const CodecConfig& codec,
                                            std::unique_ptr<Exchange> exchange);
 
 }  // namespace trainctl

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "lib/comm/host.h"
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
 #include "lib/launch/job_output.h"
@@ -16,6 +17,8 @@
 
 namespace trainctl {
 namespace {
+
+constexpr const char* kLaunchedVariable = "TRAINCTL_LAUNCHED";
 
 std::vector<std::string> command_of(const LaunchPlan& plan) {
   std::vector<std::string> rank{own_executable()};
@@ -32,7 +35,8 @@ std::vector<std::string> command_of(const LaunchPlan& plan) {
     if (!plan.net_interface.empty()) command.insert(command.end(), {"--mca", parameter, plan.net_interface});
   }
   const auto add_ranks = [&](int count, const std::string& host) {
-    command.insert(command.end(), {"-n", std::to_string(count), "-x", kTerminalWidthVariable});
+    command.insert(command.end(),
+                   {"-n", std::to_string(count), "-x", kTerminalWidthVariable, "-x", kLaunchedVariable});
     if (!host.empty()) command.insert(command.end(), {"--host", host});
     command.insert(command.end(), rank.begin(), rank.end());
   };
@@ -55,7 +59,15 @@ bool relay(int from, JobOutput& output) {
 
 }  // namespace
 
-bool is_supervised() { return std::getenv(kTerminalWidthVariable) != nullptr; }
+Starter started_by() {
+  if (std::getenv(kLaunchedVariable) != nullptr) return Starter::launcher;
+  return launched_rank() ? Starter::mpi : Starter::user;
+}
+
+int exit_status_for(const std::exception& error) {
+  const int status = exit_status_of(error);
+  return status == kExitFinal && started_by() != Starter::launcher ? kExitFailure : status;
+}
 
 LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   std::array<int, 2> ends{};
@@ -66,6 +78,7 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   // reach it.
   Child job({command_of(plan),
              {{kTerminalWidthVariable, std::to_string(terminal_width())},
+              {kLaunchedVariable, "1"},
               // Open MPI 4 would cut each host's name at its first dot.
               {"OMPI_MCA_orte_keep_fqdn_hostnames", "1"}},
              plan.standard_output,
@@ -88,22 +101,27 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
 
   const auto [status, killer] = *job.poll();
   if (status == 0) return {};
+  using End = LaunchOutcome::End;
   if (interruption != 0) {
-    const bool failed = status == kExitFailure && !output.cause().empty();
-    return {failed ? kExitFailure : kExitSignalBase + interruption, output.cause(), true};
+    if ((status == kExitFailure || status == kExitFinal) && !output.cause().empty())
+      return {End::failed_for_good, kExitFailure, output.cause()};
+    return {End::interrupted, kExitSignalBase + interruption, output.cause()};
   }
-  if (!output.cause().empty()) return {status == kExitUsage ? kExitUsage : kExitFailure, output.cause()};
+  if (!output.cause().empty()) {
+    if (status == kExitUsage) return {End::refused, kExitUsage, output.cause()};
+    return {status == kExitFinal ? End::failed_for_good : End::failed, kExitFailure, output.cause()};
+  }
   // The ranks themselves were asked to stop, and did.
   if (status == kExitSignalBase + SIGINT || status == kExitSignalBase + SIGTERM ||
       status == kExitSignalBase + SIGUSR1)
-    return {status, ""};
+    return {End::interrupted, status, ""};
   if (status == kCouldNotExecute)
     fail("cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH");
   const char* child = plan.ranks > 0 ? "mpirun" : "the training process";
   const std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
                                         : fmt::format("{} failed with status {}", child, status);
   print_error(cause);
-  return {kExitFailure, cause};
+  return {End::failed, kExitFailure, cause};
 }
 
 }  // namespace trainctl

@@ -17,14 +17,24 @@ struct LaunchPlan {
   int standard_output = 1;
 };
 
-/// Whether a Launcher started this process.
-bool is_supervised();
+/// Who started this process.
+enum class Starter {
+  user,
+  launcher,  ///< One of ours, with or without mpirun.
+  mpi,       ///< The user's own mpirun or srun.
+};
+Starter started_by();
+
+/// The status that this process exits with after `error`.
+int exit_status_for(const std::exception& error);
 
 struct LaunchOutcome {
+  enum class End { finished, refused, failed, failed_for_good, interrupted };
+
+  End end = End::finished;
   int status = 0;
   /// Why the job failed, which the user has already been told.
   std::string cause;
-  bool interrupted = false;
 };
 
 /// Runs this executable as a job. A first SIGINT or SIGTERM asks the job to stop at a step boundary, and a

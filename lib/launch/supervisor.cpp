@@ -2,6 +2,7 @@
 
 #include "lib/comm/host.h"
 #include "lib/comm/mpi_transport.h"
+#include "lib/config/recorded.h"
 #include "lib/launch/hostfile.h"
 #include "lib/launch/launcher.h"
 #include "lib/os/machine.h"
@@ -13,26 +14,22 @@
 
 namespace trainctl {
 
-// mpirun looks through the whole command line for its own options and for ":", so each flag is one word.
-std::vector<std::string> command_arguments(const std::string& command, const TrainOptions& typed) {
-  std::vector<std::string> arguments{command};
-  for (const auto& [flag, value] : typed.given) {
-    arguments.push_back(value.empty() ? flag : flag + "=" + value);
-    if (value.empty()) arguments.emplace_back();
-  }
-  return arguments;
+Settings with_saved_run(const Settings& typed) {
+  const OutputConfig output = as_given(typed).output;
+  return output.resume ? resumed(read_saved_run(output.folder).record, typed) : typed;
 }
 
-LaunchPlan launch_plan(TrainOptions o, const std::string& command, const TrainOptions& typed) {
-  resolve_layout(o, std::nullopt);
-  LaunchPlan plan{.net_interface = o.net_interface, .arguments = command_arguments(command, typed)};
-  if (!o.is_distributed()) return plan;
+LaunchPlan launch_plan(const Layout& layout, const LaunchConfig& launch, const std::string& command,
+                       const Settings& typed) {
+  LaunchPlan plan{.net_interface = launch.net_interface, .arguments = arguments_of(typed)};
+  plan.arguments.insert(plan.arguments.begin(), command);
+  if (!layout.is_distributed()) return plan;
   mpi_version();  // Refuses in a build without MPI.
-  plan.ranks = *o.num_servers + *o.num_workers;
-  if (!o.hostfile.empty())
-    plan.hosts = place_ranks(read_hostfile(o.hostfile), *o.num_servers, *o.num_workers, is_this_host);
-  if (!o.net_interface.empty()) check_net_interface(o.net_interface);
-  for (const std::string& words : o.mpirun_args) {
+  plan.ranks = layout.servers + layout.workers;
+  if (!launch.hostfile.empty())
+    plan.hosts = place_ranks(read_hostfile(launch.hostfile), layout.servers, layout.workers, is_this_host);
+  if (!launch.net_interface.empty()) check_net_interface(launch.net_interface);
+  for (const std::string& words : launch.mpirun_arguments) {
     for (const std::string& word : split(words, " ")) plan.mpirun_arguments.push_back(word);
   }
   std::erase(plan.mpirun_arguments, "");
@@ -53,34 +50,26 @@ std::optional<std::string> crowding_of(const LaunchPlan& plan) {
       plan.ranks, most);
 }
 
-TrainOptions preview_options(TrainOptions typed) {
-  if (typed.resume) adopt_saved_options(typed, read_saved_run(typed.output_dir).record.at("config"));
-  resolve_flags(typed);
-  return typed;
-}
-
-int supervise(const TrainOptions& typed) {
-  const TrainOptions options = preview_options(typed);
-  LaunchPlan plan = launch_plan(options, "train", typed);
+int supervise(const Settings& typed) {
+  const RunConfig config = resolve(with_saved_run(typed));
+  LaunchPlan plan = launch_plan(config.layout, config.launch, "train", typed);
   if (const auto crowding = crowding_of(plan)) refuse("{}", *crowding);
   // A restart has to know the folder, so it is chosen here.
-  const fs::path folder =
-      typed.output_dir.empty() ? RunFolder::create(options).path() : fs::path(typed.output_dir);
+  const bool chooses_folder = config.output.folder.empty();
+  const fs::path folder = chooses_folder ? RunFolder::create(config).path() : fs::path(config.output.folder);
   plan.arguments.push_back("--output-dir=" + folder.string());
-  if (!typed.resume) RunFolder::check_unused(folder);
+  if (!config.output.resume) RunFolder::check_unused(folder);
 
   Launcher launcher;
   for (int restarts = 0;; ++restarts) {
-    const LaunchOutcome outcome = launcher.run(plan);
+    using End = LaunchOutcome::End;
+    const auto [end, status, cause] = launcher.run(plan);
     std::error_code holds_a_run;
-    if (outcome.status == kExitUsage && typed.output_dir.empty()) fs::remove(folder, holds_a_run);
-    if (outcome.status == 0 || outcome.status == kExitUsage) return outcome.status;
-    record_sudden_end(folder, outcome.status == kExitFailure ? "failed" : "interrupted", outcome.cause);
-    // A run that diverged would do so again, and one that lost its output has finished.
-    if (outcome.status != kExitFailure || outcome.interrupted || restarts == typed.max_restarts ||
-        outcome.cause.starts_with(kDiverged) || outcome.cause.starts_with(kOutputLost))
-      return outcome.status;
-    fmt::print(stderr, "restart {} of {}\n", restarts + 1, typed.max_restarts);
+    if (end == End::refused && chooses_folder) fs::remove(folder, holds_a_run);
+    if (end == End::finished || end == End::refused) return status;
+    record_sudden_end(folder, end == End::interrupted ? "interrupted" : "failed", cause);
+    if (end != End::failed || restarts == config.launch.max_restarts) return status;
+    tell(fmt::format("restart {} of {}\n", restarts + 1, config.launch.max_restarts));
     if (fs::exists(folder / kResumeFile)) plan.arguments.emplace_back("--resume");
   }
 }

@@ -5,17 +5,38 @@
 #include "lib/core/error.h"
 
 namespace trainctl {
+namespace {
 
-OptimizerState::OptimizerState(Memory& memory, OptimizerKind kind) : memory_(memory), kind_(kind) {
-  memory.allocate(Space::optimizer, (kind == OptimizerKind::adam ? 2 : 1) * memory.size(Space::weights));
+double adam_correction(int step) {
+  return std::sqrt(1 - std::pow(kAdamBeta2, step)) / (1 - std::pow(kAdamBeta1, step));
+}
+
+constexpr std::array kOptimizers{
+    OptimizerType{"sgd", 1, 0.1, 0.003},
+    OptimizerType{"nag", 1, 0.1, 0.003},
+    OptimizerType{"signum", 1, 1e-3, 1e-4},
+    OptimizerType{"adam", 2, 1e-3, 3e-4, adam_correction},
+};
+
+}  // namespace
+
+const OptimizerType& type_of(OptimizerKind kind) { return kOptimizers.at(static_cast<size_t>(kind)); }
+
+std::vector<std::string> optimizer_names() {
+  std::vector<std::string> names;
+  for (const OptimizerType& type : kOptimizers) names.emplace_back(type.name);
+  return names;
+}
+
+OptimizerState::OptimizerState(Memory& memory, OptimizerKind kind) : memory_(memory), type_(type_of(kind)) {
+  memory.allocate(Space::optimizer, type_.moments * memory.size(Space::weights));
   memory.allocate(Space::control, sizeof(StepControl) + sizeof(int32_t));
   bad_step_ = memory.make_readback(bad_step_view());
   bad_step_->start();
 }
 
 void OptimizerState::begin_step(int step, double rate) const {
-  if (kind_ == OptimizerKind::adam)
-    rate *= std::sqrt(1 - std::pow(kAdamBeta2, step)) / (1 - std::pow(kAdamBeta1, step));
+  if (type_.correction != nullptr) rate *= type_.correction(step);
   memory_.upload(control_view(), bytes_of_value(StepControl{static_cast<float>(rate), step}));
 }
 
@@ -24,6 +45,13 @@ int OptimizerState::first_bad_step(Reading reading) const {
   const auto step = load<int32_t>(bad_step_->wait());
   bad_step_->start();
   return step;
+}
+
+void OptimizerState::declare(State& state) const {
+  std::vector<View> moments(type_.moments,
+                            View::dense(Space::optimizer, 0, memory_.whole(Space::weights).shape));
+  for (size_t i = 0; i < moments.size(); ++i) moments[i].offset = i * memory_.size(Space::weights);
+  declare_views(state, {.name = "optimizer", .rows = type_.moments}, memory_, moments);
 }
 
 Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule)
@@ -37,8 +65,8 @@ Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const U
 }
 
 void fail_diverged(int64_t step, int64_t steps_per_epoch) {
-  fail("{}: non-finite gradient in step {} of epoch {}. Lower --lr", kDiverged,
-       (step - 1) % steps_per_epoch + 1, (step - 1) / steps_per_epoch + 1);
+  give_up("training diverged: non-finite gradient in step {} of epoch {}. Lower --lr",
+          (step - 1) % steps_per_epoch + 1, (step - 1) / steps_per_epoch + 1);
 }
 
 }  // namespace trainctl

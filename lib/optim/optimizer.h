@@ -1,9 +1,24 @@
 #pragma once
 
 #include "lib/backend/bucket.h"
-#include "lib/backend/device.h"
+#include "lib/backend/state.h"
 
 namespace trainctl {
+
+/// All that the host knows of an update rule. Its formula is in lib/math/formulas.inc.
+struct OptimizerType {
+  const char* name;  ///< For --optimizer.
+  int moments;       ///< Buffers of state, each laid out as the weights are.
+  /// Default rates. With no BatchNorm, 0.1 kills SqueezeNet's last ReLUs, and on small images 0.01 often
+  /// does.
+  double rate, rate_without_norms;
+  /// What multiplies the rate in a step, if anything.
+  double (*correction)(int step) = nullptr;
+};
+
+const OptimizerType& type_of(OptimizerKind kind);
+/// In the order of OptimizerKind.
+std::vector<std::string> optimizer_names();
 
 /// How a number is read from a device. `exact` waits for all that was launched. `lagging` does not stall a
 /// GPU, and gives the number as it was at the lagging reading before.
@@ -20,6 +35,7 @@ class OptimizerState {
   void begin_step(int step, double rate) const;
   /// The first step whose gradient was not finite, or 0.
   int first_bad_step(Reading reading = Reading::exact) const;
+  void declare(State& state) const;
 
  protected:
   /// An op::Update or op::RowUpdate with the views that both have.
@@ -30,7 +46,7 @@ class OptimizerState {
         View::dense(Space::optimizer, weights.offset + memory_.size(Space::weights), weights.shape);
     return {.weights = weights,
             .first_moment = first,
-            .second_moment = kind_ == OptimizerKind::adam ? second : View{},
+            .second_moment = type_.moments > 1 ? second : View{},
             .control = control_view(),
             .first_bad_step = bad_step_view(),
             .rule = rule};
@@ -42,12 +58,12 @@ class OptimizerState {
   static View control_view() { return View::bytes(Space::control, 0, sizeof(StepControl)); }
   static View bad_step_view() { return View::bytes(Space::control, sizeof(StepControl), sizeof(int32_t)); }
 
-  OptimizerKind kind_;
+  const OptimizerType& type_;
   std::unique_ptr<Readback> bad_step_;
 };
 
-/// Owns the momentum of one replica's weights. There is one for the whole run: remaking it loses the
-/// momentum.
+/// The second half of a step: from summed gradients to the next weights. There is one for the whole run:
+/// remaking it loses the momentum.
 class Optimizer : public OptimizerState {
  public:
   Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule);
@@ -61,9 +77,6 @@ class Optimizer : public OptimizerState {
   std::vector<Op> ops_;
   std::vector<Executable> updates_;
 };
-
-/// Leads the message of any run whose numbers stopped being finite, by which its launcher knows it.
-constexpr std::string_view kDiverged = "training diverged";
 
 /// Says in which step of which epoch the gradient stopped being finite.
 [[noreturn]] void fail_diverged(int64_t step, int64_t steps_per_epoch);

@@ -1,7 +1,6 @@
 #include "lib/os/files.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +9,6 @@
 #include <utility>
 
 #include "lib/core/error.h"
-#include "lib/core/stopwatch.h"
 #include "lib/text/units.h"
 
 namespace trainctl {
@@ -75,21 +73,6 @@ Bytes read_file(const fs::path& path, size_t limit) {
            with_commas(static_cast<int64_t>(limit)));
   }
   return file.read(0, file.size());
-}
-
-Descriptor lock_folder(const fs::path& path, std::string_view remedy, double seconds_to_wait) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  Descriptor lock(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (lock.get() < 0 || ::access(path.c_str(), W_OK) != 0) {
-    refuse("cannot write in {}: {}. {}", path.string(), error ? error.message() : last_error(), remedy);
-  }
-  for (const Stopwatch waited; ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-       ::usleep(20'000)) {
-    if (waited.seconds() >= seconds_to_wait)
-      refuse("another trainctl is using {}. {}, or wait for it", path.string(), remedy);
-  }
-  return lock;
 }
 
 void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts) {

@@ -40,9 +40,6 @@ class InputFile {
 /// The whole file; one larger than `limit` bytes is refused unread.
 Bytes read_file(const fs::path& path, size_t limit);
 
-/// Makes a folder if need be, and keeps other trainctl processes out of it while the result lives.
-Descriptor lock_folder(const fs::path& path, std::string_view remedy, double seconds_to_wait = 0);
-
 /// After a crash or a full disk, `path` holds either its old content or all of the new.
 void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts);
 

@@ -41,9 +41,4 @@ StopRequest::StopRequest()
         }
       }) {}
 
-int StopRequest::signal() {
-  heeded_ = true;
-  return signal_;
-}
-
 }  // namespace trainctl

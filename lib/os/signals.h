@@ -27,13 +27,15 @@ class BlockedSignals {
 constexpr double kSameRequestSeconds = 1;
 
 /// A request to stop at the next step boundary. SIGUSR1 is how one gets through mpirun. A request that comes
-/// before anyone has asked for one, or a second request, ends the process at once.
+/// before heed(), or a second request, ends the process at once.
 class StopRequest {
  public:
   StopRequest();
 
+  /// From now on, someone looks at signal().
+  void heed() { heeded_ = true; }
   /// The signal that came, or 0.
-  int signal();
+  int signal() const { return signal_; }
 
  private:
   BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <set>
 
+#include "lib/config/options.h"
 #include "lib/core/error.h"
 #include "lib/report/side_effects.h"
 #include "lib/text/text.h"
@@ -19,59 +19,60 @@ using Keys = std::set<std::string>;
 constexpr size_t kMostKeysInAName = 3;
 constexpr size_t kMostNamesListed = 8;
 
-constexpr std::string_view kBookkeepingKeys =
-    "seed output-dir resume max-restarts timeout save-period trace tensorboard num-layers";
-// Keys are tried as the subject of a comparison in this order, with all others between the two lists.
-constexpr std::string_view kLeadingKeys =
-    "gc-type network optimizer kv-store num-workers num-gpus gpus cpu-replicas";
-constexpr std::string_view kTrailingKeys =
-    "batch-size global-batch-size device-batch-size dataset num-examples num-val-examples data-dir "
-    "data-train data-val lr-step-epochs bn-group threads data-nthreads";
-constexpr std::string_view kDataKeys = "dataset data-dir data-train data-val";
+/// Runs that differ only in such flags are samples of one configuration.
+bool is_bookkeeping(const std::string& key) {
+  return key == "seed" || meaning_of(key).effect == Effect::none;
+}
+
+bool is_thread_count(const std::string& key) { return key.ends_with("threads"); }
 
 /// Whether the key differs only as one would expect, given the others that do.
 bool follows_from(const std::string& key, const std::vector<std::string>& differing) {
-  constexpr std::string_view kLayout =
-      "kv-store num-workers num-gpus gpus cpu-replicas accumulate batch-size";
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kCauses{
-      {{"gc-threshold gc-pull gc-rank gc-ratio gc-warmup-epochs", "gc-type"},
-       {"num-servers max-staleness gc-pull", "kv-store"},
-       {"global-batch-size device-batch-size bn-group", kLayout},
-       {"lr-step-epochs gc-warmup-epochs", "num-epochs lr-schedule"},
-       {"growth-rate dropout", "network"},
-       {"num-classes image-shape rgb-mean rgb-std num-examples num-val-examples", kDataKeys},
-       // These have warnings of their own.
-       {"threads data-nthreads", "threads data-nthreads"},
-       {"data-dir data-train data-val", kDataKeys}}};
-  return std::any_of(kCauses.begin(), kCauses.end(), [&](const auto& rule) {
-    return has_word(rule.first, key) &&
-           std::any_of(differing.begin(), differing.end(),
-                       [&](const std::string& other) { return has_word(rule.second, other); });
-  });
+  const Meaning meaning = meaning_of(key);
+  // Threads and data have warnings of their own.
+  if (is_thread_count(key) || meaning.effect == Effect::location) return true;
+  // A file of weights may bring any model, so its name explains no difference.
+  return !meaning.always_named &&
+         std::any_of(differing.begin(), differing.end(), [&](const std::string& other) {
+           return other != key && other != "init-weights" && meaning.depends_on(other);
+         });
+}
+
+/// What the runs of one column share.
+struct Identity {
+  std::pair<fs::path, std::string> name;  // A log's path, or a sweep and its name for the run.
+  std::map<std::string, std::string> config;
+  std::string hardware;
+  int repeat = 0;  // The same seed again is no second sample.
+
+  bool operator<(const Identity& o) const {
+    return std::tie(name, config, hardware, repeat) < std::tie(o.name, o.config, o.hardware, o.repeat);
+  }
+};
+
+Identity identity_of(const RunResult& run) {
+  const bool is_log = run.sweep.empty() && !run.name.empty();
+  Identity identity{{is_log ? run.path : run.sweep, run.name}, {}, run.sweep.empty() ? run.hardware : ""};
+  for (const auto& [key, value] : run.config) {
+    // Within a sweep, --jobs decides the threads.
+    if (is_bookkeeping(key) || (!run.sweep.empty() && is_thread_count(key))) continue;
+    identity.config[key] =
+        meaning_of(key).is_input_path ? (fs::path(value) / "").lexically_normal().string() : value;
+  }
+  return identity;
 }
 
 std::vector<Column> group(std::vector<RunResult> runs) {
   std::vector<Column> columns;
-  std::map<std::string, size_t> by_identity;
-  std::map<std::string, int> repeats;
-  std::map<std::string, size_t> first_of_name;
+  std::map<Identity, size_t> by_identity;
+  std::map<std::pair<Identity, std::string>, int> repeats;
+  std::map<decltype(Identity::name), size_t> first_of_name;
   std::map<size_t, bool> is_described;
   for (RunResult& run : runs) {
-    const bool is_log = run.sweep.empty() && !run.name.empty();
-    const std::string named = is_log ? run.path.string() : run.sweep.string() + '\n' + run.name;
-    std::string identity = named;
-    for (const auto& [key, value] : run.config) {
-      // Within a sweep, --jobs decides the threads.
-      if (has_word(kBookkeepingKeys, key) || (!run.sweep.empty() && key.ends_with("threads"))) continue;
-      identity +=
-          fmt::format("\n{}={}", key,
-                      has_word(kDataKeys, key) ? (fs::path(value) / "").lexically_normal().string() : value);
-    }
-    if (run.sweep.empty()) identity += '\n' + run.hardware;
-    // The same seed again is no second sample.
-    if (!run.config.empty()) identity += std::to_string(repeats[identity + '\n' + run.option("seed")]++);
+    Identity identity = identity_of(run);
+    if (!run.config.empty()) identity.repeat = repeats[{identity, run.option("seed")}]++;
     // A run that has no record yet goes with the others of its name, before or after it.
-    const auto [first, is_first] = first_of_name.try_emplace(named, columns.size());
+    const auto [first, is_first] = first_of_name.try_emplace(identity.name, columns.size());
     if (!is_first && (run.config.empty() || !is_described[first->second]))
       by_identity.try_emplace(identity, first->second);
     const auto [entry, is_new] = by_identity.try_emplace(identity, columns.size());
@@ -102,14 +103,10 @@ std::vector<std::string> differing_keys(const std::vector<Column*>& columns) {
   for (const Column* column : columns) {
     for (const auto& entry : column->runs.front().config) all.insert(entry.first);
   }
-  std::vector<std::string> keys = split(kLeadingKeys, " ");
-  std::copy_if(all.begin(), all.end(), std::back_inserter(keys), [](const std::string& key) {
-    return !has_word(kLeadingKeys, key) && !has_word(kTrailingKeys, key);
-  });
-  for (const std::string& key : split(kTrailingKeys, " ")) keys.push_back(key);
-  std::erase_if(keys, [&](const std::string& key) {
-    return has_word(kBookkeepingKeys, key) || !differ_in(columns, key);
-  });
+  std::erase_if(all, [&](const std::string& key) { return is_bookkeeping(key) || !differ_in(columns, key); });
+  std::vector<std::string> keys(all.begin(), all.end());
+  std::stable_sort(keys.begin(), keys.end(),
+                   [](const auto& a, const auto& b) { return meaning_of(a).order < meaning_of(b).order; });
   return keys;
 }
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <functional>
+#include "lib/config/options.h"
 #include "lib/report/statistics.h"
-#include "lib/text/text.h"
 #include "lib/text/units.h"
 
 namespace trainctl {
@@ -36,11 +36,13 @@ void warn(Columns& result, const std::string& what,
 }  // namespace
 
 void warn_of_side_effects(Columns& result, const Keys& subjects) {
-  const auto is_subject = [&](std::string_view keys) {
-    return std::any_of(subjects.begin(), subjects.end(),
-                       [&](const std::string& key) { return has_word(keys, key); });
+  const auto is_explained = [&](const std::string& key) {
+    const Meaning meaning = meaning_of(key);
+    return std::any_of(subjects.begin(), subjects.end(), [&](const std::string& subject) {
+      return subject == key || meaning.depends_on(subject);
+    });
   };
-  if (!is_subject("dataset num-examples num-val-examples data-dir data-train data-val")) {
+  if (!is_explained("num-examples") && !is_explained("num-val-examples")) {
     const size_t before = result.warnings.size();
     warn(result, "data", [](const RunResult& run) { return run.data; });
     // But for CIFAR, a seed can decide which examples there are, so fingerprints are compared within one.
@@ -63,11 +65,12 @@ void warn_of_side_effects(Columns& result, const Keys& subjects) {
   }
   warn(result, "hardware", [&](const RunResult& run) {
     const bool is_on_cpu = run.option("gpus").empty() && run.option("num-gpus") == "0";
-    return is_on_cpu && is_subject("gpus num-gpus") ? "" : run.hardware;
+    return is_on_cpu && (subjects.contains("gpus") || subjects.contains("num-gpus")) ? "" : run.hardware;
   });
-  if (!is_subject("gpus num-gpus threads cpu-replicas num-workers kv-store hostfile"))
+  if (!is_explained("threads"))
     warn(result, "threads a worker", [](const RunResult& run) { return run.option("threads"); });
-  if (!is_subject("batch-size global-batch-size device-batch-size"))
+  if (std::none_of(subjects.begin(), subjects.end(),
+                   [](const std::string& key) { return meaning_of(key).rivals == "batch"; }))
     warn(result, "global batch", [](const RunResult& run) { return run.global_batch; });
 }
 

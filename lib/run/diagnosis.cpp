@@ -14,16 +14,17 @@ constexpr double kWorthSaving = 0.05;
 
 }  // namespace
 
-Diagnosis diagnose(const Json& epochs) {
-  const auto total = [&](const char* key, const char* otherwise) {
+Diagnosis diagnose(const std::vector<EpochResult>& epochs) {
+  using E = EpochResult;
+  const auto total = [&](double E::*figure) {
     double seconds = 0;
-    for (const Json& epoch : epochs) seconds += epoch.at(epoch.contains(key) ? key : otherwise).get<double>();
+    // Epochs of an older trainctl have no network_s, so all their waiting counts as the network's.
+    for (const E& epoch : epochs) seconds += std::isnan(epoch.*figure) ? epoch.wait_seconds : epoch.*figure;
     return seconds;
   };
-  const auto share = [&](const char* key) { return total(key, "wait_s") / total("time_s", ""); };
-  // Epochs of an older trainctl have no network_s, so all their waiting counts as the network's.
-  return {share("data_s"), share("compute_s"), share("codec_s"), share("network_s"),
-          std::max(0.0, share("wait_s") - share("network_s"))};
+  const auto share = [&](double E::*figure) { return total(figure) / total(&E::seconds); };
+  return {share(&E::data_seconds), share(&E::compute_seconds), share(&E::codec_seconds),
+          share(&E::network_seconds), std::max(0.0, share(&E::wait_seconds) - share(&E::network_seconds))};
 }
 
 std::string Diagnosis::bound() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/run/run_result.h"
 #include "lib/text/json.h"
 
 namespace trainctl {
@@ -18,7 +19,6 @@ struct Diagnosis {
   std::string to_text(const std::string& gc_type) const;
 };
 
-/// From the `epochs` of a result.json.
-Diagnosis diagnose(const Json& epochs);
+Diagnosis diagnose(const std::vector<EpochResult>& epochs);
 
 }  // namespace trainctl

@@ -1,21 +1,75 @@
 #include "lib/run/record.h"
 
+#include <fmt/format.h>
+
+#include <set>
+
+#include "lib/config/recorded.h"
 #include "lib/os/json_file.h"
 #include "lib/run/run_folder.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {
 
-Json json_of(const FlagValue& value) {
-  return std::visit(
-      []<class T>(const T& held) -> Json {
-        if constexpr (std::is_same_v<T, std::monostate>) {
-          return nullptr;
-        } else {
-          return held;
-        }
-      },
-      value);
+struct EpochKey {
+  const char* name;
+  double EpochResult::*figure;
+  bool is_whole = false;
+};
+
+using E = EpochResult;
+constexpr std::array<EpochKey, 22> kEpochKeys{{
+    {"epoch", &E::epoch, true},
+    {"lr", &E::rate},
+    {"steps", &E::steps, true},
+    {"train_examples", &E::train_examples, true},
+    {"val_examples", &E::val_examples, true},
+    {"train_loss", &E::train_loss},
+    {"train_accuracy", &E::train_accuracy},
+    {"val_loss", &E::val_loss},
+    {"val_accuracy", &E::val_accuracy},
+    {"time_s", &E::seconds},
+    {"images_per_s", &E::images_per_second},
+    {"val_time_s", &E::val_seconds},
+    {"data_s", &E::data_seconds},
+    {"compute_s", &E::compute_seconds},
+    {"codec_s", &E::codec_seconds},
+    {"wait_s", &E::wait_seconds},
+    {"network_s", &E::network_seconds},
+    {"push_bytes", &E::push_bytes, true},
+    {"pull_bytes", &E::pull_bytes, true},
+    {"train_top_k_accuracy", &E::train_top_k_accuracy},
+    {"val_top_k_accuracy", &E::val_top_k_accuracy},
+    {"skipped_images", &E::skipped_images, true},
+}};
+
+Json json_of(const EpochResult& epoch) {
+  Json json;
+  for (const auto& [name, figure, is_whole] : kEpochKeys) {
+    if (!std::isnan(epoch.*figure))
+      json[name] = is_whole ? Json(static_cast<int64_t>(epoch.*figure)) : Json(epoch.*figure);
+  }
+  return json;
+}
+
+EpochResult epoch_of(const Json& json) {
+  EpochResult epoch;
+  for (const auto& [name, figure, is_whole] : kEpochKeys) {
+    const bool is_required = figure == &E::seconds || figure == &E::val_accuracy;
+    if ((is_required || json.contains(name)) && !json.at(name).is_null()) epoch.*figure = json[name];
+  }
+  epoch.bytes_per_step = (epoch.push_bytes + epoch.pull_bytes) / epoch.steps;
+  return epoch;
+}
+
+/// The kinds of device, whatever their number and index.
+std::string hardware_of(const Json& system) {
+  std::set<std::string> kinds;
+  for (const std::string name : system.value("devices", Json::array()))
+    kinds.insert(name.starts_with("GPU ") ? split(name, ":").back() : name);
+  return fmt::format("{}", fmt::join(kinds, " and "));
 }
 
 void set_status_of(Json& record, const std::string& status, const std::string& error) {
@@ -25,19 +79,12 @@ void set_status_of(Json& record, const std::string& status, const std::string& e
 
 }  // namespace
 
-Json config_of(TrainOptions options) {
-  Json config;
-  for (const Flag& flag : train_flags(options)) config[flag.name().substr(2)] = json_of(flag.get());
-  return config;
-}
-
-RunRecord::RunRecord(fs::path file, const TrainOptions& options, const DataSummary& data, int64_t parameters,
-                     Json system)
-    : file_(std::move(file)),
-      json_{{"format", kResultFormat},
+RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t parameters, Json system)
+    : json_{{"format", kResultFormat},
             {"status", "running"},
             {"error", nullptr},
-            {"config", config_of(options)},
+            {"config", config_of(config)},
+            {"typed", config.typed.value_or(std::vector<std::string>{})},
             {"system", std::move(system)},
             {"dataset",
              {{"name", data.name},
@@ -47,48 +94,56 @@ RunRecord::RunRecord(fs::path file, const TrainOptions& options, const DataSumma
               {"skipped_images", data.skipped_images},
               {"fingerprint", data.fingerprint}}},
             {"parameters", parameters},
-            {"global_batch_size", global_batch(options)},
+            {"global_batch_size", config.layout.global_batch},
             {"best_epoch", nullptr},
-            {"epochs", Json::array()}} {}
+            {"epochs", Json::array()}} {
+  if (!config.typed) json_.erase("typed");
+}
 
 void RunRecord::continue_from(const Json& saved) {
   for (const char* key : {"best_epoch", "epochs"}) json_[key] = saved.at(key);
+  for (const Json& epoch : saved.at("epochs")) epochs_.push_back(epoch_of(epoch));
+  Json typed = saved.value("typed", Json::array());
+  for (const Json& key : json_.value("typed", Json::array())) {
+    if (std::count(typed.begin(), typed.end(), key) == 0) typed.push_back(key);
+  }
+  json_["typed"] = typed;
+  if (!saved.contains("typed")) json_.erase("typed");
 }
 
-void RunRecord::add_epoch(double rate, const EpochReport& r) {
-  Json& epochs = json_["epochs"];
+void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r) {
+  const int number = static_cast<int>(epochs_.size()) + 1;
   const double elsewhere = r.data_seconds + r.store.codec_seconds + r.store.wait_seconds;
-  epochs.push_back({{"epoch", epochs.size() + 1},
-                    {"lr", rate},
-                    {"steps", r.steps},
-                    {"train_examples", static_cast<int64_t>(r.train.examples)},
-                    {"val_examples", static_cast<int64_t>(r.val.examples)},
-                    {"train_loss", r.train.loss / r.train.examples},
-                    {"train_accuracy", r.train.correct / r.train.examples},
-                    {"val_loss", r.val.loss / r.val.examples},
-                    {"val_accuracy", r.val.correct / r.val.examples},
-                    {"time_s", r.seconds},
-                    {"images_per_s", r.train.examples / r.seconds},
-                    {"val_time_s", r.val_seconds},
-                    {"data_s", r.data_seconds},
-                    {"compute_s", std::max(0.0, r.seconds - elsewhere)},
-                    {"codec_s", r.store.codec_seconds},
-                    {"wait_s", r.store.wait_seconds},
-                    {"network_s", r.network_seconds},
-                    {"push_bytes", r.store.traffic.pushed},
-                    {"pull_bytes", r.store.traffic.pulled}});
-  Json& epoch = epochs.back();
-  if (!json_["config"]["top-k"].is_null()) {
-    epoch["train_top_k_accuracy"] = r.train.correct_top_k / r.train.examples;
-    epoch["val_top_k_accuracy"] = r.val.correct_top_k / r.val.examples;
+  EpochResult epoch{.seconds = r.seconds,
+                    .train_accuracy = r.train.correct / r.train.examples,
+                    .val_accuracy = r.val.correct / r.val.examples,
+                    .train_loss = r.train.loss / r.train.examples,
+                    .val_loss = r.val.loss / r.val.examples,
+                    .data_seconds = r.data_seconds,
+                    .compute_seconds = std::max(0.0, r.seconds - elsewhere),
+                    .codec_seconds = r.store.codec_seconds,
+                    .wait_seconds = r.store.wait_seconds,
+                    .val_examples = r.val.examples,
+                    .train_examples = r.train.examples,
+                    .epoch = static_cast<double>(number),
+                    .rate = config.optimizer.schedule.epoch_rate(number),
+                    .steps = static_cast<double>(r.steps),
+                    .images_per_second = r.train.examples / r.seconds,
+                    .val_seconds = r.val_seconds,
+                    .network_seconds = r.network_seconds,
+                    .push_bytes = static_cast<double>(r.store.traffic.pushed),
+                    .pull_bytes = static_cast<double>(r.store.traffic.pulled)};
+  if (config.output.top_k) {
+    epoch.train_top_k_accuracy = r.train.correct_top_k / r.train.examples;
+    epoch.val_top_k_accuracy = r.val.correct_top_k / r.val.examples;
   }
-  if (json_["config"]["skip-bad-images"] == true) {
-    const int64_t offered =
-        r.steps * json_["global_batch_size"].get<int64_t>() + json_["dataset"]["val_examples"].get<int64_t>();
-    epoch["skipped_images"] = offered - static_cast<int64_t>(r.train.examples + r.val.examples);
+  if (const DataSpec& data = config.data.source; data.skip_bad_images) {
+    const auto offered = static_cast<double>(r.steps * config.layout.global_batch + data.val_limit);
+    epoch.skipped_images = offered - r.train.examples - r.val.examples;
   }
-  if (best_epoch() == 0 || epoch["val_accuracy"] > epochs[best_epoch() - 1]["val_accuracy"])
-    json_["best_epoch"] = epochs.size();
+  epochs_.push_back(epoch_of(json_["epochs"].emplace_back(json_of(epoch))));
+  if (best_epoch() == 0 || epoch.val_accuracy > epochs_[best_epoch() - 1].val_accuracy)
+    json_["best_epoch"] = number;
 }
 
 int RunRecord::best_epoch() const {
@@ -99,7 +154,33 @@ void RunRecord::set_status(const std::string& status, const std::string& error) 
   set_status_of(json_, status, error);
 }
 
-void RunRecord::write() const { write_json_file(file_, json_); }
+RunResult read_result(const fs::path& file) {
+  try {
+    const Json result = read_json_file(file, kMostResultBytes);
+    check_format(result.at("format"), kResultFormat, file.string());
+    RunResult run{.path = file.filename() == kResultFile ? file.parent_path() : file,
+                  .status = result.at("status")};
+    if (run.path.empty()) run.path = ".";
+    run.error = as_typed(result.value("error", Json("")), "");
+    for (const auto& item : result.at("config").items()) {
+      if (std::string text = as_typed(item.value(), ""); !text.empty())
+        run.config[item.key()] = std::move(text);
+    }
+    if (const Json data = result.value("dataset", Json::object()); !data.empty()) {
+      run.data = fmt::format("{} with {} training and {} validation images", data.value("name", "data"),
+                             with_commas(data.value("train_examples", int64_t{0})),
+                             with_commas(data.value("val_examples", int64_t{0})));
+      run.fingerprint = data.value("fingerprint", "");
+    }
+    run.hardware = hardware_of(result.value("system", Json::object()));
+    run.simulated = result.value("system", Json::object()).value("simulated", false);
+    run.global_batch = as_typed(result.value("global_batch_size", Json()), "");
+    for (const Json& epoch : result.at("epochs")) run.epochs.push_back(epoch_of(epoch));
+    return run;
+  } catch (const Json::exception& error) {
+    refuse("{} is not a result of trainctl ({}). Pass the folder of a run", file.string(), error.what());
+  }
+}
 
 void record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error) {
   const fs::path file = folder / kResultFile;

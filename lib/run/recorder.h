@@ -18,7 +18,7 @@ struct Position {
 /// Rank 0's other job: it alone writes the run's files and speaks to the user.
 class Recorder {
  public:
-  Recorder(RunFolder folder, const TrainOptions& options, const Graph& graph, const DataSummary& data,
+  Recorder(RunFolder folder, RunConfig config, const Graph& graph, const DataSummary& data,
            const Json& system, const std::optional<SavedRun>& saved);
 
   /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
@@ -37,10 +37,11 @@ class Recorder {
   void announce();
   void save_models(const Snapshot& state);
   void save_run(const Snapshot& state);
+  void write_record() const;
   void print_epoch();
 
   RunFolder folder_;
-  TrainOptions options_;
+  RunConfig config_;
   const Graph& graph_;
   ModelCard card_;
   RunRecord record_;

@@ -3,10 +3,14 @@
 #include <array>
 #include <ctime>
 
+#include "lib/compress/codec.h"
+#include "lib/config/run_config.h"
 #include "lib/core/error.h"
 
 namespace trainctl {
 namespace {
+
+constexpr std::string_view kRemedy = "Choose another --output-dir";
 
 fs::path make_fresh_folder(const std::string& label) {
   const std::time_t now = std::time(nullptr);
@@ -34,21 +38,21 @@ void RunFolder::check_unused(const fs::path& path) {
   }
 }
 
-RunFolder::RunFolder(fs::path path)
-    : path_(std::move(path)), lock_(lock_folder(path_, "Choose another --output-dir")) {}
-
-RunFolder RunFolder::create(const TrainOptions& options) {
-  const std::string label = (options.network.empty() ? "run" : options.network) +
-                            (options.gc_type == "none" ? "" : "-" + options.gc_type);
-  RunFolder folder(options.output_dir.empty() ? make_fresh_folder(label) : fs::path(options.output_dir));
+RunFolder RunFolder::create(const RunConfig& config) {
+  const std::string& network = config.model.spec.network;
+  const CodecKind codec = config.compression.codec.kind;
+  const std::string label =
+      (network.empty() ? "run" : network) + (codec == CodecKind::none ? "" : "-" + name_of(codec));
+  RunFolder folder(config.output.folder.empty() ? make_fresh_folder(label) : fs::path(config.output.folder),
+                   kRemedy);
   check_unused(folder.path());
   return folder;
 }
 
-RunFolder RunFolder::reopen(const fs::path& path) {
+RunFolder RunFolder::reopen(const fs::path& path, double seconds_to_wait) {
   if (!fs::is_directory(path))
     refuse("--resume needs the --output-dir of a run, and \"{}\" is no folder", path.string());
-  return RunFolder(path);
+  return {path, kRemedy, seconds_to_wait};
 }
 
 }  // namespace trainctl

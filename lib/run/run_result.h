@@ -16,7 +16,11 @@ struct EpochResult {
   double train_loss = NAN, val_loss = NAN;
   double data_seconds = NAN, compute_seconds = NAN, codec_seconds = NAN, wait_seconds = NAN;
   double bytes_per_step = NAN;
-  double val_examples = NAN;
+  double val_examples = NAN, train_examples = NAN, skipped_images = NAN;
+  double epoch = NAN, rate = NAN, steps = NAN;
+  double images_per_second = NAN, val_seconds = NAN, network_seconds = NAN;
+  double push_bytes = NAN, pull_bytes = NAN;
+  double train_top_k_accuracy = NAN, val_top_k_accuracy = NAN;
 };
 
 /// The part of a result.json, or of an MXNet log, that comparisons use.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "data/sharding.h"
+#include "lib/core/error.h"
 #include "lib/math/scalar.h"
 #include "lib/os/machine.h"
 #include "lib/run/run_folder.h"

@@ -53,11 +53,12 @@ void Replica::keep_images(const Dataset& data, int64_t first) {
 
 void Replica::load(const ModelState& state) {
   memory_.upload(memory_.whole(Space::weights), bytes_of(state.weights));
-  load_statistics(state.statistics);
+  memory_.upload(memory_.whole(Space::statistics), bytes_of(state.statistics));
 }
 
-void Replica::load_statistics(const std::vector<float>& statistics) {
-  memory_.upload(memory_.whole(Space::statistics), bytes_of(statistics));
+void Replica::declare(State& state) const {
+  declare_views(state, kWeightsKey, memory_, {memory_.whole(Space::weights)});
+  declare_views(state, kStatisticsKey, memory_, {memory_.whole(Space::statistics)});
 }
 
 void Replica::feed(const Batch& batch) {
@@ -81,15 +82,10 @@ void Replica::train_early_pass(int pass, Track* track) {
   }
 }
 
-void Replica::train_last_pass(Store& store, Track* track) {
-  for (int bucket = 0; bucket < std::ssize(stages_); ++bucket) {
-    {
-      const Span span(track, Activity::compute, bucket);
-      stages_[bucket].compute.launch();
-      stages_[bucket].add_kept.launch();
-    }
-    store.bucket_ready(bucket);
-  }
+void Replica::finish_bucket(int bucket, Track* track) {
+  const Span span(track, Activity::compute, bucket);
+  stages_[bucket].compute.launch();
+  stages_[bucket].add_kept.launch();
 }
 
 void Replica::infer(const Batch& batch) {

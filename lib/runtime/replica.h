@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/loader.h"
-#include "lib/checkpoint/checkpoint.h"
-#include "lib/kvstore/store.h"
+#include "lib/checkpoint/snapshot.h"
+#include "lib/core/track.h"
 #include "lib/plan/program.h"
 
 namespace trainctl {
@@ -22,18 +22,18 @@ class Replica {
   void keep_images(const Dataset& data, int64_t first);
 
   void load(const ModelState& state);
-  void load_statistics(const std::vector<float>& statistics);
-  std::vector<float> weights() const { return memory_.download<float>(memory_.whole(Space::weights)); }
-  std::vector<float> statistics() const { return memory_.download<float>(memory_.whole(Space::statistics)); }
+  void declare(State& state) const;
 
-  /// Once, before the first step, with the store's closing_ops().
+  /// Once, before the first step. With `closing_ops`, the last pass is a single segment that ends with them.
   void prepare_training(const std::vector<Op>& closing_ops);
+  /// A pass has one for each bucket.
+  int segments() const { return static_cast<int>(stages_.size()); }
   /// Sends the batch of the next pass to the device.
   void feed(const Batch& batch);
   /// Forward and backward for any pass of a step but its last. Passes count from 0.
   void train_early_pass(int pass, Track* track = nullptr);
-  /// The same, handing each bucket to the store as soon as it is finished.
-  void train_last_pass(Store& store, Track* track = nullptr);
+  /// The last pass, as far as one more bucket is finished.
+  void finish_bucket(int bucket, Track* track = nullptr);
   void infer(const Batch& batch);
   /// Of the last infer(), example by example.
   std::vector<float> logits() const { return memory_.download<float>(inference_.logits); }

@@ -103,7 +103,6 @@ template Flag number_flag(Text, std::optional<int64_t>&, const Range&, Text);
 template Flag number_flag(Text, std::optional<double>&, const Range&, Text);
 template Flag number_flag(Text, std::vector<int>&, const Range&, Text);
 template Flag number_flag(Text, std::vector<double>&, const Range&, Text);
-template Flag number_flag(Text, std::optional<std::vector<int>>&, const Range&, Text);
 
 Flag boolean_flag(const std::string& names, bool& target, const std::string& help) {
   Flag flag = bound_flag(names, target, "0|1", help);

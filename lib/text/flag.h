@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -25,6 +27,8 @@ struct Flag {
   std::function<void(const std::string&)> set;
   std::function<FlagValue()> get;
   std::string group;
+  bool is_text = false;
+  bool hidden = false;  ///< From --help: trainctl passes it to its own ranks.
 
   std::string name() const { return names.substr(0, names.find(',')); }
 };
@@ -41,7 +45,8 @@ constexpr Range kFraction{.high = 1, .high_open = true};
 
 double parse_real(const std::string& flag, const std::string& text, const Range& range);
 
-/// T is int, int64_t, double, an optional of one of those, or a vector of int or double, written 1,2,3.
+/// T is int, int64_t, double, an optional int, int64_t or double, or a vector of int or double, written
+/// 1,2,3.
 template <class T>
 Flag number_flag(const std::string& names, T& target, const Range& range, const std::string& help);
 Flag switch_flag(const std::string& names, bool& target, const std::string& help);
@@ -53,6 +58,20 @@ Flag texts_flag(const std::string& names, std::vector<std::string>& target, cons
                 const std::string& help);
 Flag choice_flag(const std::string& names, std::string& target, const std::vector<std::string>& choices,
                  const std::string& help);
+
+/// The choices name T's values, in their order.
+template <class T>
+Flag enum_flag(const std::string& names, T& target, const std::vector<std::string>& choices,
+               const std::string& help) {
+  const auto choice = std::make_shared<std::string>();
+  Flag flag = choice_flag(names, *choice, choices, help);
+  flag.set = [&target, choices, choice, choose = flag.set](const std::string& text) {
+    choose(text);
+    target = static_cast<T>(std::find(choices.begin(), choices.end(), *choice) - choices.begin());
+  };
+  flag.get = [&target, choices] { return choices.at(static_cast<size_t>(target)); };
+  return flag;
+}
 
 /// As a user would type it; "" for no value.
 std::string to_text(const FlagValue& value);

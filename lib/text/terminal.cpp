@@ -37,7 +37,7 @@ void occupy_closed_streams() {
 
 void finish_output() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
-    fail("{}. Make room where it goes, and run the command again", kOutputLost);
+    give_up("cannot write all of the output. Make room where it goes, and run the command again");
 }
 
 int terminal_width() {

@@ -7,13 +7,12 @@ namespace trainctl {
 
 constexpr std::string_view kErrorPrefix = "trainctl: error: ";
 constexpr std::string_view kNotePrefix = "note: ";
-constexpr std::string_view kOutputLost = "cannot write all of the output";
 /// A job's standard error is a pipe, so its launcher passes the terminal's width on in this variable.
 constexpr const char* kTerminalWidthVariable = "TRAINCTL_TERMINAL_WIDTH";
 
 /// Points closed standard streams at /dev/null. A file opened later would take their number, and their text.
 void occupy_closed_streams();
-/// Fails with kOutputLost if anything written to standard output did not arrive.
+/// Fails if anything written to standard output did not arrive.
 void finish_output();
 
 /// The width of the terminal on standard error, ours or the launcher's; 0 if no line can be redrawn there.

@@ -2,8 +2,9 @@
 
 #include <numeric>
 
+#include "lib/checkpoint/init_weights.h"
+#include "lib/config/recorded.h"
 #include "lib/run/recorder.h"
-#include "lib/train/init_weights.h"
 #include "lib/train/server_role.h"
 #include "lib/train/trace.h"
 #include "lib/train/worker.h"
@@ -12,17 +13,19 @@ namespace trainctl {
 namespace {
 
 /// Every rank runs the same sequence of phases, each in its role. Rank 0 also reads and writes the files.
+/// Outside a step, ranks meet only where a line here passes or calls the group.
 class Job {
  public:
-  Job(TrainOptions options, Transport& transport, const Hardware& hardware, std::function<int()> stop_signal)
-      : options_(std::move(options)),
-        group_(transport, 0),
-        hardware_(hardware),
-        stop_signal_(std::move(stop_signal)) {}
+  Job(Settings typed, Transport& transport, const Hardware& hardware, const StopSignal& stop)
+      : given_(std::move(typed)), group_(transport, 0), hardware_(hardware), stop_(stop) {}
 
   int run() {
-    settle_options();
-    set_up();
+    check_agreement(group_, given_);
+    open_earlier_run();
+    const Roster roster = settle_config();
+    take_role(roster);
+    const Snapshot start = share_starting_state();
+    begin_record(roster.data, start);
     try {
       return train();
     } catch (const std::exception& error) {
@@ -36,119 +39,129 @@ class Job {
     notices_.insert(notices_.end(), notices.begin(), notices.end());
   }
 
-  void settle_options() {
-    check_agreement(group_, options_);
-    Json saved_config;
-    if (options_.resume) {
-      if (group_.is_root()) {
-        folder_ = RunFolder::reopen(options_.output_dir);
-        saved_ = read_saved_run(options_.output_dir);
-      }
-      saved_config = broadcast_json(group_, saved_ ? saved_->record.at("config") : Json());
-      adopt_saved_options(options_, saved_config);
-      group_.transport().set_timeout(options_.timeout);
-    } else if (group_.is_root()) {
-      RunFolder::check_unused(options_.output_dir);
+  void open_earlier_run() {
+    const OutputConfig output = as_given(given_).output;
+    if (!output.resume) {
+      if (group_.is_root()) RunFolder::check_unused(output.folder);
+      return;
     }
-    resolve_flags(options_);
-    if (!options_.resume) init_weights_ = read_init_weights(group_, options_);
-    const std::vector<std::string> layout_notices = resolve_layout(options_, group_.transport().size());
-    if (options_.resume) {
-      keep_saved_bn_group(options_, saved_config);
-    } else {
-      note(layout_notices);
+    if (group_.is_root()) {
+      folder_ = RunFolder::reopen(output.folder);
+      saved_ = read_saved_run(output.folder);
+      given_ = resumed(saved_->record, given_);
     }
-    group_ = Group(group_.transport(), *options_.num_servers);
+    given_ = broadcast_json(group_, given_).get<Settings>();
+    group_.transport().set_timeout(as_given(given_).launch.timeout);
   }
 
-  void set_up() {
-    if (group_.is_worker()) data_ = open_data(data_spec(options_));
+  /// Each fact is looked for only once the flags have passed all that can be checked without it.
+  Roster settle_config() {
+    Facts facts{.ranks = group_.transport().size()};
+    const RunConfig flags = resolve(given_, facts);
+    group_ = Group(group_.transport(), flags.layout.servers);
+    if (group_.is_root() && !flags.output.resume) init_weights_ = InitWeights(flags.model.init_weights);
+    facts.weights = broadcast_card(group_, init_weights_.card());
+    const DataSpec source = resolve(given_, facts).data.source;
+    if (group_.is_worker()) data_ = open_data(source);
     const Roster roster = exchange_roster(group_, group_.is_worker() ? &data_ : nullptr);
-    note(roster.data.notices);
-    resolve_for_data(options_, roster.data);
-    resolve_threads(options_, roster.data, roster.core_share);
-    if (saved_) note(check_resumable(options_, roster.data.fingerprint, saved_->record));
-    graph_ = build_model(model_spec(options_));
+    facts.data = roster.data;
+    facts.core_share = roster.core_share;
+    config_ = resolve(given_, facts);
 
-    role_ = group_.is_worker() ? make_worker(options_, graph_, data_, group_, roster, hardware_)
-                               : make_server_role(options_, graph_, group_, hardware_);
+    if (!saved_) note(config_.notices);
+    note(roster.data.notices);
+    if (saved_) note(check_resumable(saved_->record, config_, roster.data.fingerprint));
+    return roster;
+  }
+
+  void take_role(const Roster& roster) {
+    graph_ = build_model(config_.model.spec);
+    std::vector<PlannedDevice> devices;
+    if (group_.is_worker()) devices = plan_devices(config_, graph_, data_, roster, hardware_);
+    group_.barrier();  // No rank takes memory until all have seen how much is free.
+    role_ = group_.is_worker() ? make_worker(config_, graph_, data_, group_, std::move(devices), hardware_)
+                               : make_server_role(config_, graph_, group_, hardware_);
+    state_ = role_->state();
+  }
+
+  /// Each rank says which buffers it has, and gets its share of the new or saved ones. Rank 0 returns them
+  /// all.
+  Snapshot share_starting_state() {
+    std::vector<Snapshot> outlines;
+    Snapshot job, start;
+    for (const Bytes& theirs : group_.gather(Snapshot::outline(state_).pack()))
+      job.merge(outlines.emplace_back(Snapshot::unpack(theirs)));
+    if (group_.is_root()) {
+      start = saved_ ? read_saved_state(config_.output.folder, graph_, job)
+                     : Snapshot::of_model(init_weights_.take(graph_, config_.seed, notices_));
+      start.fit_to(job);
+    }
+    Snapshot::unpack(group_.scatter([&](int rank) {
+      return start.share_of(rank, outlines).pack();
+    })).restore(state_);
+    return start;
+  }
+
+  void begin_record(const DataSummary& data, const Snapshot& start) {
     const Json system = gather_system(group_, role_->devices());
-    const Snapshot start = group_.is_root() ? starting_state() : Snapshot{};
-    role_->restore(Snapshot::unpack(group_.scatter(
-        [&](int rank) { return start.share_of(rank - group_.servers(), group_.workers()).pack(); })));
-    if (group_.is_root() && !folder_) folder_ = RunFolder::create(options_);  // The trace may go into it.
-    if (!options_.trace.empty()) trace_.emplace(options_.trace, group_, role_->tracks);
+    if (group_.is_root() && !folder_) folder_ = RunFolder::create(config_);  // The trace may go into it.
+    if (!config_.output.trace.empty()) trace_.emplace(config_.output.trace, group_, role_->tracks).begin();
     if (!group_.is_root()) return;
-    if (options_.dtype == "bfloat16" && system.at("bfloat16_instructions") == false)
+    if (config_.devices.bfloat16 && system.at("bfloat16_instructions") == false)
       note(
           {"this processor has no bfloat16 instructions, so --dtype bfloat16 rounds as they would and is no "
            "faster"});
     if (system.contains("simulated")) note({"these GPUs are simulated, so no time of this run is a GPU's"});
-    if (!uses_gpus(options_) && hardware_.count_gpus() > 0)
+    if (!config_.layout.uses_gpus() && hardware_.count_gpus() > 0)
       note({"this host has a GPU: add --gpus 0 to use it"});
-    recorder_.emplace(std::move(*folder_), options_, graph_, roster.data, system, saved_);
+    recorder_.emplace(std::move(*folder_), config_, graph_, data, system, saved_);
     recorder_->begin(start, notices_);
   }
 
-  Snapshot starting_state() {
-    Snapshot state;
-    if (saved_) {
-      state = read_saved_state(options_.output_dir, graph_);
-    } else {
-      const ModelState model =
-          options_.init_weights.empty() ? ModelState::initial(graph_, options_.seed) : adapt_init_weights();
-      state = {.weights = {model.weights}, .statistics = {model.statistics}};
-    }
-    state.reshape(group_.workers() * devices_per_worker(options_), codec_workers(options_));
-    return state;
-  }
-
-  ModelState adapt_init_weights() {
-    TensorFile file = std::move(init_weights_);
-    if (const auto outputs = replace_classifier(graph_, file, options_.seed)) {
-      note({fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}",
-                        options_.init_weights, *outputs, graph_.classes())});
-    }
-    return from_tensors(graph_, file, init_weights_source(options_));
-  }
-
   int train() {
-    const StepHooks hooks{[&] { return stop_signal_() != 0; },
+    stop_.heed();
+    const StepHooks hooks{[&] { return stop_.read() != 0; },
                           [&](int step) {
                             if (recorder_) recorder_->step(step);
                           }};
     while (true) {
-      hooks.should_stop();  // Once asked for, a signal waits for a step boundary rather than ending the rank.
       // The workers' clocks start together: after each has received its state, and rank 0 has written its
       // files.
       group_.gather({});
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
       EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));
-      if (options_.is_distributed()) report.network_seconds = gather_least_waits();
+      if (config_.layout.is_distributed()) report.network_seconds = gather_least_waits();
       if (trace_) trace_->update();
       if (const int signal = agree_on_signal()) {
-        const Snapshot state = gather_state(true);
+        const Snapshot state = gather_state();
         if (recorder_) recorder_->interrupted(report, state);
         return kExitSignalBase + signal;
       }
-      const Bytes statistics = group_.broadcast(copy_of(bytes_of(gather_state(false).mean_statistics())));
-      report.add(gather_reports(role_->validate(values_of<float>(statistics))));
-      const Snapshot state = gather_state(true);
+      average_statistics();
+      report.add(gather_reports(role_->validate()));
+      const Snapshot state = gather_state();
       if (recorder_) recorder_->epoch(report, state);
     }
     if (recorder_) recorder_->finished();
     return 0;
   }
 
+  void average_statistics() const {
+    Snapshot averaged =
+        gather_buffers([](const StateKey& key) { return key.sharing == StateKey::Sharing::averaged; });
+    averaged.average();
+    Snapshot::unpack(group_.broadcast(averaged.pack())).restore(state_);
+  }
+
   int agree_on_signal() const {
     int signal = 0;
-    for (const Bytes& theirs : group_.gather(packed(stop_signal_())))
+    for (const Bytes& theirs : group_.gather(packed(stop_.read())))
       signal = std::max(signal, load<int>(theirs));
     return load<int>(group_.broadcast(packed(signal)));
   }
 
-  // These three give their result on rank 0 only.
+  // The rest give their result on rank 0 only.
   EpochReport gather_reports(const EpochReport& mine) const {
     const std::vector<Bytes> gathered = group_.gather(packed(mine));
     std::vector<EpochReport> reports;
@@ -168,24 +181,32 @@ class Job {
     return std::accumulate(least.begin(), least.end(), 0.0);
   }
 
-  Snapshot gather_state(bool whole) const {
-    Snapshot state;
-    for (Bytes& theirs : group_.gather(role_->snapshot(whole).pack()))
-      state.merge(Snapshot::unpack(std::exchange(theirs, {})));
-    return state;
+  Snapshot gather_buffers(const std::function<bool(const StateKey&)>& wanted) const {
+    Snapshot all;
+    for (Bytes& theirs : group_.gather(Snapshot::save(state_, wanted).pack()))
+      all.merge(Snapshot::unpack(std::exchange(theirs, {})));
+    return all;
   }
 
-  TrainOptions options_;
+  Snapshot gather_state() const {
+    return gather_buffers([&](const StateKey& key) {
+      return key.sharing != StateKey::Sharing::replicated || group_.worker_index() == 0;
+    });
+  }
+
+  Settings given_;
   Group group_;
   const Hardware& hardware_;
-  std::function<int()> stop_signal_;
+  const StopSignal& stop_;
+  RunConfig config_;
   Data data_;
   Graph graph_;
   std::unique_ptr<Role> role_;
+  State state_;
   std::optional<Trace> trace_;
   // Rank 0's.
   std::vector<std::string> notices_;
-  TensorFile init_weights_;
+  InitWeights init_weights_;
   std::optional<RunFolder> folder_;
   std::optional<SavedRun> saved_;
   std::optional<Recorder> recorder_;
@@ -193,10 +214,9 @@ class Job {
 
 }  // namespace
 
-int run_job(TrainOptions options, Transport& transport, const Hardware& hardware,
-            const std::function<int()>& stop_signal) {
+int run_job(const Settings& typed, Transport& transport, const Hardware& hardware, const StopSignal& stop) {
   try {
-    return Job(std::move(options), transport, hardware, stop_signal).run();
+    return Job(typed, transport, hardware, stop).run();
   } catch (const std::exception& error) {
     transport.announce_failure(error);
     throw;

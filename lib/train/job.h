@@ -3,15 +3,20 @@
 #include <functional>
 
 #include "lib/comm/transport.h"
-#include "lib/config/options.h"
+#include "lib/config/settings.h"
 #include "lib/runtime/hardware.h"
 
 namespace trainctl {
 
-/// Plays this rank's part in a run, given the options as they were typed. `stop_signal` gives a
-/// signal that asks the run to stop, or 0. Returns the exit status; a failure on any rank throws on all of
-/// them.
-int run_job(TrainOptions options, Transport& transport, const Hardware& hardware,
-            const std::function<int()>& stop_signal);
+/// How a job learns that it should save and stop.
+struct StopSignal {
+  /// Tells the source that from now on a request is looked for at each step boundary.
+  std::function<void()> heed;
+  /// The signal that asks to stop, or 0.
+  std::function<int()> read;
+};
+
+/// Plays this rank's part in a run. Returns the exit status; a failure on any rank throws on all of them.
+int run_job(const Settings& typed, Transport& transport, const Hardware& hardware, const StopSignal& stop);
 
 }  // namespace trainctl

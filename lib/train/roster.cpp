@@ -1,5 +1,7 @@
 #include "lib/train/roster.h"
 
+#include "lib/config/options.h"
+#include "lib/config/recorded.h"
 #include "lib/core/version.h"
 #include "lib/os/machine.h"
 #include "lib/text/units.h"
@@ -46,11 +48,14 @@ Json broadcast_json(const Group& group, const Json& from_root) {
   return Json::parse(text_of(group.broadcast(copy_of(bytes_of(json_text(from_root))))));
 }
 
-void check_agreement(const Group& group, const TrainOptions& options) {
-  Json config = config_of(options);
-  config["gpus"] = counted(std::ssize(options.gpus), "GPU");
-  for (const char* own : {"threads", "data-nthreads", "data-dir", "data-train", "data-val"})
-    config.erase(own);
+void check_agreement(const Group& group, const Settings& typed) {
+  Json config = config_of(as_given(typed));
+  config["gpus"] = counted(std::ssize(config["gpus"]), "GPU");
+  for (const auto& item : config.items()) {
+    const Meaning meaning = meaning_of(item.key());
+    const bool is_of_the_host = meaning.is_incidental() && meaning.effect != Effect::none;
+    if (is_of_the_host || (!meaning.follows.empty() && !has(typed, item.key()))) item.value() = nullptr;
+  }
   const Json ranks = gather_json(group, {{"host", host_name()}, {"version", version()}, {"config", config}});
   for (size_t rank = 1; rank < ranks.size(); ++rank) {
     const Json& other = ranks[rank];
@@ -67,6 +72,12 @@ void check_agreement(const Group& group, const TrainOptions& options) {
     }
   }
   group.broadcast();  // No rank acts on options that the others may not share.
+}
+
+std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<ModelCard>& from_root) {
+  const Json shared = broadcast_json(group, from_root ? Json(from_root->to_text()) : Json());
+  if (shared.is_null()) return std::nullopt;
+  return ModelCard::from_text(shared.get<std::string>(), "--init-weights");
 }
 
 Roster exchange_roster(const Group& group, const Data* data) {

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "lib/comm/group.h"
-#include "lib/run/record.h"
+#include "lib/config/resolve.h"
+#include "lib/text/json.h"
 
 // What the ranks tell each other before training.
 namespace trainctl {
@@ -23,7 +24,10 @@ Json broadcast_json(const Group& group, const Json& from_root);
 
 /// Refuses unless all ranks are the same version and were given the same options, but for those of their
 /// host.
-void check_agreement(const Group& group, const TrainOptions& options);
+void check_agreement(const Group& group, const Settings& typed);
+
+/// Rank 0's card of --init-weights.
+std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<ModelCard>& from_root);
 
 /// Workers pass their data and servers null. Refuses if the workers' data differ.
 Roster exchange_roster(const Group& group, const Data* data);

@@ -16,7 +16,7 @@ constexpr int kMostStepsOfARank = 500;
 constexpr int kFewestStepsOfARank = 5;
 
 constexpr std::array kActivityNames{"step", "data",  "compute", "encode", "push",
-                                    "wait", "apply", "receive", "add"};
+                                    "wait", "apply", "receive", "add",    "update"};
 
 /// On rank 0, how far each rank's clock is ahead. The quickest of a few round trips bounds the error best.
 std::vector<double> clock_offsets(const Group& group) {
@@ -67,14 +67,14 @@ Json span_event(const Track::Event& event, size_t rank, size_t track, double ori
 
 }  // namespace
 
-Trace::Trace(fs::path file, const Group& group, std::deque<Track>& tracks)
-    : file_(std::move(file)), group_(group), tracks_(tracks), origins_(clock_offsets(group)) {
-  for (Track& track : tracks)
-    track.open(std::clamp(kMostSteps / group.transport().size(), kFewestStepsOfARank, kMostStepsOfARank));
-  const std::string role = group.is_worker() ? fmt::format("worker {}", group.worker_index())
-                                             : fmt::format("server {}", group.transport().rank());
-  const Json ranks = gather_json(group, {{"name", role + " on " + host_name()}, {"tracks", tracks.size()}});
-  if (!group.is_root()) return;
+void Trace::begin() {
+  origins_ = clock_offsets(group_);
+  for (Track& track : tracks_)
+    track.open(std::clamp(kMostSteps / group_.transport().size(), kFewestStepsOfARank, kMostStepsOfARank));
+  const std::string role = group_.is_worker() ? fmt::format("worker {}", group_.worker_index())
+                                              : fmt::format("server {}", group_.transport().rank());
+  const Json ranks = gather_json(group_, {{"name", role + " on " + host_name()}, {"tracks", tracks_.size()}});
+  if (!group_.is_root()) return;
   const double now = Track::now();
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     origins_[rank] += now;
@@ -82,7 +82,7 @@ Trace::Trace(fs::path file, const Group& group, std::deque<Track>& tracks)
         (rank == 0 ? "\n" : ",\n") + json_text(name_event("process_name", rank, 0, ranks[rank]["name"]));
     for (size_t track = 0; track < ranks[rank]["tracks"]; ++track) {
       const std::string name =
-          static_cast<int>(rank) < group.servers() ? "server" : fmt::format("replica {}", track);
+          static_cast<int>(rank) < group_.servers() ? "server" : fmt::format("replica {}", track);
       events_ += ",\n" + json_text(name_event("thread_name", rank, track, name));
     }
   }

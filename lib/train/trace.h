@@ -11,9 +11,11 @@ namespace trainctl {
 /// --trace: every rank's tracks on rank 0's clock, in the Trace Event format. All ranks make the same calls.
 class Trace {
  public:
-  /// Opens the tracks. Rank 0 writes the file at once, so that a bad path is refused before training.
-  Trace(fs::path file, const Group& group, std::deque<Track>& tracks);
+  Trace(fs::path file, const Group& group, std::deque<Track>& tracks)
+      : file_(std::move(file)), group_(group), tracks_(tracks) {}
 
+  /// Opens the tracks. Rank 0 writes the file at once, so that a bad path is refused before training.
+  void begin();
   /// Rewrites the file if any rank has recorded more.
   void update();
 

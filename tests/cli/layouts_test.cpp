@@ -1,4 +1,4 @@
-#include "tests/cli/cli.h"
+#include "tests/support/cli.h"
 #include "tests/support/jobs.h"
 
 namespace trainctl::testing {

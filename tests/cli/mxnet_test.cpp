@@ -1,5 +1,5 @@
 #include "lib/text/text.h"
-#include "tests/cli/cli.h"
+#include "tests/support/cli.h"
 
 namespace trainctl::testing {
 namespace {
@@ -61,7 +61,7 @@ TEST_F(Cli, MxnetsOtherFlagsAreRefusedWithAReplacement) {
 }
 
 TEST(MxnetPage, ListsEveryFlag) {
-  const std::string page = read_text(in_checkout("docs/mxnet.md"));
+  const std::string page = read_text(in_checkout("docs/reference/mxnet.md"));
   for (const std::string& word : split(fmt::format("{} {}", kWorking, kReplaced), " ")) {
     if (!word.starts_with('-')) continue;
     EXPECT_TRUE(page.find('`' + word + '`') != std::string::npos) << word;

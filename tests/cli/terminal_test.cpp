@@ -1,5 +1,5 @@
 #include "lib/text/text.h"
-#include "tests/cli/cli.h"
+#include "tests/support/cli.h"
 
 namespace trainctl::testing {
 namespace {

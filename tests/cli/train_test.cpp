@@ -1,7 +1,7 @@
 #include <csignal>
 
 #include "lib/checkpoint/safetensors.h"
-#include "tests/cli/cli.h"
+#include "tests/support/cli.h"
 
 namespace trainctl::testing {
 namespace {

@@ -6,6 +6,7 @@
 #include "lib/compress/low_rank_codec.h"
 #include "lib/core/random.h"
 #include "tests/support/backends.h"
+#include "tests/support/state.h"
 
 namespace trainctl::testing {
 namespace {
@@ -34,7 +35,7 @@ class RoundTrip {
   std::vector<float> operator()(const std::vector<float>& gradient) {
     memory_.upload(memory_.whole(Space::gradients), bytes_of(gradient));
     codec->begin_step(++step_);
-    codec->start(0, step_ == 1);
+    codec->start(0);
     for (size_t round = 0; !codec->accept(0, summation->add(0, round, {codec->payload(0)}));) ++round;
     return memory_.download<float>(memory_.whole(Space::gradients));
   }
@@ -78,9 +79,9 @@ TEST_P(Codecs, WhatWasSentPlusTheResidualsIsWhatCameIn) {
         const std::vector<float> sent = trip(gradient);
         for (size_t i = 0; i < owed.size(); ++i) owed[i] += double{gradient[i]} - sent[i];
       }
-      std::vector<float> kept = trip.summation->residuals();
+      std::vector<float> kept = saved_buffer(*trip.summation, "pull_residual");
       kept.resize(owed.size());
-      const std::vector<float> own = trip.codec->state().residuals;
+      const std::vector<float> own = saved_buffer(*trip.codec, "residual");
       for (size_t i = 0; i < owed.size(); ++i)
         ASSERT_NEAR(own[i] + kept[i], owed[i], 1e-5)
             << "codec " << static_cast<int>(config.kind) << ", element " << i;

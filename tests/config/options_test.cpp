@@ -10,7 +10,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 Schedule schedule_of(const std::string& flags) {
-  return schedule(options_from(flags + " --num-examples 1280"));
+  return resolve(typed_options(flags), {.data = DataSummary{.train_examples = 1280}}).optimizer.schedule;
 }
 
 TEST(Schedule, TheRateFallsAfterTheNamedEpochs) {
@@ -18,7 +18,7 @@ TEST(Schedule, TheRateFallsAfterTheNamedEpochs) {
   EXPECT_DOUBLE_EQ(steps.rate(1000), 0.1);
   EXPECT_DOUBLE_EQ(steps.epoch_rate(101), 0.01);
   EXPECT_DOUBLE_EQ(steps.epoch_rate(151), 0.001);
-  EXPECT_THAT(*options_from("").lr_step_epochs, ElementsAre(5, 8));
+  EXPECT_THAT(schedule_of("").step_epochs, ElementsAre(5, 8));
 }
 
 TEST(Schedule, WarmUpThenCosine) {
@@ -35,8 +35,8 @@ TEST(Options, BadValuesNameTheFlagAndTheRemedy) {
            {"--batch-size 0", "--batch-size takes a whole number that is at least 1"},
            {"--lr nan", "--lr takes a number"},
            {"--image-shape 1,28,28", "3,HEIGHT,WIDTH"},
-           {"--growth-rate 24", "DenseNet"},
-           {"--lr-schedule cosine --lr-step-epochs 3", "Drop one"},
+           {"--growth-rate 24", "is for --network densenet, not resnet20"},
+           {"--lr-schedule cosine --lr-step-epochs 3", "is for --lr-schedule step, not cosine"},
            {"--mom 1", "below 1"},
            {"--lr-step-epochs 1,x", "--lr-step-epochs"},
            {"--rgb-mean 1,2", "three numbers"},
@@ -64,27 +64,23 @@ TEST(Options, BadValuesNameTheFlagAndTheRemedy) {
 }
 
 TEST(Layout, UnderMpirunTheRanksDecide) {
-  TrainOptions options = typed_options("--kv-store dist_device_sync");
-  resolve_layout(options, 6);
-  EXPECT_EQ(options.num_workers, 5);
-  EXPECT_THAT(refusal_of([&] { resolve_layout(options, 4); }), HasSubstr("the job has 4 ranks"));
+  EXPECT_EQ(resolve(typed_options("--kv-store dist_device_sync"), {.ranks = 6}).layout.workers, 5);
+  EXPECT_THAT(refusal_of([] { resolve(typed_options("--kv-store dist_sync -n 5"), {.ranks = 4}); }),
+              HasSubstr("the job has 4 ranks"));
 }
 
 TEST(Layout, EachBatchFlagGivesTheOthers) {
   for (const char* flag : {"--batch-size 128", "--device-batch-size 32", "--global-batch-size 384"}) {
-    const TrainOptions options =
-        options_from(fmt::format("--kv-store dist_sync -n 3 --gpus 0,1,2,3 --accumulate 2 {}", flag));
-    EXPECT_EQ(options.batch_size, 128);
-    EXPECT_EQ(batch_arithmetic(options), "global batch 384 = 3 workers x 4 devices x 32 (in 2 passes of 16)");
+    const Layout layout =
+        options_from(fmt::format("--kv-store dist_sync -n 3 --gpus 0,1,2,3 --accumulate 2 {}", flag)).layout;
+    EXPECT_EQ(layout.worker_batch, 128);
+    EXPECT_EQ(layout.batch_arithmetic(), "global batch 384 = 3 workers x 4 devices x 32 (in 2 passes of 16)");
   }
   EXPECT_DOUBLE_EQ(schedule_of("--num-gpus 8 --device-batch-size 128 --lr-base-batch 512").base_rate, 0.2);
 }
 
 TEST(Layout, ARunSaysWhenItsLayoutChangesTheResult) {
-  const auto notices = [](const std::string& flags) {
-    TrainOptions options = typed_options(flags);
-    return resolve_layout(options, std::nullopt);
-  };
+  const auto notices = [](const std::string& flags) { return options_from(flags).notices; };
   EXPECT_THAT(notices("--num-gpus 8 --device-batch-size 128"),
               ElementsAre(HasSubstr("--lr-base-batch 128"), HasSubstr("--bn-group 128")));
   EXPECT_THAT(notices("--kv-store dist_sync --bn-group 8"),

@@ -63,12 +63,12 @@ TEST(Units, AreReadAsPeopleTypeThem) {
 }
 
 Diagnosis diagnosis_of(double data, double wait, double network) {
-  return diagnose(Json::array({{{"time_s", 10},
-                                {"data_s", data},
-                                {"compute_s", 10 - data - wait},
-                                {"codec_s", 0},
-                                {"wait_s", wait},
-                                {"network_s", network}}}));
+  return diagnose({{.seconds = 10,
+                    .data_seconds = data,
+                    .compute_seconds = 10 - data - wait,
+                    .codec_seconds = 0,
+                    .wait_seconds = wait,
+                    .network_seconds = network}});
 }
 
 TEST(Diagnosis, DoesNotBlameTheNetworkForSlowerWorkers) {

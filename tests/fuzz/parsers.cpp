@@ -19,6 +19,17 @@ Graph tiny_graph() {
   return b.finish();
 }
 
+/// Every layout of buffer, for this many replicas.
+State tiny_state(int replicas) {
+  const ModelState model = ModelState::initial(tiny_graph(), 0);
+  const auto holding = [](const std::vector<float>& values) { return [values] { return values; }; };
+  State state(replicas, {kStatisticsKey, holding(model.statistics)});
+  state.push_back({kWeightsKey, holding(model.weights)});
+  state.push_back({{.name = "level", .layout = StateKey::Layout::one_a_tensor}, holding({1, 2, 3, 4})});
+  state.push_back({{.name = "factors", .layout = StateKey::Layout::flat}, holding({1})});
+  return state;
+}
+
 std::vector<std::string> safetensors_seeds() {
   const Sandbox box;
   const Graph graph = tiny_graph();
@@ -26,11 +37,8 @@ std::vector<std::string> safetensors_seeds() {
   TensorFile model = to_tensors(graph, state);
   attach_card(model, {{}, Normalization::usual_for(kSmallImage), {"a", "b"}, DataSpec{}});
   write_safetensors(box / "model", model);
-  const Snapshot saved{.weights = {state.weights},
-                       .levels = {{1, 2, 3, 4}},
-                       .factors = {{1}},
-                       .statistics = {state.statistics, state.statistics}};
-  write_safetensors(box / "resume", saved.to_tensors(graph));
+  write_safetensors(box / "resume",
+                    Snapshot::save(tiny_state(2), [](const StateKey&) { return true; }).to_tensors(graph));
   return {
       read_text(box / "model"), read_text(box / "resume"),
       safetensors_bytes(R"({"features.conv0.weight":{"dtype":"F16","shape":[2,1,1,1],"data_offsets":[0,4]},)"
@@ -45,7 +53,8 @@ void parse_safetensors(std::string_view input, const Sandbox& scratch) {
   }
   const Graph graph = tiny_graph();
   if (file.tensors.contains("weights/fc.bias")) {
-    Snapshot::from_tensors(graph, file, "weights").reshape(3, 3);
+    const Snapshot job = Snapshot::outline(tiny_state(3));
+    Snapshot::from_tensors(graph, job, file, "weights").fit_to(job);
   } else if (card_of(file, "weights")) {
     TensorFile adapted = file;
     replace_classifier(graph, adapted, 0);

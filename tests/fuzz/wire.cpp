@@ -36,7 +36,7 @@ void play(const Job& job, Transport& transport) {
   Memory memory(*device);
   for (const Space space : {Space::weights, Space::gradients})
     memory.allocate(space, (16 + large) * sizeof(float));
-  const StoreSite site{memory, buckets, {}};
+  const StoreSite site{memory, buckets};
   const Group group(transport, 1);
   if (!group.is_worker()) {
     const auto server = job.asynchronous ? make_async_server(site, {job.codec, {0.1, kSteps}, 1}, group)
@@ -48,8 +48,10 @@ void play(const Job& job, Transport& transport) {
                          : make_exchange_store(site, job.codec, make_exchange(group, job.codec, buckets));
   for (int step = 1; step <= kSteps; ++step) {
     memory.upload(memory.whole(Space::gradients), bytes_of(std::vector<float>(16 + large, 1)));
-    store->begin_step({step, 0.1, false, step == 1});
-    for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) store->bucket_ready(bucket);
+    store->begin_step({step});
+    for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) store->push(bucket);
+    while (store->pull(true)) {
+    }
     store->finish_step();
   }
   store->end_epoch();
@@ -99,9 +101,8 @@ class Script final : public Transport {
 
 std::vector<std::string> wire_seeds() {
   // After the jobs comes the state that ranks send to rank 0.
-  std::vector<std::string> seeds{
-      raw<uint8_t>(kJobs.size()) + '\0' +
-      std::string(text_of(Snapshot{.weights = {{1, 2}}, .statistics = {{3}, {4}}}.pack()))};
+  std::vector<std::string> seeds{raw<uint8_t>(kJobs.size()) + '\0' +
+                                 std::string(text_of(Snapshot::of_model({{1, 2}, {3}}).pack()))};
   for (size_t job = 0; job < kJobs.size(); ++job) {
     const auto network = make_local_transports(1 + kWorkers);
     std::vector<std::future<std::string>> ranks(network.size());

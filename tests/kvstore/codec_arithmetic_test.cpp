@@ -9,10 +9,12 @@
 #include "lib/core/random.h"
 #include "lib/kvstore/server.h"
 #include "lib/kvstore/store.h"
+#include "lib/optim/optimizer.h"
 #include "tests/support/backends.h"
+#include "tests/support/state.h"
 
 // Known gradients go through the real codecs, transport and server. The weights that come out are compared
-// with the formulas of docs/compression.md, written out again here.
+// with the formulas of docs/reference/compression.md, written out again here.
 namespace trainctl::testing {
 namespace {
 
@@ -157,7 +159,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
 }
 
 /// A worker's final weights, or nothing on a server.
-std::vector<float> take_part(const Group& group, const std::string& device_name, const CodecConfig& codec,
+std::vector<float> take_part(const Group& group, const std::string& device_name, CodecConfig codec,
                              std::vector<float>* first_factors = nullptr) {
   group.barrier();
   if (!group.is_worker()) {
@@ -168,14 +170,18 @@ std::vector<float> take_part(const Group& group, const std::string& device_name,
   Memory memory(*device);
   memory.allocate(Space::weights, kFlatSize * sizeof(float));
   memory.allocate(Space::gradients, kFlatSize * sizeof(float));
-  const auto store =
-      make_exchange_store({memory, buckets(), kRule}, codec, make_exchange(group, codec, buckets()));
-  if (first_factors != nullptr) *first_factors = store->codec()->state().factors;
+  UpdateRule rule = kRule;
+  split_momentum(codec, rule);
+  const Optimizer optimizer(memory, buckets(), rule);
+  const auto store = make_exchange_store({memory, buckets()}, codec, make_exchange(group, codec, buckets()));
+  if (first_factors != nullptr) *first_factors = saved_buffer(*store, "factors");
   for (int step = 1; step <= kSteps; ++step) {
-    store->begin_step({step, kRate, false, step == 1});
+    store->begin_step({step});
+    optimizer.begin_step(step, kRate);
     memory.upload(memory.whole(Space::gradients), bytes_of(gradient_of(group.worker_index(), step)));
-    store->bucket_ready(0);
-    store->bucket_ready(1);
+    store->push(0);
+    store->push(1);
+    while (const auto bucket = store->pull(true)) optimizer.update(*bucket);
     store->finish_step();
   }
   store->end_epoch();

@@ -102,7 +102,7 @@ class SignCodec : public ::testing::TestWithParam<std::string> {
     const CodecConfig config{kind, 0.5F};
     const auto codec = make_codec(config, memory, {{0, std::ssize(gradient), {{0, std::ssize(gradient)}}}});
     memory.upload(memory.whole(Space::gradients), bytes_of(gradient));
-    codec->start(0, true);
+    codec->start(0);
     const Payload payload = codec->payload(0);
     const auto first_byte = load<uint8_t>(payload.codes);
     EXPECT_TRUE(codec->accept(0, add_payloads({payload}, config.format())));

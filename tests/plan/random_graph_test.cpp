@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include "lib/backend/operands.h"
 #include "lib/core/random.h"
@@ -71,14 +72,57 @@ class RandomLayers {
   int layers_ = 0;
 };
 
-OpCase random_case(int seed) {
-  Random random(seed);
+OpCase draw_case(Random& random) {
   const auto below = [&](int bound) { return static_cast<int>(random.below(bound)); };
   const int groups = 1 + below(2);
   return {"random",
           [key = random.next()](GraphBuilder& b, Value x) { return RandomLayers(b, key).chain(x, 0, false); },
           {groups * (2 + below(2)), 4 + below(6), 4 + below(6), 1 + below(12)},
           groups};
+}
+
+/// The gradients, the running statistics and the loss after one pass. Each weight first changes by a random
+/// share of itself, up to `nudge`.
+std::vector<std::vector<float>> results_on(const std::string& name, const OpCase& row, float nudge = 0) {
+  const auto device = make_device(name);
+  Memory memory(*device);
+  const std::vector<Op> ops = set_up(row, memory);
+  std::vector<float> weights = memory.download<float>(memory.whole(Space::weights));
+  Random random(2);
+  for (float& weight : weights) weight += weight * nudge * random.uniform(-1, 1);
+  memory.upload(memory.whole(Space::weights), bytes_of(weights));
+  Executable(ops, memory).launch();
+  return {memory.download<float>(memory.whole(Space::gradients)),
+          memory.download<float>(memory.whole(Space::statistics)),
+          {static_cast<float>(memory.download<Metrics>(memory.whole(Space::metrics)).front().loss)}};
+}
+
+double relative_error(const std::vector<float>& got, const std::vector<float>& want) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < want.size(); ++i) {
+    error += std::pow(got.at(i) - want[i], 2);
+    size += std::pow(want[i], 2);
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+constexpr double kAgreement = 1e-4;
+
+/// A value at a kink, or a BatchNorm of a nearly constant channel, can magnify rounding past kAgreement, and
+/// then correct back ends differ. The nudge goes both ways, so that it crosses a kink on either side.
+bool magnifies_rounding(const OpCase& row) {
+  constexpr float kNudge = 16 * std::numeric_limits<float>::epsilon();
+  return relative_error(results_on("reference", row, kNudge)[0], results_on("reference", row, -kNudge)[0]) >
+         2 * kAgreement;
+}
+
+/// The last draw is kept whatever it is like, so that a fault cannot hide by making all look unfit.
+OpCase random_case(int seed) {
+  Random random(seed);
+  OpCase row = draw_case(random);
+  for (int draws = 1; draws < 4 && magnifies_rounding(row); ++draws) row = draw_case(random);
+  return row;
 }
 
 std::string listing(const Graph& graph) {
@@ -92,29 +136,13 @@ std::string listing(const Graph& graph) {
 
 class RandomGraph : public ::testing::TestWithParam<int> {
  protected:
-  /// The gradients, the running statistics and the loss after one pass.
-  static std::vector<std::vector<float>> results_on(const std::string& name, const OpCase& row) {
-    const auto device = make_device(name);
-    Memory memory(*device);
-    Executable(set_up(row, memory), memory).launch();
-    return {memory.download<float>(memory.whole(Space::gradients)),
-            memory.download<float>(memory.whole(Space::statistics)),
-            {static_cast<float>(memory.download<Metrics>(memory.whole(Space::metrics)).front().loss)}};
-  }
-
   void expect_agreement(const std::string& name) {
     for (const bool training : {true, false}) {
       row.training = training;
       const auto want = results_on("reference", row);
       const auto got = results_on(name, row);
       for (size_t part = 0; part < want.size(); ++part) {
-        double error = 0;
-        double size = 0;
-        for (size_t i = 0; i < want[part].size(); ++i) {
-          error += std::pow(got[part].at(i) - want[part][i], 2);
-          size += std::pow(want[part][i], 2);
-        }
-        EXPECT_LE(std::sqrt(error), 1e-4 * std::sqrt(size))
+        EXPECT_LE(relative_error(got[part], want[part]), kAgreement)
             << name << ", training " << training << ", part " << part;
       }
     }

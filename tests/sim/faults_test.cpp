@@ -1,4 +1,4 @@
-#include "tests/cli/cli.h"
+#include "tests/support/cli.h"
 
 // trainctl-sim as a user meets it, on cards that are missing, unfit or faulty.
 namespace trainctl::testing {

@@ -4,7 +4,6 @@
 
 #include "lib/backend/cuda/cuda_device.h"
 #include "lib/checkpoint/safetensors.h"
-#include "lib/config/layout.h"
 #include "lib/launch/supervisor.h"
 #include "lib/text/text.h"
 #include "lib/train/job.h"
@@ -12,8 +11,8 @@
 
 namespace trainctl::testing {
 
-TrainOptions typed_options(const std::string& flags) {
-  TrainOptions options;
+Settings typed_options(const std::string& flags) {
+  Settings options;
   const std::vector<Flag> known = train_flags(options);
   std::vector<std::string> words = split(flags, " ");
   std::erase(words, "");
@@ -28,21 +27,17 @@ TrainOptions typed_options(const std::string& flags) {
   return options;
 }
 
-TrainOptions options_from(const std::string& flags) {
-  TrainOptions options = preview_options(typed_options(flags));
-  resolve_layout(options, std::nullopt);
-  return options;
-}
+RunConfig options_from(const std::string& flags) { return resolve(with_saved_run(typed_options(flags))); }
 
 int run_in_process(const std::string& flags, const Hardware& hardware,
                    const std::function<int()>& stop_signal) {
-  const TrainOptions layout = options_from(flags);
-  const auto transports = make_local_transports(*layout.num_servers + *layout.num_workers);
+  const Layout layout = options_from(flags).layout;
+  const auto transports = make_local_transports(layout.servers + layout.workers);
   std::vector<std::future<int>> ranks;
   ranks.reserve(transports.size());
   for (const auto& transport : transports) {
     ranks.push_back(std::async(std::launch::async, [&] {
-      return run_job(typed_options(flags), *transport, hardware, stop_signal);
+      return run_job(typed_options(flags), *transport, hardware, {stop_signal, stop_signal});
     }));
   }
   return ranks.front().get();

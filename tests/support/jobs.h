@@ -1,14 +1,14 @@
 #pragma once
 
-#include "lib/config/options.h"
+#include "lib/config/resolve.h"
 #include "lib/runtime/hardware.h"
 #include "tests/support/sandbox.h"
 
 namespace trainctl::testing {
 
 /// Options from "--flag value --switch ...": as typed, and resolved as far as they can be without data.
-TrainOptions typed_options(const std::string& flags);
-TrainOptions options_from(const std::string& flags);
+Settings typed_options(const std::string& flags);
+RunConfig options_from(const std::string& flags);
 
 /// Every device, CPU or GPU, is the test device of that name.
 Hardware hardware_of(const std::string& device);

@@ -24,7 +24,7 @@ const std::array<std::string, 7> kCodecs{"none",
                                          "1bit --gc-pull requantize",
                                          "2bit --gc-threshold 0.05 --gc-pull full"};
 
-struct Layout {
+struct CardLayout {
   int cards;
   bool bfloat16;
   std::string network, optimizer, codec, store;
@@ -37,7 +37,7 @@ struct Layout {
     return text;
   }
 
-  friend void PrintTo(const Layout& layout, std::ostream* out) { *out << layout.flags(); }
+  friend void PrintTo(const CardLayout& layout, std::ostream* out) { *out << layout.flags(); }
 
   std::string flags() const {
     // Asynchronous workers do not repeat, so there one has all the cards.
@@ -57,14 +57,14 @@ struct Layout {
 
 /// In each precision and on each number of cards: every family, optimizer, codec and store, in changing
 /// company.
-std::vector<Layout> layouts() {
+std::vector<CardLayout> layouts() {
   const std::array<std::string, 4> optimizers{"sgd", "nag", "adam", "signum"};
   const std::array<std::string, 6> stores{"local",     "device",         "nccl",
                                           "dist_sync", "dist_allreduce", "dist_async"};
   const std::array<std::string, 4> networks{
       "resnet14 --image-shape 3,8,8", "densenet16 --image-shape 3,8,8 --dropout 0.1",
       "squeezenet1.1 --image-shape 3,8,8", "resnet18 --image-shape 3,4,4"};
-  std::vector<Layout> all;
+  std::vector<CardLayout> all;
   size_t turn = 0;
   for (const int cards : {1, 2, 4}) {
     for (const bool bfloat16 : {false, true}) {
@@ -100,14 +100,14 @@ class Cards : public ::testing::Test {
     const std::string folder = box / std::to_string(++runs_);
     EXPECT_EQ(run_in_process(flags + " --output-dir " + folder, hardware, [] { return 0; }), 0);
     result = read_json(folder + "/result.json");
-    options_ = options_from(flags);
-    const Graph graph = build_model(spec());
+    config_ = resolve(typed_options(flags), {.data = summarize(open_data(options_from(flags).data.source))});
+    const Graph graph = build_model(config_.model.spec);
     return from_tensors(graph, read_safetensors(folder + "/model.safetensors"), folder).weights;
   }
 
   /// Of the last run.
   std::vector<float> initial_weights() const {
-    return ModelState::initial(build_model(spec()), options_.seed).weights;
+    return ModelState::initial(build_model(config_.model.spec), config_.seed).weights;
   }
 
   static double distance(const std::vector<float>& a, const std::vector<float>& b) {
@@ -120,20 +120,14 @@ class Cards : public ::testing::Test {
   nlohmann::json result;
 
  private:
-  ModelSpec spec() const {
-    TrainOptions options = options_;
-    resolve_for_data(options, summarize(open_data(data_spec(options))));
-    return model_spec(options);
-  }
-
   int runs_ = 0;
-  TrainOptions options_;
+  RunConfig config_;
 };
 
-class Layouts : public Cards, public ::testing::WithParamInterface<Layout> {};
+class Layouts : public Cards, public ::testing::WithParamInterface<CardLayout> {};
 
 TEST_P(Layouts, AgreeWithTheReferenceAndRepeatUnderEverySchedule) {
-  Layout layout = GetParam();
+  CardLayout layout = GetParam();
   SKIP_WITHOUT(layout.bfloat16 ? "gpu_bfloat16" : "gpu");
   SKIP_WITHOUT_CARDS(layout.cards);
   const std::string dtype = layout.bfloat16 ? "--dtype bfloat16" : "";

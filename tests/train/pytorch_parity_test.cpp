@@ -5,7 +5,7 @@
 #include "tests/support/jobs.h"
 
 // A few steps from the same weights, against PyTorch in float64. tools/peer/make_fixtures.py writes the
-// fixtures.
+// fixtures. This is for optimizers, statistics and the way in of images: tests/plan compares gradients.
 namespace trainctl::testing {
 namespace {
 
@@ -16,11 +16,7 @@ struct Errors {
   double median_tensor = 0;
 };
 
-constexpr Errors kTolerance{1e-4, 1e-2, 1e-2};
-/// Among the millions of ReLUs and maxima of the large networks, float32 always flips a few. Over 15 such
-/// runs PyTorch's own float32 missed its float64 by up to 0.083 in the worst tensor and 0.009 in the median
-/// one.
-constexpr Errors kLargeNetworkTolerance{1e-3, 0.15, 2e-2};
+constexpr Errors kTolerance{.loss = 1e-4, .worst_tensor = 1e-2};
 
 Errors errors_of(const std::string& name, const std::string& device, const std::string& more_flags = "") {
   const nlohmann::json expected = read_json(fixture("pytorch/" + name + ".json"));
@@ -63,18 +59,15 @@ TEST_P(PyTorchParity, LossesWeightsAndStatisticsMatch) {
   const auto& [name, device] = GetParam();
   SKIP_WITHOUT(device);
   const Errors errors = errors_of(name, device);
-  const bool is_large = name.starts_with("resnet18") || name.starts_with("squeezenet");
-  const Errors& tolerance = is_large ? kLargeNetworkTolerance : kTolerance;
-  EXPECT_LT(errors.loss, tolerance.loss);
-  EXPECT_LT(errors.worst_tensor, tolerance.worst_tensor);
-  EXPECT_LT(errors.median_tensor, tolerance.median_tensor);
+  EXPECT_LT(errors.loss, kTolerance.loss);
+  EXPECT_LT(errors.worst_tensor, kTolerance.worst_tensor);
 }
 
 // Resetting the momentum at each step is the same as having none.
 TEST(PyTorchParityCheck, FailsIfMomentumIsLost) {
   const Errors errors = errors_of("resnet8", "reference", "--mom 0");
-  EXPECT_GT(errors.loss, 5 * kLargeNetworkTolerance.loss);
-  EXPECT_GT(errors.median_tensor, 10 * kLargeNetworkTolerance.median_tensor);
+  EXPECT_GT(errors.loss, 50 * kTolerance.loss);
+  EXPECT_GT(errors.median_tensor, 20 * kTolerance.worst_tensor);
 }
 
 std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType>& info) {
@@ -84,15 +77,13 @@ std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType
 // "reference" runs the program that is planned for CUDA.
 INSTANTIATE_TEST_SUITE_P(EveryBackEnd, PyTorchParity,
                          ::testing::Combine(::testing::Values("resnet8", "resnet8_three_workers",
-                                                              "densenet16", "squeezenet1_1", "nag", "adam",
-                                                              "signum"),
+                                                              "densenet16", "nag", "adam", "signum"),
                                             ::testing::Values("reference", "cpu", "gpu")),
                          name_of_case);
 
-// These would take the plain loops minutes.
+// Class folders, the centre crop and ImageNet's statistics. The plain loops would add only time.
 INSTANTIATE_TEST_SUITE_P(FastBackEnds, PyTorchParity,
-                         ::testing::Combine(::testing::Values("squeezenet1_0_large", "resnet18",
-                                                              "resnet18_large"),
+                         ::testing::Combine(::testing::Values("resnet8_photos"),
                                             ::testing::Values("cpu", "gpu")),
                          name_of_case);
 

@@ -4,6 +4,8 @@
 #include <csignal>
 
 #include "lib/checkpoint/safetensors.h"
+#include "lib/compress/codec.h"
+#include "lib/optim/optimizer.h"
 #include "tests/support/backends.h"
 #include "tests/support/jobs.h"
 
@@ -125,6 +127,23 @@ TEST_P(Replicas, Bfloat16FollowsFloat32AndKeepsFloat32Weights) {
 
 INSTANTIATE_TEST_SUITE_P(On, Replicas, ::testing::Values("cpu", "gpu"),
                          [](const auto& p) { return p.param; });
+
+TEST(Tables, EveryOptimizerAndCodecResumesBitForBit) {
+  SKIP_WITHOUT("cpu");
+  std::vector<std::string> rows;
+  for (const std::string& name : optimizer_names()) rows.push_back("--optimizer=" + name);
+  for (const std::string& name : codec_names()) rows.push_back("--gc-type=" + name);
+  for (std::string& row : rows) {
+    const Sandbox box;
+    row[row.find('=')] = ' ';
+    const std::string flags =
+        fmt::format("{}--kv-store dist_sync --batch-size 4 --lr-step-epochs 9 {}", kSmallRun, row);
+    train_in_process(box, "whole", "cpu", flags);
+    train_in_process(box, "cut", "cpu", flags + " --num-epochs 1");
+    EXPECT_EQ(train_in_process(box, "cut", "cpu", "--resume --num-epochs 2")["typed"].size(), 11) << row;
+    EXPECT_TRUE(weights_in(box, "cut") == weights_in(box, "whole")) << row;
+  }
+}
 
 TEST(AsyncStore, WithOneWorkerItIsTheSynchronousRunAndResumes) {
   SKIP_WITHOUT("cpu");

@@ -30,10 +30,7 @@ CASES = {
     "resnet8_three_workers": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2"
     " --kv-store dist_sync --num-workers 3",
     "densenet16": f"--network densenet16 --lr 0.02 {STEP}",
-    "squeezenet1_1": f"--network squeezenet1.1 --lr 0.002 {STEP}",
-    "squeezenet1_0_large": f"--network squeezenet1.0 --lr 0.002 {STEP} {LARGE}",
-    "resnet18": f"--network resnet18 --lr 0.0001 {STEP}",
-    "resnet18_large": f"--network resnet18 --lr 0.0001 {STEP} {LARGE}",
+    "resnet8_photos": f"--network resnet8 --lr 0.02 {STEP} {LARGE}",
     "nag": f"--network resnet8 --optimizer nag --lr 0.02 {STEP} --clip-gradient 0.02 --label-smoothing 0.2",
     "adam": "--network resnet8 --optimizer adam --lr 0.0001 --wd 0.05 --lr-schedule cosine --warmup-epochs 1",
     "signum": f"--network resnet8 --optimizer signum --lr 0.0001 {STEP}",

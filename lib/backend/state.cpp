@@ -1,0 +1,46 @@
+#include "lib/backend/state.h"
+
+#include <algorithm>
+
+#include "lib/core/error.h"
+
+namespace trainctl {
+
+void declare_views(State& state, StateKey key, const Memory& memory, std::vector<View> parts) {
+  std::erase_if(parts, [](const View& part) { return !part; });
+  size_t bytes = 0;
+  for (const View& part : parts) bytes += part.extent();
+  if (bytes == 0) return;
+  const auto save = [&memory, parts, bytes] {
+    std::vector<float> values(bytes / sizeof(float));
+    size_t end = 0;
+    for (const View& part : parts)
+      memory.download(writable_bytes_of(values).first(end += part.extent()).last(part.extent()), part);
+    return values;
+  };
+  const auto restore = [&memory, parts, bytes, name = key.name](const std::vector<float>& values) {
+    if (bytes_of(values).size() != bytes)
+      refuse("the saved state's \"{}\" does not fit the model. Start again with --init-weights", name);
+    size_t end = 0;
+    for (const View& part : parts)
+      memory.upload(part, bytes_of(values).first(end += part.extent()).last(part.extent()));
+  };
+  state.push_back({std::move(key), save, restore});
+}
+
+void shard(StateBuffer& buffer, std::vector<View> owned) {
+  buffer.key.sharing = StateKey::Sharing::sharded;
+  buffer.restore = [whole = buffer.restore, rows = buffer.key.rows,
+                    owned = std::move(owned)](const std::vector<float>& all) {
+    std::vector<float> own(all.size());
+    for (size_t row = 0; row < all.size(); row += all.size() / rows) {
+      for (const View& part : owned) {
+        const size_t first = row + part.offset / sizeof(float);
+        std::copy_n(all.data() + first, part.shape.elements(), own.data() + first);
+      }
+    }
+    whole(own);
+  };
+}
+
+}  // namespace trainctl

@@ -1,0 +1,202 @@
+#include "lib/config/recorded.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "lib/config/options.h"
+#include "lib/core/error.h"
+#include "lib/text/text.h"
+
+namespace trainctl {
+namespace {
+
+Json json_of(const FlagValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> Json {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return nullptr;
+        } else {
+          return held;
+        }
+      },
+      value);
+}
+
+bool lists_as_typed(const Json& record, const std::string& key) {
+  const Json typed = record.value("typed", Json::array());
+  return std::count(typed.begin(), typed.end(), key) > 0;
+}
+
+/// The recorded values that a later run would not find by itself.
+Json carried_values(const Json& record) {
+  const Json defaults = config_of({});
+  Json carried = Json::object();
+  for (const auto& item : record.at("config").items()) {
+    const Meaning meaning = meaning_of(item.key());
+    const bool is_default = meaning.follows.empty() && item.value() == defaults.value(item.key(), Json());
+    if (!item.value().is_null() && meaning.carry != Carry::never &&
+        (!is_default || lists_as_typed(record, item.key())))
+      carried[item.key()] = item.value();
+  }
+  return carried;
+}
+
+/// `typed` on top of the carried settings, less those that no longer apply.
+Settings combined(const Settings& carried, const Settings& typed) {
+  Settings all = overlaid(carried, typed);
+  const Json config = config_of(as_given(all));
+  std::erase_if(all, [&](const auto& entry) {
+    const Condition condition = meaning_of(entry.first).only_with;
+    return !typed.contains(entry.first) &&
+           !condition.holds_for(as_typed(config.value(condition.key, Json()), ""));
+  });
+  return all;
+}
+
+}  // namespace
+
+Json config_of(RunConfig config) {
+  const std::vector<Option> options = options_of(config);
+  Json json;
+  for (const Option& option : options) json[option.key()] = json_of(option.flag.get());
+  for (const Option& option : options) {
+    const Condition& condition = option.meaning.only_with;
+    if (!condition.is_always_recorded &&
+        !condition.holds_for(as_typed(json.value(condition.key, Json()), "")))
+      json[option.key()] = nullptr;
+  }
+  return json;
+}
+
+Json config_in(const Json& record) {
+  Json config = config_of({});
+  config.update(record.at("config"));
+  return config;
+}
+
+Settings repeated(const Json& record, const Settings& typed, const Origin& origin,
+                  const std::function<void(const std::string&)>& note) {
+  Settings carried = settings_of(carried_values(record), origin);
+  std::set<std::string> changed;
+  for (const auto& [key, values] : typed) {
+    const Settings was = meaning_of(key).carry == Carry::never
+                             ? Settings{}
+                             : setting_of(key, config_in(record).value(key, Json()), origin);
+    if (!was.contains(key) || was.at(key) != values) changed.insert(key);
+  }
+  const auto any_changed = [&](std::string_view keys) {
+    return std::any_of(changed.begin(), changed.end(),
+                       [&](const std::string& key) { return has_word(keys, key); });
+  };
+  // Where the record does not say, a value that shapes the run may have been the user's.
+  const bool says = record.contains("typed");
+  const auto may_be_typed = [&](const std::string& key, const Meaning& meaning) {
+    return says ? lists_as_typed(record, key)
+                : !meaning.is_incidental() && meaning.carry != Carry::if_it_fits;
+  };
+  const auto gives_way = [&](const auto& entry) {
+    const Meaning meaning = meaning_of(entry.first);
+    const bool follows =
+        meaning.carry != Carry::pinned && !may_be_typed(entry.first, meaning) && any_changed(meaning.follows);
+    if (typed.contains(entry.first) || !(follows || any_changed(meaning.belongs_to))) return false;
+    changed.insert(entry.first);
+    return true;
+  };
+  while (std::erase_if(carried, gives_way) > 0) {
+  }
+
+  const Settings all = combined(carried, typed);
+  Settings marked = all;
+  std::vector<std::string> doubtful;
+  for (const auto& [key, values] : all) {
+    const Meaning meaning = meaning_of(key);
+    if (typed.contains(key) || values.empty()) continue;
+    const bool lost_its_leader = meaning.carry != Carry::pinned && any_changed(meaning.follows);
+    if (!lists_as_typed(record, key) || (lost_its_leader && meaning.carry == Carry::if_it_fits))
+      mark_inherited(marked, key);
+    if (!says && lost_its_leader) doubtful.push_back(fmt::format("--{} {}", key, values.front()));
+  }
+  if (!says) mark_inherited(marked, kUnknownTyping);
+  if (!doubtful.empty()) {
+    note(
+        fmt::format("{} does not say which flags were typed, so this run keeps {}. Give new values for any "
+                    "that were defaults of the flags that you changed",
+                    origin.name, fmt::join(doubtful, ", ")));
+  }
+  return marked;
+}
+
+Settings resumed(const Json& record, const Settings& typed) {
+  const auto types_any = [&](const auto& matches) {
+    return std::any_of(typed.begin(), typed.end(),
+                       [&](const auto& entry) { return matches(meaning_of(entry.first)); });
+  };
+  const bool new_layout =
+      types_any([](const Meaning& m) { return m.effect == Effect::layout || !m.rivals.empty(); });
+  const bool new_location = types_any([](const Meaning& m) { return m.effect == Effect::location; });
+  // A number of ranks is meant for the store that the run had.
+  const bool keeps_store =
+      types_any([](const Meaning& m) { return m.effect == Effect::layout && m.follows == "kv-store"; });
+  const auto is_kept = [&](const std::string& key, const Meaning& meaning) {
+    if (meaning.effect == Effect::location) return !new_location;
+    if (meaning.effect == Effect::result || meaning.effect == Effect::none)
+      return meaning.carry != Carry::to_a_repeat;
+    return !new_layout || (key == "kv-store" && keeps_store);
+  };
+  const Json values = carried_values(record);
+  Settings carried;
+  RunConfig unused;
+  for (const Option& option : options_of(unused)) {
+    const std::string key = option.key();
+    if (!values.contains(key) || !is_kept(key, option.meaning)) continue;
+    for (const Json& item : option.flag.arity == Flag::Arity::many ? values[key] : Json::array({values[key]}))
+      carried[key].push_back(as_typed(item, ""));
+  }
+  Settings all = combined(carried, typed);
+  for (const auto& entry : carried) {
+    if (!typed.contains(entry.first)) mark_inherited(all, entry.first);
+  }
+  return all;
+}
+
+std::vector<std::string> check_resumable(const Json& record, const RunConfig& config,
+                                         const std::string& data_fingerprint) {
+  const Json saved = config_in(record);
+  const Json ours = config_of(config);
+  std::vector<std::string> refused, inexact;
+  for (const auto& item : saved.items()) {
+    const std::string& key = item.key();
+    const Json now = ours.value(key, Json());
+    const Meaning meaning = meaning_of(key);
+    if (now == item.value() || (meaning.may_grow && now > item.value())) continue;
+    const std::string change =
+        fmt::format("--{} {} (it was {})", key, as_typed(now, "unset"), as_typed(item.value(), "unset"));
+    const bool gave_way = meaning.carry == Carry::if_it_fits &&
+                          !(config.typed && std::count(config.typed->begin(), config.typed->end(), key) > 0);
+    // Its servers hold the optimizer, and count their updates in another way.
+    const bool changes_synchrony = key == "kv-store" && (now == "dist_async" || item.value() == "dist_async");
+    if ((meaning.effect == Effect::result && !gave_way) || changes_synchrony) refused.push_back(change);
+    if (meaning.effect == Effect::layout || meaning.effect == Effect::rounding || gave_way)
+      inexact.push_back(change);
+  }
+  if (!refused.empty()) {
+    refuse("cannot resume with {}. Only more epochs, or another layout of the same global batch, may differ",
+           fmt::join(refused, ", "));
+  }
+  if (record.at("dataset").at("fingerprint") != data_fingerprint)
+    refuse("cannot resume: the data is not that of the saved run. Pass the --data-dir that it used");
+  std::vector<std::string> notices;
+  if (!inexact.empty()) {
+    const bool has_residuals = config.compression.codec.kind != CodecKind::none;
+    notices.push_back(fmt::format("resuming on another layout, which is inexact{}: {}",
+                                  has_residuals ? "; residuals are summed and shared out" : "",
+                                  fmt::join(inexact, ", ")));
+  }
+  if (const Schedule& schedule = config.optimizer.schedule;
+      schedule.cosine && saved.at("num-epochs") != schedule.epochs)
+    notices.emplace_back("the cosine now stretches over the new number of epochs, so the rate rises here");
+  return notices;
+}
+
+}  // namespace trainctl

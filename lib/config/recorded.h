@@ -1,0 +1,26 @@
+#pragma once
+
+#include "lib/config/json_settings.h"
+#include "lib/config/run_config.h"
+
+// A run's flags as its record has them, and what a later run takes from there.
+namespace trainctl {
+
+/// Every option, by its key.
+Json config_of(RunConfig config);
+/// The record's, with the defaults of those that its trainctl did not have yet, and behaved as.
+Json config_in(const Json& record);
+
+/// For --config: the recorded run with `typed` on top.
+Settings repeated(const Json& record, const Settings& typed, const Origin& origin,
+                  const std::function<void(const std::string&)>& note);
+
+/// For --resume: what `typed` leaves out comes from the record. A command that says anything about the layout
+/// gets only the global batch from the old one.
+Settings resumed(const Json& record, const Settings& typed);
+
+/// Refuses options, or data, that would make it another run. Returns notices of what is inexact.
+std::vector<std::string> check_resumable(const Json& record, const RunConfig& config,
+                                         const std::string& data_fingerprint);
+
+}  // namespace trainctl

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "data/loader.h"
+#include "lib/checkpoint/model_card.h"
+#include "lib/compress/config.h"
+#include "lib/config/layout.h"
+#include "lib/optim/schedule.h"
+
+// A run in plain values. options.cpp binds a flag to each, and resolve.cpp works out the rest.
+namespace trainctl {
+
+struct ModelConfig {
+  ModelSpec spec{.network = ""};
+  std::optional<int> layers;
+  std::string init_weights;
+};
+
+struct DataConfig {
+  DataSpec source;  ///< Once the data is known, its limits are the numbers of examples.
+  Augmentation augmentation{.random_crop = true, .random_mirror = true, .pad = 4};
+  Normalization normalization;
+  bool keeps_order = false;
+};
+
+struct OptimizerConfig {
+  double rate = 0;
+  std::optional<int> base_batch;
+  double momentum = 0.9;
+  double decay = 1e-4;
+  std::optional<double> clip;
+  double label_smoothing = 0;
+  std::optional<int> patience;
+  Schedule schedule{.epochs = 10};
+  /// As the optimizer applies it, after any momentum that the codec has taken.
+  UpdateRule rule;
+};
+
+struct DeviceConfig {
+  bool deterministic = false;
+  bool bfloat16 = false;
+  bool tf32 = true;
+  int threads = 0;
+  int data_threads = 0;
+};
+
+struct CompressionConfig {
+  std::string threshold = "auto";
+  Pull pull = Pull::compact;
+  CodecConfig codec{.rank = 4, .ratio = 0.01};
+};
+
+struct LaunchConfig {
+  std::string hostfile, net_interface;
+  std::vector<std::string> mpirun_arguments;
+  double timeout = 300;
+  int max_restarts = 0;
+
+  bool places_ranks() const {
+    return !hostfile.empty() || !net_interface.empty() || !mpirun_arguments.empty();
+  }
+};
+
+struct OutputConfig {
+  std::string folder, trace;
+  bool resume = false;
+  bool tensorboard = false;
+  std::optional<int> save_period, top_k;
+};
+
+struct RunConfig {
+  int64_t seed = 0;
+  ModelConfig model;
+  DataConfig data;
+  OptimizerConfig optimizer;
+  DeviceConfig devices;
+  Layout layout;
+  CompressionConfig compression;
+  LaunchConfig launch;
+  OutputConfig output;
+
+  /// The keys that the user gave. Nothing for the repeat of a run that did not record its own.
+  std::optional<std::vector<std::string>> typed;
+  /// What the user should know of the layout.
+  std::vector<std::string> notices;
+};
+
+}  // namespace trainctl

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "lib/os/files.h"
+
+namespace trainctl {
+
+/// Makes a folder if need be, and keeps other trainctl processes out of it while this object lives.
+class LockedFolder {
+ public:
+  LockedFolder(fs::path path, std::string_view remedy, double seconds_to_wait = 0);
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+  Descriptor lock_;
+};
+
+}  // namespace trainctl

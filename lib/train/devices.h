@@ -1,0 +1,21 @@
+#pragma once
+
+#include "lib/runtime/hardware.h"
+#include "lib/train/roster.h"
+
+namespace trainctl {
+
+std::unique_ptr<Device> make_worker_device(const RunConfig& config, int replica, int place_on_host,
+                                           const Hardware& hardware);
+
+struct PlannedDevice {
+  std::unique_ptr<Device> device;
+  PlanOptions plan;
+};
+
+/// Opens a worker's devices, and refuses if its share of their memory is too small. It takes none of that
+/// yet.
+std::vector<PlannedDevice> plan_devices(const RunConfig& config, const Graph& graph, const Data& data,
+                                        const Roster& roster, const Hardware& hardware);
+
+}  // namespace trainctl

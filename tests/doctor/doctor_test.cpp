@@ -1,0 +1,43 @@
+#include "tests/support/cli.h"
+
+namespace trainctl::testing {
+namespace {
+
+nlohmann::json finding(const Outcome& outcome, const std::string& topic) {
+  for (const auto& entry : nlohmann::json::parse(outcome.out)) {
+    if (entry["topic"] == topic) return entry;
+  }
+  ADD_FAILURE() << "nothing on " << topic << " in " << outcome.out;
+  return {};
+}
+
+TEST_F(Cli, TheDoctorGivesARemedyForAllThatIsNotWell) {
+  const Outcome fresh = run(box, "trainctl doctor --json");
+  EXPECT_EQ(fresh.status, 0) << fresh.out;
+  for (const auto& entry : nlohmann::json::parse(fresh.out))
+    EXPECT_EQ(entry["remedy"].is_null(), entry["state"] == "ok") << entry;
+  EXPECT_EQ(finding(fresh, "processor")["state"], "ok");
+  EXPECT_EQ(finding(fresh, "GPU")["state"], absence_of("gpu").empty() ? "ok" : "missing");
+  EXPECT_EQ(finding(fresh, "MPI")["state"], absence_of("mpi").empty() ? "ok" : "missing");
+  EXPECT_EQ(finding(fresh, "cifar10")["remedy"], "Run `trainctl data fetch cifar10`");
+  EXPECT_TRUE(fs::is_empty(box.path()));
+
+  write_cifar10(box, 3, "cache/trainctl/cifar-10-batches-bin");
+  EXPECT_THAT(run(box, "trainctl doctor").out,
+              HasSubstr("ok       cifar10      15 training and 3 validation images\n"));
+  box.write("cache/trainctl/cifar-10-batches-bin/test_batch.bin", "cut");
+  const Outcome damaged = run(box, "trainctl doctor --json");
+  EXPECT_EQ(damaged.status, 1);
+  EXPECT_THAT(finding(damaged, "cifar10")["detail"].dump(), HasSubstr("test_batch.bin is cut short"));
+}
+
+TEST_F(DistributedCli, TheDoctorReallyStartsRanks) {
+  EXPECT_THAT(run(box, "mpirun --allow-run-as-root --oversubscribe -n 3 trainctl doctor").out,
+              ::testing::StartsWith("3 ranks joined, on "));
+  const Outcome without = run(box, "env PATH=/nowhere \"$(command -v trainctl)\" doctor --json");
+  EXPECT_EQ(without.status, 1);
+  EXPECT_THAT(finding(without, "MPI")["remedy"].dump(), HasSubstr("openmpi-bin"));
+}
+
+}  // namespace
+}  // namespace trainctl::testing

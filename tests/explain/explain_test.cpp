@@ -1,0 +1,104 @@
+#include "tests/support/cli.h"
+
+namespace trainctl::testing {
+namespace {
+
+constexpr const char* kExplain = "trainctl explain --dataset shapes --network resnet8 --batch-size 2 ";
+
+TEST_F(DistributedCli, ExplainCountsTheBytesThatRunsMove) {
+  for (const std::string layout : {"--kv-store dist_sync -n 3 -s 2", "--kv-store dist_allreduce -n 3"}) {
+    const Outcome outcome = run(box, kExplain + layout + " --gc-rank 1 --json");
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    const auto answer = nlohmann::json::parse(outcome.out);
+    EXPECT_EQ(answer["link_measured"], true);
+    EXPECT_EQ(answer["steps_per_epoch"], 5120 / 6);
+    for (const int index : {0, 4, 5, 6}) {
+      const auto& codec = answer["codecs"][index];
+      const std::string flags = codec["flags"];
+      // Top-k's pull depends on how far the workers' entries overlap, which they do most in the first steps.
+      const bool is_estimate = flags.find("topk") != std::string::npos;
+      const auto epoch =
+          train(fmt::format("{}-{}", answer["servers"].dump(), index),
+                layout + " " + flags + (is_estimate ? " --num-examples 960" : ""))["epochs"][1];
+      const double moved = (epoch["push_bytes"].get<double>() + epoch["pull_bytes"].get<double>()) /
+                           epoch["steps"].get<double>();
+      EXPECT_NEAR(codec["bytes_per_step"], moved, is_estimate ? 0.2 * moved : 0.5) << flags;
+    }
+  }
+}
+
+TEST_F(Cli, ExplainPredictsForHardwareThatIsNotHere) {
+  const Outcome outcome =
+      run(box, std::string(kExplain) + "-n 1024 --bandwidth 1gbit --step-time 146ms --num-examples 1000000");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out,
+              HasSubstr("1,024 workers and 1 server, 488 steps an epoch\ncompute: 146 ms a step, as given\n"
+                        "link: 1 Gbit/s, latency 100 us, as given\nThis is a prediction"));
+  EXPECT_THAT(outcome.out, HasSubstr("Try --gc-type 1bit --gc-pull requantize"));
+}
+
+TEST_F(Cli, ExplainRefusesWhatItCannotAnswer) {
+  for (const auto& [flags, message] : std::vector<std::pair<std::string, std::string>>{
+           {"--bandwidth 1000", "--bandwidth takes a number with a unit"},
+           {"--bandwidth 1gbit --latency 100", "--latency takes a number with a unit"},
+           {"--latency 1ms", "together with --bandwidth"},
+           {"--bandwidth 1gbit --step-time 0", "--step-time"},
+           {"--bandwidth 1gbit -n 1025", "limit of 1024"},
+           {"-n 1024", "has no links to measure"},
+           {"--kv-store dist_async", "not --kv-store dist_async"},
+           {"--gc-type topk --gc-rank 2", "--gc-rank is for --gc-type powersgd"}})
+    expect_refusal(kExplain + flags, message);
+}
+
+TEST_F(Cli, FlagsOfAnotherCodecOrStoreAreRefused) {
+  for (const auto& [flags, message] : std::vector<std::pair<std::string, std::string>>{
+           {"powersgd --gc-rank 0", "--gc-rank takes"},
+           {"topk --gc-ratio 0", "--gc-ratio takes"},
+           {"topk --gc-ratio 1.5", "--gc-ratio takes"},
+           {"1bit --gc-rank 2", "--gc-rank is for --gc-type powersgd, not 1bit"},
+           {"powersgd --gc-ratio 0.1", "--gc-ratio is for --gc-type topk"},
+           {"none --gc-warmup-epochs 1", "--gc-warmup-epochs is for"},
+           {"topk --gc-threshold 1", "--gc-threshold is for --gc-type 1bit or 2bit"},
+           {"powersgd --gc-pull full", "--gc-pull is for"},
+           {"none --gc-pull requantize", "--gc-pull requantize is for"},
+           {"topk --kv-store dist_async", "--kv-store dist_async never forms"},
+           {"1bit --gc-threshold 1 --gc-pull requantize --kv-store dist_async",
+            "has no --gc-pull requantize"}})
+    expect_refusal(small("--cpu-replicas 2 --gc-type " + flags), message);
+}
+
+TEST_F(DistributedCli, ARunEndsWithADiagnosisAndATraceOfAllRanks) {
+  const Outcome outcome =
+      run(box, small("--kv-store dist_sync --gc-type powersgd --output-dir run --trace run/trace.json"));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto result = read_json(box / "run/result.json");
+  EXPECT_THAT(outcome.err, HasSubstr("diagnosis: bound by"));
+  EXPECT_GE(result["diagnosis"]["most_speedup"], 1);
+  EXPECT_GT(result["epochs"][0]["network_s"], 0);
+  EXPECT_LE(result["epochs"][0]["network_s"], result["epochs"][0]["wait_s"]);
+
+  std::map<std::pair<int, std::string>, int> spans;
+  std::map<int, std::vector<int64_t>> open_until;  // By thread: spans must nest.
+  const auto trace = read_json(box / "run/trace.json");
+  int64_t pushed = 0;
+  for (const auto& event : trace["traceEvents"]) {
+    if (event["ph"] != "X") continue;
+    ++spans[{event["pid"], event["name"]}];
+    if (event["pid"] == 1) pushed += event["args"]["bytes"].get<int64_t>();
+    auto& ends = open_until[event["tid"]];
+    const int64_t end = event["ts"].get<int64_t>() + event["dur"].get<int64_t>();
+    while (!ends.empty() && ends.back() <= event["ts"]) ends.pop_back();
+    EXPECT_TRUE(ends.empty() || end <= ends.back()) << event;
+    ends.push_back(end);
+  }
+  for (const int worker : {2, 3}) {
+    EXPECT_EQ((spans[{worker, "step"}]), 6);
+    EXPECT_EQ((spans[{worker, "push"}]), (spans[{1, "add"}]));
+  }
+  EXPECT_EQ(pushed, result["epochs"][0]["push_bytes"].get<int64_t>() +
+                        result["epochs"][1]["push_bytes"].get<int64_t>());
+  expect_refusal(small("--trace nowhere/trace.json"), "--trace: cannot write");
+}
+
+}  // namespace
+}  // namespace trainctl::testing

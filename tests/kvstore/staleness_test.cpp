@@ -1,0 +1,96 @@
+#include <gmock/gmock.h>
+
+#include "lib/kvstore/async.h"
+#include "tests/support/backends.h"
+#include "tests/support/jobs.h"
+
+namespace trainctl::testing {
+namespace {
+
+constexpr int kWorkers = 3;
+constexpr int kSteps = 7;
+constexpr int kWeights = Bucket::kRowElements;
+
+/// Plain SGD at a rate of 1.
+std::unique_ptr<Server> server_with(int max_staleness, Memory& memory, const Group& group) {
+  for (const Space space : {Space::weights, Space::gradients})
+    memory.allocate(space, kWeights * sizeof(float));
+  return make_async_server({memory, {{0, kWeights, {{0, kWeights}}}}, {}},
+                           {.schedule = {.base_rate = 1}, .max_staleness = max_staleness}, group);
+}
+
+/// Worker w's push adds 1 to weight w, so the weights in an answer say how far each worker had come when the
+/// server gave it. Pushes are queued beforehand, so nothing depends on timing.
+class Staleness : public ::testing::TestWithParam<int> {
+ protected:
+  Transport& worker(int index) const { return *ranks[1 + index]; }
+
+  void push(int index, int step) const {
+    std::vector<float> gradient(kWeights);
+    gradient[index] = -1;
+    worker(index).send(0, Channel::push,
+                       share(pack_message({.step = static_cast<uint32_t>(step)}, {{}, bytes_of(gradient)})));
+  }
+
+  /// For each answer that let `index` go on, how many steps it then was ahead of `slow`.
+  std::vector<int> leads(int index, int slow) const {
+    std::vector<int> all;
+    while (const auto answer = worker(index).receive(Channel::pull, 0, false)) {
+      const WireMessage message = unpack_message(answer->bytes);
+      if (message.header.step == 0) break;  // The weights at the epoch's end.
+      const auto steps = values_of<float>(message.payload.floats);
+      all.push_back(static_cast<int>(steps[index] - steps[slow]));
+    }
+    return all;
+  }
+
+  std::vector<std::unique_ptr<Transport>> ranks = make_local_transports(1 + kWorkers);
+};
+
+TEST_P(Staleness, FastWorkersGetExactlyThatFarAheadOfASlowOne) {
+  const int bound = GetParam();
+  std::vector<int> expected;
+  for (int step = 1; step <= kSteps; ++step) expected.push_back(std::min(step, bound));
+  for (int slow = 0; slow < kWorkers; ++slow) {
+    ranks = make_local_transports(1 + kWorkers);
+    // As in a later epoch, and with the slow worker pushing only once the others should be waiting for it.
+    constexpr int kDone = 20;
+    for (int step = 1; step <= kSteps + bound; ++step) {
+      for (int fast = 0; fast < kWorkers; ++fast) {
+        if (fast != slow && step <= kSteps) push(fast, kDone + step);
+      }
+      if (step > bound) push(slow, kDone + step - bound);
+    }
+    for (int index = 0; index < kWorkers; ++index) announce_end_of_epoch({worker(index), 1});
+
+    const auto device = make_device("reference");
+    Memory memory(*device);
+    server_with(bound, memory, {*ranks[0], 1})->serve_epoch(kDone, {[] { return false; }, [](int) {}});
+    for (int index = 0; index < kWorkers; ++index) {
+      EXPECT_EQ(leads(index, slow), index == slow ? std::vector(kSteps, 0) : expected)
+          << "worker " << index << ", with " << slow << " slow";
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Of, Staleness, ::testing::Values(0, 1, 4), ::testing::PrintToStringParamName());
+
+// With any slack, whoever pushes first goes on without the other's gradient, however the two are timed.
+TEST(MaxStaleness, ZeroAloneGivesTheSynchronousRun) {
+  const Sandbox box;
+  const auto train = [&](const std::string& folder, const std::string& store) {
+    train_in_process(
+        box, folder, "reference",
+        "--dataset shapes --network resnet8 --image-shape 3,8,8 --num-examples 8 --num-val-examples 2 "
+        "--batch-size 2 --num-epochs 1 --lr 0.1 --mom 0 --wd 0 -n 2 --kv-store " +
+            store);
+    return box / (folder + "/model.safetensors");
+  };
+  const std::string synchronous = train("sync", "dist_sync");
+  EXPECT_LT(largest_difference(train("0", "dist_async --max-staleness 0"), synchronous), kLayoutTolerance);
+  EXPECT_GT(largest_difference(train("1", "dist_async --max-staleness 1"), synchronous),
+            10 * kLayoutTolerance);
+}
+
+}  // namespace
+}  // namespace trainctl::testing
