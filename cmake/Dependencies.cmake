@@ -22,6 +22,7 @@ find_path(protozero_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 import_library(exif libexif/exif-data.h exif REQUIRED)
 import_library(md md5.h md REQUIRED)
 import_library(stb stb/stb_image.h stb REQUIRED)
+import_library(utf8proc utf8proc.h utf8proc REQUIRED)
 import_library(xxhash xxhash.h xxhash REQUIRED)
 
 set(HAVE_CPU OFF)

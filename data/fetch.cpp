@@ -26,7 +26,16 @@ std::string md5_of(const fs::path& path) {
   return MD5File(path.c_str(), digest.data()) != nullptr ? digest.data() : "";
 }
 
-/// Appends to whatever `path` holds already.
+/// The source takes no offset, or ends before it. Each protocol has its own way to say so.
+bool cannot_resume(CURL* curl, CURLcode result) {
+  constexpr long kRangeNotSatisfiable = 416;
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return result == CURLE_RANGE_ERROR || result == CURLE_BAD_DOWNLOAD_RESUME ||
+         result == CURLE_FTP_COULDNT_USE_REST || status == kRangeNotSatisfiable;
+}
+
+/// Appends to whatever `path` holds already, or leaves it as it is if the source cannot go on from there.
 void download(const std::string& url, const fs::path& path, const FetchRequest& request) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "ab"), std::fclose);
   const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
@@ -60,8 +69,7 @@ void download(const std::string& url, const fs::path& path, const FetchRequest& 
     refuse("--url {} is not a URL: {}", url, message.data());
   if (result == CURLE_ABORTED_BY_CALLBACK)
     refuse("{} is past the limit of {}. Check --url", url, human_bytes(kMostBytes));
-  // A server that cannot resume leaves the file as it was, and the caller starts over.
-  if (result == CURLE_OK || result == CURLE_RANGE_ERROR) return;
+  if (result == CURLE_OK || (position.start > 0 && cannot_resume(curl.get(), result))) return;
   fail("cannot download {}: {}. Run the command again to go on, or pass another --url", url, message.data());
 }
 
@@ -74,15 +82,18 @@ void unpack(const Cifar& set, const fs::path& path, const fs::path& folder) {
   archive_read_support_format_tar(reader.get());
   int status = archive_read_open_filename(reader.get(), path.c_str(), 1 << 16);
   archive_entry* entry = nullptr;
-  while (status == ARCHIVE_OK && (status = archive_read_next_header(reader.get(), &entry)) == ARCHIVE_OK) {
-    const char* stored = archive_entry_pathname(entry);  // Null if this locale cannot spell it.
+  // A pax name that the locale cannot spell is a warning, and keeps its bytes. The checksum vouches for the
+  // rest.
+  const auto is_usable = [](int result) { return result == ARCHIVE_OK || result == ARCHIVE_WARN; };
+  while (is_usable(status) && is_usable(status = archive_read_next_header(reader.get(), &entry))) {
+    const char* stored = archive_entry_pathname(entry);
     const std::string name = fs::path(stored != nullptr ? stored : "").filename().string();
     if (archive_entry_filetype(entry) != AE_IFREG || std::count(wanted.begin(), wanted.end(), name) == 0)
       continue;
     if (archive_entry_size(entry) > kMostBytes)
       refuse("{} in the archive is past the limit of {}", name, human_bytes(kMostBytes));
     const Descriptor out(::open((folder / name).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-    status = archive_read_data_into_fd(reader.get(), out.get());
+    if ((status = archive_read_data_into_fd(reader.get(), out.get())) != ARCHIVE_OK) break;
   }
   if (status != ARCHIVE_EOF) fail("cannot unpack {}: {}", path.string(), archive_error_string(reader.get()));
 }
@@ -103,6 +114,7 @@ fs::path fetch_cifar(const FetchRequest& request) {
   const std::string url = request.url.empty() ? std::string(kSite) + set.archive : request.url;
   const std::string md5 = request.md5.empty() ? set.md5 : lower_case(request.md5);
   const fs::path partial = cache / fmt::format("{}.partial", set.archive);
+  if (fs::exists(partial) && fs::file_size(partial) > kMostBytes) fs::remove(partial);
   const bool resuming = fs::exists(partial);
   if (md5_of(partial) != md5) download(url, partial, request);
   if (resuming && md5_of(partial) != md5) {

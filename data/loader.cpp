@@ -1,5 +1,8 @@
 #include "data/loader.h"
 
+#include <fmt/core.h>
+
+#include "data/skipped.h"
 #include "lib/core/random.h"
 
 namespace trainctl {
@@ -31,6 +34,11 @@ const Batch& Loader::next() {
   batch_filled_.wait(lock, [&] { return error_ || filled_[slot] == shape_.n; });
   if (error_) std::rethrow_exception(error_);
   return slots_[slot];
+}
+
+std::vector<int64_t> Loader::skipped() {
+  const std::scoped_lock lock(mutex_);
+  return skipped_;
 }
 
 void Loader::work() {
@@ -77,11 +85,21 @@ void Loader::fill(int64_t position) {
   }
   const int64_t image_bytes = shape_.elements() / shape_.n;
   const auto pixels = std::span(batch.images).subspan(row * image_bytes, image_bytes);
-  if (dataset_.read(example, {shape_, a.random_crop && !small ? std::optional(random) : std::nullopt},
-                    pixels))
-    return;
+  const Framing framing{shape_, a.random_crop && !small ? std::optional(random) : std::nullopt};
+  if (dataset_.read(example, framing, pixels)) return;
   info.label = -1;
   std::fill(pixels.begin(), pixels.end(), 0);
+  if (a.replaces_skipped) read_stand_in(random, framing, pixels);
+  const std::scoped_lock lock(mutex_);
+  skipped_.push_back(example);
+}
+
+void Loader::read_stand_in(Random random, const Framing& framing, std::span<uint8_t> pixels) const {
+  constexpr int kTries = 40;  // With half of the images left, all fail once in 10^12 times.
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (dataset_.read(static_cast<int64_t>(random.below(dataset_.size())), framing, pixels)) return;
+  }
+  fail_unreadable(fmt::format("{} training images in a row, drawn at random,", kTries));
 }
 
 }  // namespace trainctl

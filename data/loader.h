@@ -22,6 +22,8 @@ struct Augmentation {
   int pad = 0;
   uint64_t seed = 0;
   int epoch = 0;
+  /// Another image takes the place of one that is skipped, so that no blank enters BatchNorm's statistics.
+  bool replaces_skipped = false;
 };
 
 /// Reads a list of examples in batches, on threads of its own, a few batches ahead. A large image is cropped
@@ -39,12 +41,15 @@ class Loader {
   int64_t batches() const { return batches_; }
   /// The batch is valid until the next call.
   const Batch& next();
+  /// The examples that have turned out to be bad.
+  std::vector<int64_t> skipped();
 
  private:
   static constexpr int kSlots = 3;
 
   void work();
   void fill(int64_t position);
+  void read_stand_in(Random random, const Framing& framing, std::span<uint8_t> pixels) const;
 
   const Dataset& dataset_;
   const std::vector<int64_t> examples_;
@@ -59,6 +64,7 @@ class Loader {
   std::array<int, kSlots> filled_{};
   int64_t next_position_ = 0;
   int64_t batch_in_use_ = -1;
+  std::vector<int64_t> skipped_;
   bool stopping_ = false;
   std::exception_ptr error_;
   std::vector<std::jthread> threads_;

@@ -34,6 +34,10 @@ add_executable(trainctl_tests
   doctor/doctor_test.cpp
   explain/explain_test.cpp
   launch/failures_test.cpp
+  launch/signals_test.cpp
+  comm/group_test.cpp
+  run/recorder_test.cpp
+  data/skipped_test.cpp
   data/fetch_test.cpp
   run/format_test.cpp
   runtime/inference_test.cpp
@@ -43,7 +47,9 @@ add_executable(trainctl_tests
   experiment/sweep_test.cpp
   cli/terminal_test.cpp
   cli/train_test.cpp
-  core/core_test.cpp
+  checkpoint/safetensors_test.cpp
+  os/files_test.cpp
+  text/text_test.cpp
   data/data_test.cpp
   data/images_test.cpp
   kvstore/staleness_test.cpp

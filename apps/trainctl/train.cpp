@@ -11,7 +11,8 @@ namespace trainctl {
 namespace {
 
 int train_as_rank(const Settings& typed, bool over_mpi) {
-  StopRequest stop;
+  // A rank's output goes to whoever started it, and it is for them to say why that ended.
+  StopRequest stop(started_by() == Starter::user);
   return take_part(over_mpi, as_given(typed).launch.timeout, [&](Transport& transport) {
     return run_job(typed, transport, real_hardware(), {[&] { stop.heed(); }, [&] { return stop.signal(); }});
   });

@@ -10,7 +10,6 @@
 #include "lib/optim/optimizer.h"
 #include "lib/os/machine.h"
 #include "lib/report/statistics.h"
-#include "lib/runtime/footprint.h"
 #include "lib/runtime/replica.h"
 #include "lib/text/table.h"
 #include "lib/text/units.h"
@@ -65,8 +64,8 @@ class TimedStep {
   TimedStep(Device& device, const Graph& graph, const RunConfig& c, const Dataset& data) : memory_(device) {
     PlanOptions options = plan_options(c, device.info().target);
     options.passes = 1;
-    check_fits(graph, options, device.free_bytes(), c.layout.devices_per_worker());
-    spend_spare_memory(graph, options, device.free_bytes());
+    check_fits(graph, options, device.free_bytes(), c.layout.devices_per_worker(), demands_of(c, 1, 0));
+    spend_spare_memory(graph, options, device.free_bytes(), demands_of(c, 1, 0));
     const Program program = plan(graph, options);
     allocate_for(memory_, graph, {&program});
     optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, c.optimizer.rule);

@@ -128,7 +128,11 @@ std::map<std::string, std::string> read_safetensors_metadata(const fs::path& pat
 void write_safetensors(const fs::path& path, const TensorFile& file) {
   json header = json::object();
   if (!file.metadata.empty()) header[kMetadataKey] = file.metadata;
+  // Grown by doubling, it would be there twice as it moves, and this is a run's peak of memory.
+  size_t size = 0;
+  for (const auto& entry : file.tensors) size += entry.second.bytes.size();
   Bytes data;
+  data.reserve(size);
   for (const auto& [name, tensor] : file.tensors) {
     header[name] = {{"dtype", tensor.dtype},
                     {"shape", tensor.dims},

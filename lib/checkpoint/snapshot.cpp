@@ -1,6 +1,7 @@
 #include "lib/checkpoint/snapshot.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "lib/core/error.h"
@@ -100,6 +101,16 @@ void Snapshot::add(const StateKey& key, std::vector<float> values) {
 
 size_t Snapshot::owners_of(const std::string& name) const {
   return entries_.contains(name) ? entries_.at(name).copies.size() : 0;
+}
+
+std::string Snapshot::first_non_finite() const {
+  for (const auto& [name, entry] : entries_) {
+    for (const std::vector<float>& copy : entry.copies) {
+      if (!std::all_of(copy.begin(), copy.end(), [](float value) { return std::isfinite(value); }))
+        return name;
+    }
+  }
+  return "";
 }
 
 Snapshot Snapshot::of_model(ModelState model) {

@@ -14,6 +14,8 @@ class Snapshot {
   static Snapshot outline(const State& state);
   void restore(const State& state) const;
   ModelState model() const;
+  /// The name of a buffer that holds an infinity or a NaN, or "".
+  std::string first_non_finite() const;
 
   Bytes pack() const;
   static Snapshot unpack(ByteSpan bytes);

@@ -64,7 +64,7 @@ Settings setting_of(const std::string& key, const Json& value, const Origin& ori
   settings[name] = {};
   for (const Json& item :
        flag.arity == Flag::Arity::many && value.is_array() ? value : Json::array({value})) {
-    if (item.is_null()) continue;
+    if (item.is_null() || (flag.is_text && item == "")) continue;
     const std::string text = text_of_value(item, key, origin);
     if (text.find('\0') != std::string::npos)
       refuse("{}: \"{}\" holds a null character. Remove it", origin.name, key);

@@ -11,8 +11,8 @@
 #include "lib/os/json_file.h"
 #include "lib/run/resume.h"
 #include "lib/run/run_folder.h"
-#include "lib/runtime/footprint.h"
 #include "lib/text/units.h"
+#include "lib/train/devices.h"
 
 namespace trainctl {
 namespace {
@@ -75,7 +75,7 @@ class Checker {
     const int devices = c.layout.devices_per_worker();
     const auto cpu = hardware_.cpu(1);
     check_fits(graph, plan_options(c, cpu->info().target), cpu->free_bytes() / devices / c.layout.workers,
-               devices);
+               devices, demands_of(c, c.layout.workers, c.layout.servers));
   }
 
   static void check_earlier_run(CheckedRun& run, const fs::path& folder, const RunConfig& c,

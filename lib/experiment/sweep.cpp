@@ -40,6 +40,7 @@ std::vector<std::string> gpu_names(int count) {
 
 /// The first error after the log's first `skipped` bytes.
 std::string cause_in(const fs::path& log, size_t skipped) {
+  if (!fs::exists(log)) return "its folder was deleted";
   const InputFile file(log);
   JobOutput output;
   output.feed(text_of(file.read(skipped, file.size() - std::min(skipped, file.size()))));
@@ -77,19 +78,23 @@ class Sweep {
     progress_.line(printable(fmt::format("{}: {} in {}{}", manifest_.name, counted(std::ssize(runs_), "run"),
                                          output_.path().string(),
                                          ended_ > 0 ? fmt::format(", {} already finished", ended_) : "")));
-    int stop = 0;
-    while (!active_.empty() || (stop == 0 && !waiting_.empty())) {
-      while (stop == 0 && !waiting_.empty() && has_room_for(runs_[waiting_.front()])) start_next();
-      if (const int signal = signals_.take(kPollSeconds)) {
-        stop = signal;
-        for (const Active& active : active_) active.child.signal(SIGTERM);
-      }
-      active_.remove_if([&](Active& active) { return reap(active, stop != 0); });
+    const auto stopping = [&] { return signals_.signal() != 0; };
+    const auto signal_runs = [&](int signal) {
+      for (const Active& active : active_) active.child.signal(signal);
+    };
+    while (!active_.empty() || (!stopping() && !waiting_.empty())) {
+      while (!stopping() && !waiting_.empty() && has_room_for(runs_[waiting_.front()])) start_next();
+      using Request = StopSignals::Request;
+      const Request request = signals_.next(kPollSeconds);
+      if (request == Request::suspend) suspend_with(signal_runs);
+      if (request == Request::stop || request == Request::end_now) signal_runs(SIGTERM);
+      output_.check();
+      active_.remove_if([&](Active& active) { return reap(active, stopping()); });
       if (since_look_.seconds() >= kSecondsBetweenLooks) show_progress();
     }
-    if (stop == 0) return failures_ > 0 ? kExitFailure : 0;
+    if (!stopping()) return failures_ > 0 ? kExitFailure : 0;
     progress_.line("interrupted. Run the same command again to go on");
-    return kExitSignalBase + stop;
+    return kExitSignalBase + signals_.signal();
   }
 
  private:
@@ -224,7 +229,7 @@ class Sweep {
     progress_.line(text);
   }
 
-  BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
+  StopSignals signals_{{}};
   const std::vector<CheckedRun>& runs_;
   const LockedFolder& output_;
   Manifest manifest_;

@@ -161,10 +161,9 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
     const DeviceInfo info = device->info();
     mine["device"] =
         info.asynchronous ? info.name : fmt::format("{}, {}", info.name, counted(info.threads, "thread"));
-    mine["batch"] = probe
-                        .emplace(std::move(device), graph, c, *data.train, roster.neighbours,
-                                 assumed.step_seconds.has_value())
-                        .batch();
+    mine["batch"] =
+        probe.emplace(std::move(device), graph, c, *data.train, roster, assumed.step_seconds.has_value())
+            .batch();
   }
   const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr, 2 * findings.link.latency);
   for (auto& [candidate, codec] : candidates_of(plain, typed, facts)) {

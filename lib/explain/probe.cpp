@@ -7,7 +7,7 @@
 #include "lib/core/stopwatch.h"
 #include "lib/graph/cost.h"
 #include "lib/os/machine.h"
-#include "lib/runtime/footprint.h"
+#include "lib/train/devices.h"
 
 namespace trainctl {
 namespace {
@@ -21,12 +21,13 @@ constexpr int64_t kMostTimedElements = 100'000'000;
 constexpr int kCodecRepeats = 7;
 constexpr double kSecondsForACodec = 1;
 
-PlanOptions probe_plan(const Device& device, const Graph& graph, const RunConfig& c, int neighbours,
+PlanOptions probe_plan(const Device& device, const Graph& graph, const RunConfig& c, const Roster& roster,
                        bool shares_only) {
   const DeviceInfo info = device.info();
   PlanOptions plan = plan_options(c, info.target);
   plan.passes = 1;
-  const double cores = std::min<double>(info.threads, static_cast<double>(core_pool().cores) / neighbours);
+  const double cores =
+      std::min<double>(info.threads, static_cast<double>(core_pool().cores) / roster.neighbours);
   const auto affordable =
       static_cast<int64_t>(kMostFlops * cores / static_cast<double>(forward_flops(graph)));
   const int64_t most =
@@ -35,9 +36,10 @@ PlanOptions probe_plan(const Device& device, const Graph& graph, const RunConfig
     plan.batch = static_cast<int>(most);
     plan.norm_groups = 1;
   }
-  const size_t available = device.free_bytes() / (c.layout.num_gpus > 0 ? 1 : neighbours);
-  check_fits(graph, plan, available, c.layout.devices_per_worker());
-  spend_spare_memory(graph, plan, available);
+  const JobDemands demands = demands_of(c, roster.workers_on_machine, roster.servers_on_machine);
+  const size_t available = device.free_bytes() / (c.layout.num_gpus > 0 ? 1 : demands.workers);
+  check_fits(graph, plan, available, c.layout.devices_per_worker(), demands);
+  spend_spare_memory(graph, plan, available, demands);
   return plan;
 }
 
@@ -67,8 +69,8 @@ void keep_least(double& least, double seconds) { least = std::min(least, seconds
 }  // namespace
 
 Probe::Probe(std::unique_ptr<Device> device, const Graph& graph, const RunConfig& c, const Dataset& data,
-             int neighbours, bool shares_only)
-    : plan_(probe_plan(*device, graph, c, neighbours, shares_only)),
+             const Roster& roster, bool shares_only)
+    : plan_(probe_plan(*device, graph, c, roster, shares_only)),
       scale_(static_cast<double>(c.layout.pass_size()) / plan_.batch),
       passes_(c.layout.passes),
       replica_(std::move(device), graph, plan_),

@@ -4,6 +4,7 @@
 #include "lib/explain/step_model.h"
 #include "lib/optim/optimizer.h"
 #include "lib/runtime/replica.h"
+#include "lib/train/roster.h"
 
 namespace trainctl {
 
@@ -13,7 +14,7 @@ class Probe {
   /// A step too long to repeat on a CPU is timed on a smaller batch, and scaled. So is one whose length is
   /// given.
   Probe(std::unique_ptr<Device> device, const Graph& graph, const RunConfig& c, const Dataset& data,
-        int neighbours, bool shares_only);
+        const Roster& roster, bool shares_only);
 
   int batch() const { return plan_.batch; }
   /// Each bucket's compute time, and last, that of all updates.

@@ -114,8 +114,11 @@ class AsyncServer final : public Server {
 
 std::unique_ptr<Server> make_async_server(StoreSite site, AsyncServerConfig config, const Group& group) {
   site.buckets = split_among_servers(site.buckets, group.servers());
-  // A push is one worker's share of the global gradient, so it gets that share of the decay.
-  config.rule.decay /= static_cast<float>(group.workers());
+  // A push is one worker's share of the global gradient, so it gets that share of everything else in a step.
+  const auto workers = static_cast<float>(group.workers());
+  config.rule.decay /= workers;
+  config.rule.clip /= workers;
+  if (type_of(config.rule.kind).normalizes) config.schedule.base_rate /= workers;
   return std::make_unique<AsyncServer>(site, config, group);
 }
 

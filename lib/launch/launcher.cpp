@@ -12,6 +12,7 @@
 #include "lib/core/stopwatch.h"
 #include "lib/launch/job_output.h"
 #include "lib/os/child.h"
+#include "lib/os/descendants.h"
 #include "lib/os/files.h"
 #include "lib/text/terminal.h"
 
@@ -19,6 +20,7 @@ namespace trainctl {
 namespace {
 
 constexpr const char* kLaunchedVariable = "TRAINCTL_LAUNCHED";
+constexpr double kSecondsToEnd = 3;
 
 std::vector<std::string> command_of(const LaunchPlan& plan) {
   std::vector<std::string> rank{own_executable()};
@@ -57,6 +59,28 @@ bool relay(int from, JobOutput& output) {
   return count > 0;
 }
 
+/// Ranks watch each other by heartbeats. This watches mpirun, without which they can neither end nor be
+/// heard.
+class Watchdog {
+ public:
+  Watchdog(int pid, double timeout) : pid_(pid), seconds_between_looks_(timeout / (kLooks + 1)) {}
+
+  bool finds_it_frozen() {
+    if (since_look_.seconds() < seconds_between_looks_) return false;
+    since_look_.restart();
+    bad_looks_ = is_inattentive(pid_) ? bad_looks_ + 1 : 0;
+    return bad_looks_ == kLooks;
+  }
+
+ private:
+  static constexpr int kLooks = 8;
+
+  int pid_;
+  double seconds_between_looks_;
+  int bad_looks_ = 0;
+  Stopwatch since_look_;
+};
+
 }  // namespace
 
 Starter started_by() {
@@ -74,6 +98,7 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: too many open files");
   const Descriptor reader(ends[0]);
   const Descriptor writer(ends[1]);
+  const Descendants descendants;
   // mpirun kills its ranks within a second of SIGINT, too soon to finish a step, so the terminal must not
   // reach it.
   Child job({command_of(plan),
@@ -85,21 +110,29 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
              writer.get()});
 
   JobOutput output;
-  int interruption = 0;
-  Stopwatch since_interruption;
+  Watchdog watchdog(job.pid(), plan.timeout);
+  bool froze = false;
+  std::optional<Stopwatch> since_told_to_end;
   while (!job.poll()) {
     relay(reader.get(), output);
-    const int signal = signals_.take();
-    if (signal == 0 || (interruption != 0 && since_interruption.seconds() < kSameRequestSeconds)) continue;
-    job.signal(interruption == 0 ? SIGUSR1 : SIGTERM);
-    interruption = signal;
-    since_interruption.restart();
+    using Request = StopSignals::Request;
+    const Request request = signals_.next();
+    if (request == Request::suspend) suspend_with([&](int signal) { job.signal(signal); });
+    if (request == Request::stop) job.signal(SIGUSR1);
+    if (request == Request::end_now && !since_told_to_end) {
+      job.signal(SIGTERM);
+      since_told_to_end.emplace();
+    }
+    froze = froze || (plan.ranks > 0 && watchdog.finds_it_frozen());
+    if (froze || (since_told_to_end && since_told_to_end->seconds() > kSecondsToEnd)) job.signal(SIGKILL);
   }
+  const auto [status, killer] = *job.poll();
+  if (killer != 0) descendants.kill_all();
   while (relay(reader.get(), output)) {
   }
   tell(output.finish());
 
-  const auto [status, killer] = *job.poll();
+  const int interruption = signals_.signal();
   if (status == 0) return {};
   using End = LaunchOutcome::End;
   if (interruption != 0) {
@@ -112,14 +145,13 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
     return {status == kExitFinal ? End::failed_for_good : End::failed, kExitFailure, output.cause()};
   }
   // The ranks themselves were asked to stop, and did.
-  if (status == kExitSignalBase + SIGINT || status == kExitSignalBase + SIGTERM ||
-      status == kExitSignalBase + SIGUSR1)
-    return {End::interrupted, status, ""};
+  if (is_status_of_a_stop(status)) return {End::interrupted, status, ""};
   if (status == kCouldNotExecute)
     fail("cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH");
   const char* child = plan.ranks > 0 ? "mpirun" : "the training process";
-  const std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
-                                        : fmt::format("{} failed with status {}", child, status);
+  std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
+                                  : fmt::format("{} failed with status {}", child, status);
+  if (froze) cause = fmt::format("mpirun has been frozen for {:g} s, so the job was ended", plan.timeout);
   print_error(cause);
   return {End::failed, kExitFailure, cause};
 }

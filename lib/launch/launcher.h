@@ -15,6 +15,7 @@ struct LaunchPlan {
   std::vector<std::string> mpirun_arguments;
   std::vector<std::string> arguments;  ///< For each rank, after the executable.
   int standard_output = 1;
+  double timeout = 300;  ///< For an mpirun that has frozen.
 };
 
 /// Who started this process.
@@ -37,14 +38,14 @@ struct LaunchOutcome {
   std::string cause;
 };
 
-/// Runs this executable as a job. A first SIGINT or SIGTERM asks the job to stop at a step boundary, and a
-/// later one kills it. The job also ends if this process is killed.
+/// Runs this executable as a job. A first signal asks the job to stop at a step boundary, and a later one
+/// kills it. The job also ends if this process is killed.
 class Launcher {
  public:
   LaunchOutcome run(const LaunchPlan& plan);
 
  private:
-  BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
+  StopSignals signals_{{}};
 };
 
 }  // namespace trainctl

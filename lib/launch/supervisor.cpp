@@ -21,7 +21,8 @@ Settings with_saved_run(const Settings& typed) {
 
 LaunchPlan launch_plan(const Layout& layout, const LaunchConfig& launch, const std::string& command,
                        const Settings& typed) {
-  LaunchPlan plan{.net_interface = launch.net_interface, .arguments = arguments_of(typed)};
+  LaunchPlan plan{
+      .net_interface = launch.net_interface, .arguments = arguments_of(typed), .timeout = launch.timeout};
   plan.arguments.insert(plan.arguments.begin(), command);
   if (!layout.is_distributed()) return plan;
   mpi_version();  // Refuses in a build without MPI.

@@ -14,8 +14,8 @@ double adam_correction(int step) {
 constexpr std::array kOptimizers{
     OptimizerType{"sgd", 1, 0.1, 0.003},
     OptimizerType{"nag", 1, 0.1, 0.003},
-    OptimizerType{"signum", 1, 1e-3, 1e-4},
-    OptimizerType{"adam", 2, 1e-3, 3e-4, adam_correction},
+    OptimizerType{"signum", 1, 1e-3, 1e-4, true},
+    OptimizerType{"adam", 2, 1e-3, 3e-4, true, adam_correction},
 };
 
 }  // namespace

@@ -12,6 +12,8 @@ struct OptimizerType {
   /// Default rates. With no BatchNorm, 0.1 kills SqueezeNet's last ReLUs, and on small images 0.01 often
   /// does.
   double rate, rate_without_norms;
+  /// Whether a step is as long for a small gradient as for a large one.
+  bool normalizes = false;
   /// What multiplies the rate in a step, if anything.
   double (*correction)(int step) = nullptr;
 };

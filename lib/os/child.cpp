@@ -1,10 +1,12 @@
 #include "lib/os/child.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 
 #include "lib/core/error.h"
@@ -17,10 +19,14 @@ Child::Child(const Setup& setup) {
   for (const std::string& word : setup.command) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
   const pid_t parent = ::getpid();
+  ::signal(SIGCHLD, SIG_DFL);  // Some daemons leave it ignored, and then the kernel discards the status.
   pid_ = ::fork();
   if (pid_ < 0) fail("cannot start {}: out of processes or memory", setup.command.front());
   if (pid_ > 0) return;
-  ::setsid();
+  // In a session of its own it could not be suspended: the kernel discards SIGTSTP there.
+  ::setpgid(0, 0);
+  ::ioctl(::open("/dev/tty", O_RDWR | O_CLOEXEC), TIOCNOTTY);
+  ::signal(SIGTTOU, SIG_IGN);
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   for (const auto& [name, value] : setup.environment) ::setenv(name.c_str(), value.c_str(), 1);
   // If the parent is killed, the child must outlive its broken pipe for long enough to clean up.
@@ -37,6 +43,7 @@ Child::Child(const Setup& setup) {
 
 Child::~Child() {
   signal(SIGTERM);
+  signal(SIGCONT);
   if (!end_) ::waitpid(pid_, nullptr, 0);
 }
 
@@ -46,8 +53,9 @@ void Child::signal(int number) const {
 
 std::optional<Child::End> Child::poll() {
   int raw = 0;
-  if (!end_ && ::waitpid(pid_, &raw, WNOHANG) != 0)
-    end_ = WIFSIGNALED(raw) ? End{kExitFailure, WTERMSIG(raw)} : End{WEXITSTATUS(raw), 0};
+  const pid_t ended = end_ ? 0 : ::waitpid(pid_, &raw, WNOHANG);
+  if (ended < 0) fail("cannot tell how process {} ended: {}", pid_, std::strerror(errno));
+  if (ended > 0) end_ = WIFSIGNALED(raw) ? End{kExitFailure, WTERMSIG(raw)} : End{WEXITSTATUS(raw), 0};
   return end_;
 }
 

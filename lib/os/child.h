@@ -10,8 +10,7 @@ namespace trainctl {
 /// The status of a child whose program could not be started.
 constexpr int kCouldNotExecute = 127;
 
-/// Another process, in a session of its own and so out of the terminal's reach. It gets SIGTERM if this one
-/// dies.
+/// Another process, out of the terminal's reach. It gets SIGTERM if this one dies.
 class Child {
  public:
   struct Setup {
@@ -31,6 +30,7 @@ class Child {
   /// Asks it to stop, and waits.
   ~Child();
 
+  int pid() const { return pid_; }
   void signal(int number) const;
   /// Nothing while it runs.
   std::optional<End> poll();

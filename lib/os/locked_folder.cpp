@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lib/core/error.h"
@@ -23,6 +24,15 @@ LockedFolder::LockedFolder(fs::path path, std::string_view remedy, double second
     if (waited.seconds() >= seconds_to_wait)
       refuse("another trainctl is using {}. {}, or wait for it", path_.string(), remedy);
   }
+}
+
+void LockedFolder::check() const {
+  struct stat locked {};
+  struct stat found {};
+  if (::fstat(lock_.get(), &locked) != 0 || ::stat(path_.c_str(), &found) != 0 ||
+      locked.st_dev != found.st_dev || locked.st_ino != found.st_ino)
+    give_up("{} was deleted, moved or replaced while in use, so this job stops and writes nothing there",
+            path_.string());
 }
 
 }  // namespace trainctl

@@ -10,6 +10,8 @@ class LockedFolder {
   LockedFolder(fs::path path, std::string_view remedy, double seconds_to_wait = 0);
 
   const fs::path& path() const { return path_; }
+  /// Gives up if the path no longer leads to the folder that was locked: another job may be there by now.
+  void check() const;
 
  private:
   fs::path path_;

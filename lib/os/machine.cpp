@@ -17,13 +17,17 @@ std::string host_name() {
   return name.data();
 }
 
+std::string machine_identity() {
+  std::string identity = host_name();
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
+  return identity;
+}
+
 CorePool core_pool() {
   cpu_set_t mask{};
   ::sched_getaffinity(0, sizeof(mask), &mask);
-  // The boot identifier, unlike the host name, is shared by the containers and namespaces of one machine.
-  CorePool pool{host_name(), std::max(1, CPU_COUNT(&mask))};
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> pool.identity;
-  pool.identity += std::to_string(fingerprint(bytes_of_value(mask)));
+  CorePool pool{machine_identity() + std::to_string(fingerprint(bytes_of_value(mask))),
+                std::max(1, CPU_COUNT(&mask))};
   double quota = 0;
   double period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {

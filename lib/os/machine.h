@@ -9,6 +9,9 @@ namespace trainctl {
 
 std::string host_name();
 
+/// Unlike the host's name, it is shared by the containers and namespaces of one machine.
+std::string machine_identity();
+
 struct CorePool {
   /// Equal for processes that compete for the same cores.
   std::string identity;

@@ -2,35 +2,60 @@
 
 #include <atomic>
 #include <csignal>
-#include <initializer_list>
+#include <functional>
+#include <optional>
 #include <thread>
+
+#include "lib/core/stopwatch.h"
 
 namespace trainctl {
 
-/// Holds signals back so that they can be polled for. Make it before any thread: threads inherit the mask.
-class BlockedSignals {
+/// Holds back the signals that end a job, and says what they ask for. Make it before any thread: threads
+/// inherit the mask. SIGUSR1 is how a request gets through mpirun.
+class StopSignals {
  public:
-  explicit BlockedSignals(std::initializer_list<int> signals);
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals();
+  struct Options {
+    bool watches_output = true;  ///< Standard error's pipe losing its reader counts as SIGPIPE.
+    bool has_children = true;    ///< They are out of the terminal's reach, so Ctrl-Z must be passed on.
+  };
+  enum class Request {
+    none,
+    stop,     ///< At the next step boundary. It comes once.
+    end_now,  ///< The user has asked again.
+    suspend,
+  };
 
-  /// A pending signal, waited for up to `seconds`, or 0.
-  int take(double seconds = 0) const;
+  explicit StopSignals(const Options& options);
+  StopSignals(const StopSignals&) = delete;
+  StopSignals& operator=(const StopSignals&) = delete;
+  ~StopSignals();
+
+  /// Waits up to `seconds` for one.
+  Request next(double seconds = 0);
+  /// The signal of the last request to stop or end, or 0.
+  int signal() const { return signal_; }
 
  private:
+  int take(double seconds) const;
+
+  bool watches_output_;
   sigset_t blocked_{};
   sigset_t previous_{};
+  int signal_ = 0;
+  std::optional<Stopwatch> since_asked_;
 };
 
-/// Signals this close together are one request: `timeout`, for one, signals both a process and its group.
-constexpr double kSameRequestSeconds = 1;
+/// Whether a process that ends with this status saved its work when asked to stop.
+bool is_status_of_a_stop(int status);
 
-/// A request to stop at the next step boundary. SIGUSR1 is how one gets through mpirun. A request that comes
-/// before heed(), or a second request, ends the process at once.
+/// Ctrl-Z for a process and its children. It returns after `fg`.
+void suspend_with(const std::function<void(int signal)>& signal_children);
+
+/// A request to stop at the next step boundary. A request that comes before heed(), or a second request, ends
+/// the process at once.
 class StopRequest {
  public:
-  StopRequest();
+  explicit StopRequest(bool watches_output);
 
   /// From now on, someone looks at signal().
   void heed() { heeded_ = true; }
@@ -38,7 +63,7 @@ class StopRequest {
   int signal() const { return signal_; }
 
  private:
-  BlockedSignals signals_{SIGINT, SIGTERM, SIGUSR1};
+  StopSignals signals_;
   std::atomic<bool> heeded_ = false;
   std::atomic<int> signal_ = 0;
   std::jthread watcher_;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lib/report/markup.h"
+#include "lib/text/width.h"
 
 namespace trainctl {
 namespace {
@@ -24,20 +25,18 @@ constexpr std::array kMarkers{"m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0z"
                               "m-4.4 0 7.4 4.2v-8.4z"};
 static_assert(kColours.size() * kDashes.size() == Style::kCount);
 
-constexpr double kLetterWidth = 7.7;  // At 12 pixels, in the widest of the usual fonts.
+constexpr double kCellWidth = 7.7;  // At 12 pixels, in the widest of the usual fonts.
 constexpr double kLineHeight = 18;
 constexpr double kPlotHeight = 200;
 
-double width_of(const std::string& text) { return kLetterWidth * static_cast<double>(count_letters(text)); }
+double width_of(const std::string& text) {
+  return kCellWidth * static_cast<double>(display_width(printable(text)));
+}
 
-std::string shortened(std::string text, double width) {
+std::string shortened(const std::string& text, double width) {
   if (width_of(text) <= width) return text;
-  text.resize(std::min<size_t>(text.size(), 400));
-  while (width_of(text) > width - kLetterWidth) {
-    while ((text.back() & 0xc0) == 0x80 && text.size() > 1) text.pop_back();
-    text.pop_back();
-  }
-  return text + "…";
+  const auto cells = static_cast<size_t>(std::max(0.0, width / kCellWidth - 1));
+  return fmt::format("{}…", first_cells(printable(text), cells));
 }
 
 /// 1, 2 or 5 times a power of ten, for at most six steps.

@@ -161,7 +161,8 @@ FoundRuns find_runs(const std::vector<std::string>& paths) {
   FoundRuns found = std::move(finder).finish();
   if (found.runs.empty()) {
     refuse(
-        "{} holds no {} and no MXNet line such as \"Epoch[0] Validation-accuracy=0.5\". Pass the "
+        "{} holds no {} and no MXNet line such as \"Epoch[0] Validation-accuracy=0.5\" or \"[Epoch 0] "
+        "train=0.3 val=0.5\". Pass the "
         "--output-dir of a run",
         skipped.empty() ? paths.front() : skipped.front(), kResultFile);
   }

@@ -4,8 +4,8 @@
 
 namespace trainctl {
 
-/// The epochs in an MXNet training log, with the mean over the workers that report each; none if it is
-/// another text.
+/// The epochs in a log of MXNet's Module.fit or of GluonCV's scripts, with the mean over the workers that
+/// report each; none if it is another text.
 std::vector<EpochResult> parse_mxnet_log(std::string_view text, const std::string& source);
 
 }  // namespace trainctl

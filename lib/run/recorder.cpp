@@ -1,7 +1,9 @@
 #include "lib/run/recorder.h"
 
 #include <cmath>
+#include <iostream>
 
+#include "data/skipped.h"
 #include "lib/config/options.h"
 #include "lib/os/json_file.h"
 #include "lib/run/diagnosis.h"
@@ -11,6 +13,12 @@
 
 namespace trainctl {
 namespace {
+
+/// A save holds every epoch's figures, so saving each of many short epochs would take the square of their
+/// number.
+constexpr int kEpochsAlwaysSaved = 100;
+constexpr double kSecondsBetweenSaves = 5;
+constexpr double kSecondsBetweenFolderChecks = 1;
 
 RunConfig in_folder(RunConfig config, const fs::path& folder) {
   config.output.folder = folder;
@@ -32,6 +40,7 @@ Recorder::Recorder(RunFolder folder, RunConfig config, const Graph& graph, const
 }
 
 void Recorder::begin(const Snapshot& state, const std::vector<std::string>& notices) {
+  if (epochs_done() > 0 && partial_.steps == 0) unsaved_model_ = state.model();
   save_run(state);
   if (config_.output.tensorboard) events_.emplace(folder_.path(), record_.json().at("epochs"));
   announce();
@@ -73,20 +82,39 @@ Position Recorder::next() const {
   return {epochs_done() + 1, static_cast<int>(partial_.steps)};
 }
 
-void Recorder::save_models(const Snapshot& state) {
-  TensorFile file = to_tensors(graph_, state.model());
-  card_.epoch = epochs_done();
-  attach_card(file, card_);
-  write_safetensors(folder_.path() / kModelFile, file);
-  if (record_.best_epoch() == card_.epoch) write_safetensors(folder_.path() / kBestFile, file);
-  if (config_.output.save_period && card_.epoch % *config_.output.save_period == 0) {
-    write_safetensors(folder_.path() / fmt::format("epoch-{:04}.safetensors", card_.epoch), file);
-  }
+void Recorder::step(int64_t number) {
+  progress_.step(number);
+  if (since_folder_check_.seconds() < kSecondsBetweenFolderChecks) return;
+  since_folder_check_.restart();
+  folder_.check();
+}
+
+void Recorder::save_model(const ModelState& model, const std::vector<std::string>& names) const {
+  if (names.empty()) return;
+  TensorFile file = to_tensors(graph_, model);
+  ModelCard card = card_;
+  card.epoch = epochs_done();
+  attach_card(file, card);
+  for (const std::string& name : names) write_safetensors(folder_.path() / name, file);
+}
+
+std::vector<std::string> Recorder::periodic_files() const {
+  if (!config_.output.save_period || epochs_done() % *config_.output.save_period != 0) return {};
+  return {fmt::format("epoch-{:04}.safetensors", epochs_done())};
+}
+
+void Recorder::save_last_model(const std::optional<ModelState>& model) const {
+  if (!model) return;
+  std::vector<std::string> names = periodic_files();
+  names.emplace_back(kModelFile);
+  if (record_.best_epoch() == epochs_done()) names.emplace_back(kBestFile);
+  save_model(*model, names);
 }
 
 // The resume file is what commits a save: after a crash before it the epoch is done again, and after a
 // crash behind it a resume writes the other files from it.
 void Recorder::save_run(const Snapshot& state) {
+  const std::optional<ModelState> model = std::exchange(unsaved_model_, std::nullopt);
   SavedRun run{record_.json(), partial_};
   // A resume may start from another working directory.
   for (const auto& item : run.record["config"].items()) {
@@ -95,19 +123,35 @@ void Recorder::save_run(const Snapshot& state) {
       item.value() = fs::absolute(item.value().get<std::string>()).lexically_normal().string();
   }
   write_resume_file(folder_.path(), graph_, state, run);
-  if (epochs_done() > 0 && partial_.steps == 0) save_models(state);
+  save_last_model(model);
   write_record();
+  since_save_.restart();
+}
+
+void Recorder::check_health(const EpochReport& report, const Snapshot& state) const {
+  folder_.check();
+  std::string what = state.first_non_finite();
+  if (!std::isfinite(report.val.loss)) what = "validation loss";
+  if (!std::isfinite(report.train.loss)) what = "training loss";
+  if (!what.empty())
+    give_up("training diverged: non-finite {} in epoch {}. Lower --lr", what, epochs_done() + 1);
 }
 
 void Recorder::epoch(const EpochReport& report, const Snapshot& state) {
   EpochReport whole = std::exchange(partial_, {});
   whole.add(report);
-  if (!std::isfinite(whole.train.loss) || !std::isfinite(whole.val.loss)) {
-    give_up("training diverged: non-finite {} loss in epoch {}. Lower --lr",
-            std::isfinite(whole.train.loss) ? "validation" : "training", epochs_done() + 1);
-  }
+  check_share_read(std::llround(whole.train.examples), whole.steps * config_.layout.global_batch,
+                   "training images of an epoch");
+  check_share_read(std::llround(whole.val.examples), config_.data.source.val_limit, "validation images");
+  check_health(whole, state);
   record_.add_epoch(config_, whole);
-  save_run(state);
+  unsaved_model_ = state.model();
+  if (epochs_done() <= kEpochsAlwaysSaved || since_save_.seconds() >= kSecondsBetweenSaves ||
+      record_.best_epoch() == epochs_done() || next().epoch == 0) {
+    save_run(state);
+  } else {
+    save_model(*unsaved_model_, periodic_files());
+  }
   if (events_) events_->append(record_.json().at("epochs").back());
   print_epoch();
 }
@@ -129,6 +173,7 @@ void Recorder::print_epoch() {
 
 void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
   partial_.add(report);
+  check_health(partial_, state);
   record_.set_status("interrupted");
   save_run(state);
   progress_.line(
@@ -150,16 +195,20 @@ void Recorder::finished() {
   }
   double seconds = 0;
   for (const EpochResult& epoch : record_.epochs()) seconds += epoch.seconds;
-  fmt::print("validation accuracy {:.2f}% after {} and {:.1f} s of training; results in {}\n",
-             100 * record_.epochs().back().val_accuracy, counted(epochs_done(), "epoch"), seconds,
-             folder_.path().string());
+  // fmt::print would throw on a closed terminal, and so turn a finished run into a failed one.
+  std::cout << fmt::format("validation accuracy {:.2f}% after {} and {:.1f} s of training; results in {}\n",
+                           100 * record_.epochs().back().val_accuracy, counted(epochs_done(), "epoch"),
+                           seconds, folder_.path().string());
 }
 
 void Recorder::failed(const std::exception& error) {
   try {
+    folder_.check();
     record_.set_status("failed", error.what());
     write_record();
+    save_last_model(unsaved_model_);
   } catch (const Error& second) {
+    if (std::string_view(second.what()) == error.what()) return;
     progress_.line(fmt::format("{}the failure is not recorded: {}", kNotePrefix, second.what()));
   }
 }

@@ -24,7 +24,7 @@ class Recorder {
   /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
   void begin(const Snapshot& state, const std::vector<std::string>& notices);
   Position next() const;
-  void step(int64_t number) { progress_.step(number); }
+  void step(int64_t number);
   /// Reports cover the steps since next().
   void epoch(const EpochReport& report, const Snapshot& state);
   void interrupted(const EpochReport& report, const Snapshot& state);
@@ -35,7 +35,10 @@ class Recorder {
  private:
   int epochs_done() const { return static_cast<int>(record_.epochs().size()); }
   void announce();
-  void save_models(const Snapshot& state);
+  void check_health(const EpochReport& report, const Snapshot& state) const;
+  void save_model(const ModelState& model, const std::vector<std::string>& names) const;
+  std::vector<std::string> periodic_files() const;
+  void save_last_model(const std::optional<ModelState>& model) const;
   void save_run(const Snapshot& state);
   void write_record() const;
   void print_epoch();
@@ -48,6 +51,8 @@ class Recorder {
   EpochReport partial_;
   Progress progress_;
   std::optional<EventFile> events_;
+  std::optional<ModelState> unsaved_model_;  // The last whole epoch's.
+  Stopwatch since_save_, since_folder_check_;
 };
 
 }  // namespace trainctl

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "data/sharding.h"
+#include "data/skipped.h"
 #include "lib/core/error.h"
 #include "lib/math/scalar.h"
 #include "lib/os/machine.h"
@@ -112,6 +113,7 @@ Evaluation evaluate(const Classifier& classifier, const Data& data, const Hardwa
         math::softmax_loss(logits.data(), static_cast<int>(logits.size()), label, 0, top_k, nullptr);
     ++result.confusion[{label, std::max_element(logits.begin(), logits.end()) - logits.begin()}];
   });
+  check_share_read(std::llround(result.totals.examples), data.val->size(), "validation images");
   return result;
 }
 

@@ -1,21 +1,87 @@
 #include "lib/runtime/footprint.h"
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "lib/core/error.h"
 #include "lib/text/units.h"
 
+// tools/check-memory sets these sums against real runs.
 namespace trainctl {
+namespace {
 
-size_t planned_bytes(const Graph& graph, const PlanOptions& options) {
-  // The loader holds three batches. Training keeps gradients, momentum and the host's copies for saving.
-  const size_t copies_of_weights = options.training ? 6 : 3;
-  const Program program = plan(graph, options);
-  return program.arena_bytes + program.dataset_bytes + 4 * program.input_bytes +
-         copies_of_weights * graph.parameters.flat_size() * sizeof(float);
+/// Code, libraries, stacks and oneDNN's generated kernels.
+constexpr size_t kProcessBytes = 30'000'000;
+constexpr size_t kMpiBytes = 10'000'000;
+constexpr size_t kLoaderBatches = 3;
+/// The rank that saves holds the state as buffers, as tensors, and as the file's bytes.
+constexpr size_t kCopiesToSave = 3;
+/// A rank's state travels as buffers and as a message, which moves once as it grows.
+constexpr size_t kCopiesToSend = 3;
+/// Tensors are small enough to come from the heap, which does not give back all that is freed.
+constexpr size_t kCopiesLeftInHeap = 1;
+
+size_t weight_bytes(const Graph& graph) { return graph.parameters.flat_size() * sizeof(float); }
+
+size_t device_bytes(const Graph& graph, const Program& program, const PlanOptions& options,
+                    const JobDemands& demands) {
+  const size_t beside_weights =
+      1 + (options.passes > 1 ? 1 : 0) + demands.optimizer_buffers + demands.codec_buffers;
+  return program.arena_bytes + program.dataset_bytes + program.input_bytes +
+         (1 + (options.training ? beside_weights : 0)) * weight_bytes(graph);
 }
 
-void check_fits(const Graph& graph, PlanOptions options, size_t available, int devices) {
+/// The CPU's one scratch buffer serves the greediest convolution: its packed filters, the threads' sums of
+/// their gradients, and each thread's chunk of the input and the output.
+size_t scratch_bytes(const Graph& graph, const PlanOptions& options, int threads) {
+  // A thread with a second chunk needs room for its gradient beside the sum.
+  const int sums = options.batch % threads == 0 ? threads : std::min(options.batch, 2 * threads);
+  int64_t most = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.kind != NodeKind::conv) continue;
+    const int64_t filters = graph.parameters[node.weight].count();
+    const int64_t example = graph.nodes[node.inputs.front()].shape.elements() + node.shape.elements();
+    most = std::max(
+        most, filters * (1 + (options.training ? sums : 0)) + example * std::min(threads, options.batch));
+  }
+  return most * sizeof(float);
+}
+
+/// The host's copies of the state while ranks start, and while an epoch is saved.
+size_t state_copies(int devices, const JobDemands& demands) {
+  const size_t common = 1 + demands.optimizer_buffers;
+  const size_t own = static_cast<size_t>(devices) * demands.codec_buffers;
+  const size_t saved = common + demands.workers * own;
+  // Rank 0 saves, and is a server if there is one. The first worker sends it all that it has. Any other rank
+  // takes in the weights, and a worker its own buffers too.
+  const size_t sent =
+      (demands.servers > 0 ? common + own + demands.servers - 1 : 0) + (demands.workers - 1) * (1 + own);
+  // Without a codec, a step's messages are as large as the weights, and the heap keeps their room.
+  const bool sends_gradients = demands.workers + demands.servers > 1 && demands.codec_buffers == 0;
+  return kCopiesLeftInHeap + kCopiesToSave * saved + kCopiesToSend * sent +
+         (sends_gradients ? demands.workers : 0);
+}
+
+}  // namespace
+
+size_t planned_bytes(const Graph& graph, const PlanOptions& options, int devices, const JobDemands& demands) {
+  const Program program = plan(graph, options);
+  const size_t on_device = device_bytes(graph, program, options, demands);
+  // A GPU stages the next batch beside this one.
+  if (options.target.has_tensor_cores) return on_device + program.input_bytes;
+
+  const size_t replica =
+      on_device + kLoaderBatches * program.input_bytes + scratch_bytes(graph, options, demands.threads);
+  // Inference reads a checkpoint, and keeps its weights.
+  const size_t copies = options.training ? state_copies(devices, demands) : 1;
+  const size_t ranks = demands.workers + demands.servers;
+  const size_t shared = copies * weight_bytes(graph) + ranks * (kProcessBytes + (ranks > 1 ? kMpiBytes : 0));
+  return replica + shared / demands.workers / devices;
+}
+
+void check_fits(const Graph& graph, PlanOptions options, size_t available, int devices,
+                const JobDemands& demands) {
   // Views and messages count a buffer's elements in 32 bits.
   constexpr int64_t kMostParameters = 1'000'000'000;
   if (graph.parameters.count() > kMostParameters) {
@@ -24,29 +90,31 @@ void check_fits(const Graph& graph, PlanOptions options, size_t available, int d
         "--num-classes",
         with_commas(graph.parameters.count()), with_commas(kMostParameters));
   }
-  const size_t usable = available / 10 * 9;  // The rest is for workspaces and libraries.
-  const size_t needed = planned_bytes(graph, options);
+  const size_t usable = available / 10 * 9;  // The rest is for a GPU's workspaces, and for our error.
+  const auto need = [&] { return planned_bytes(graph, options, devices, demands); };
+  const size_t needed = need();
   if (needed <= usable) return;
   const int asked = options.batch;
   options.norm_groups = 1;
   options.batch = static_cast<int>(std::bit_ceil(static_cast<unsigned>(asked)) / 2);
-  while (options.batch > 0 && planned_bytes(graph, options) > usable) options.batch /= 2;
+  while (options.batch > 0 && need() > usable) options.batch /= 2;
   std::string remedy = "Choose a smaller --network or --image-shape";
   if (options.batch > 0)
     remedy = fmt::format("--batch-size {} would fit", options.batch * options.passes * devices);
-  if (options.batch > 0 && options.training) {
-    while (asked % options.batch != 0) --options.batch;
-    remedy +=
-        fmt::format(", and so would this batch with --accumulate {}", asked / options.batch * options.passes);
-  }
+  // Passes keep one more copy of the gradients.
+  const int passes = std::exchange(options.passes, 2);
+  while (options.batch > 0 && (asked % options.batch != 0 || need() > usable)) --options.batch;
+  if (options.batch > 0 && options.training)
+    remedy += fmt::format(", and so would this batch with --accumulate {}", asked / options.batch * passes);
   refuse("this model and batch need {} of memory on each device, which has {} to spare. {}",
          human_bytes(static_cast<double>(needed)), human_bytes(static_cast<double>(usable)), remedy);
 }
 
-void spend_spare_memory(const Graph& graph, PlanOptions& options, size_t available) {
+void spend_spare_memory(const Graph& graph, PlanOptions& options, size_t available,
+                        const JobDemands& demands) {
   if (options.target.fuses_convolutions) return;
   options.keeps_normalized = true;
-  options.keeps_normalized = planned_bytes(graph, options) <= available / 2;
+  options.keeps_normalized = planned_bytes(graph, options, 1, demands) <= available / 2;
 }
 
 }  // namespace trainctl

@@ -123,7 +123,12 @@ Flag switch_flag(const std::string& names, bool& target, const std::string& help
 Flag text_flag(const std::string& names, std::string& target, const std::string& placeholder,
                const std::string& help) {
   Flag flag = bound_flag(names, target, placeholder, help);
-  flag.set = [&target](const std::string& text) { target = text; };
+  flag.is_text = true;
+  flag.set = [&target, name = flag.name()](const std::string& text) {
+    if (text.empty())
+      refuse("{} is empty, as an unset shell variable would leave it. Give it a value, or drop it", name);
+    target = text;
+  };
   flag.get = [&target] { return target.empty() ? FlagValue{} : target; };
   return flag;
 }
@@ -139,6 +144,7 @@ Flag texts_flag(const std::string& names, std::vector<std::string>& target, cons
 Flag choice_flag(const std::string& names, std::string& target, const std::vector<std::string>& choices,
                  const std::string& help) {
   Flag flag = text_flag(names, target, "NAME", fmt::format("{}: {}", help, fmt::join(choices, ", ")));
+  flag.is_text = false;
   flag.set = [&target, choices, name = flag.name()](const std::string& text) {
     target = lower_case(trimmed(text));
     if (std::count(choices.begin(), choices.end(), target) > 0) return;

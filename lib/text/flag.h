@@ -27,8 +27,8 @@ struct Flag {
   std::function<void(const std::string&)> set;
   std::function<FlagValue()> get;
   std::string group;
-  bool is_text = false;
-  bool hidden = false;  ///< From --help: trainctl passes it to its own ranks.
+  bool is_text = false;  ///< Free text, for which a file's "" means no value.
+  bool hidden = false;   ///< From --help: trainctl passes it to its own ranks.
 
   std::string name() const { return names.substr(0, names.find(',')); }
 };

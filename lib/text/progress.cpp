@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include "lib/text/terminal.h"
+#include "lib/text/width.h"
 
 namespace trainctl {
 namespace {
@@ -62,7 +63,7 @@ void Progress::step(int64_t number) {
 }
 
 void Progress::status(const std::string& text) {
-  std::fputs(fmt::format("\r{}\x1b[K", text.substr(0, width_ - 1)).c_str(), stderr);
+  std::fputs(fmt::format("\r{}\x1b[K", first_cells(text, width_ - 1)).c_str(), stderr);
   bar_shown_ = true;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/text/text.h"
+#include "lib/text/width.h"
 
 namespace trainctl {
 namespace {
@@ -17,12 +18,12 @@ Rows aligned(Rows rows, size_t text_columns, std::string (*escape)(std::string_v
   for (auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()), 3);
     for (size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], count_letters(row[i] = escape(row[i])));
+      widths[i] = std::max(widths[i], display_width(row[i] = escape(row[i])));
   }
   for (auto& row : rows) {
     row.resize(widths.size());
     for (size_t i = 0; i < row.size(); ++i)
-      row[i].insert(i < text_columns ? row[i].size() : 0, widths[i] - count_letters(row[i]), ' ');
+      row[i].insert(i < text_columns ? row[i].size() : 0, widths[i] - display_width(row[i]), ' ');
   }
   return rows;
 }
@@ -51,7 +52,7 @@ std::string Table::as_markdown() const {
   Rows cells = aligned(rows, text_columns, markdown_literal);
   std::vector<std::string> rule;
   for (const std::string& heading : cells.front()) {
-    rule.push_back(std::string(count_letters(heading) - 1, '-') + (rule.size() < text_columns ? '-' : ':'));
+    rule.push_back(std::string(display_width(heading) - 1, '-') + (rule.size() < text_columns ? '-' : ':'));
   }
   cells.insert(cells.begin() + 1, rule);
   std::string text;

@@ -22,9 +22,13 @@ bool takes_escapes(int descriptor) { return ::isatty(descriptor) != 0 && variabl
 /// A message may quote a line of any length. Its start names the place, and its end the remedy.
 std::string shortened(const std::string& text) {
   constexpr size_t kEachEnd = 1000;
-  return printable(text.size() <= 3 * kEachEnd
-                       ? text
-                       : text.substr(0, kEachEnd) + " ... " + text.substr(text.size() - kEachEnd));
+  if (text.size() <= 3 * kEachEnd) return printable(text);
+  const auto between_characters = [&](size_t at) {
+    for (int back = 0; back < 3 && (text[at] & 0xc0) == 0x80; ++back) --at;
+    return at;
+  };
+  return printable(text.substr(0, between_characters(kEachEnd)) + " ... " +
+                   text.substr(between_characters(text.size() - kEachEnd)));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "lib/train/devices.h"
 
-#include "lib/runtime/footprint.h"
+#include "lib/optim/optimizer.h"
 
 namespace trainctl {
 namespace {
@@ -30,21 +30,32 @@ std::unique_ptr<Device> make_worker_device(const RunConfig& config, int replica,
   }
 }
 
+JobDemands demands_of(const RunConfig& config, int workers, int servers) {
+  const CodecConfig& codec = config.compression.codec;
+  return {.threads = std::max(1, config.devices.threads / config.layout.devices_per_worker()),
+          .optimizer_buffers = type_of(config.optimizer.rule.kind).moments,
+          .codec_buffers = (codec.kind != CodecKind::none ? 1 : 0) + (codec.momentum_first > 0 ? 1 : 0),
+          .workers = workers,
+          .servers = servers};
+}
+
 std::vector<PlannedDevice> plan_devices(const RunConfig& config, const Graph& graph, const Data& data,
                                         const Roster& roster, const Hardware& hardware) {
   const Layout& l = config.layout;
+  const JobDemands demands = demands_of(config, roster.workers_on_machine, roster.servers_on_machine);
   std::vector<PlannedDevice> all(l.devices_per_worker());
   for (int i = 0; i < std::ssize(all); ++i) {
-    auto& [device, plan] = all[i];
+    auto& [device, plan, bytes] = all[i];
     device = make_worker_device(config, i, roster.place_on_host, hardware);
     const int64_t replicas = l.uses_gpus()
                                  ? std::count(l.gpus.begin(), l.gpus.end(), l.gpus.empty() ? 0 : l.gpus[i])
                                  : l.cpu_replicas;
-    const size_t available = device->free_bytes() / (l.num_gpus > 0 ? 1 : roster.neighbours * replicas);
+    const size_t available = device->free_bytes() / (l.num_gpus > 0 ? 1 : demands.workers * replicas);
     plan = plan_options(config, device->info().target);
     plan.resident_images = resident_images(data, graph, *device, available);
-    check_fits(graph, plan, available, l.devices_per_worker());
-    spend_spare_memory(graph, plan, available);
+    check_fits(graph, plan, available, l.devices_per_worker(), demands);
+    spend_spare_memory(graph, plan, available, demands);
+    bytes = planned_bytes(graph, plan, l.devices_per_worker(), demands);
   }
   return all;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/runtime/footprint.h"
 #include "lib/runtime/hardware.h"
 #include "lib/train/roster.h"
 
@@ -8,9 +9,13 @@ namespace trainctl {
 std::unique_ptr<Device> make_worker_device(const RunConfig& config, int replica, int place_on_host,
                                            const Hardware& hardware);
 
+/// For a machine with so many of the job's workers and servers.
+JobDemands demands_of(const RunConfig& config, int workers, int servers);
+
 struct PlannedDevice {
   std::unique_ptr<Device> device;
   PlanOptions plan;
+  size_t bytes = 0;
 };
 
 /// Opens a worker's devices, and refuses if its share of their memory is too small. It takes none of that

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "data/skipped.h"
 #include "lib/checkpoint/init_weights.h"
 #include "lib/config/recorded.h"
 #include "lib/run/recorder.h"
@@ -78,6 +79,7 @@ class Job {
     graph_ = build_model(config_.model.spec);
     std::vector<PlannedDevice> devices;
     if (group_.is_worker()) devices = plan_devices(config_, graph_, data_, roster, hardware_);
+    if (!devices.empty()) planned_bytes_ = devices.front().bytes;
     group_.barrier();  // No rank takes memory until all have seen how much is free.
     role_ = group_.is_worker() ? make_worker(config_, graph_, data_, group_, std::move(devices), hardware_)
                                : make_server_role(config_, graph_, group_, hardware_);
@@ -103,7 +105,7 @@ class Job {
   }
 
   void begin_record(const DataSummary& data, const Snapshot& start) {
-    const Json system = gather_system(group_, role_->devices());
+    const Json system = gather_system(group_, role_->devices(), planned_bytes_);
     if (group_.is_root() && !folder_) folder_ = RunFolder::create(config_);  // The trace may go into it.
     if (!config_.output.trace.empty()) trace_.emplace(config_.output.trace, group_, role_->tracks).begin();
     if (!group_.is_root()) return;
@@ -133,6 +135,7 @@ class Job {
       EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));
       if (config_.layout.is_distributed()) report.network_seconds = gather_least_waits();
       if (trace_) trace_->update();
+      if (config_.data.source.skip_bad_images) check_skipped();
       if (const int signal = agree_on_signal()) {
         const Snapshot state = gather_state();
         if (recorder_) recorder_->interrupted(report, state);
@@ -145,6 +148,15 @@ class Job {
     }
     if (recorder_) recorder_->finished();
     return 0;
+  }
+
+  /// Only workers know the examples' classes, and only together which were skipped.
+  void check_skipped() const {
+    Bytes all;
+    for (const Bytes& theirs : group_.gather(copy_of(bytes_of(role_->skipped()))))
+      all.insert(all.end(), theirs.begin(), theirs.end());
+    const std::vector<int64_t> skipped = values_of<int64_t>(group_.broadcast(std::move(all)));
+    if (group_.worker_index() == 0) check_classes_read(data_, skipped);
   }
 
   void average_statistics() const {
@@ -201,6 +213,7 @@ class Job {
   RunConfig config_;
   Data data_;
   Graph graph_;
+  size_t planned_bytes_ = 0;
   std::unique_ptr<Role> role_;
   State state_;
   std::optional<Trace> trace_;

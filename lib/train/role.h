@@ -20,6 +20,8 @@ class Role {
   virtual EpochReport train_epoch(int epoch, int64_t first_step, const StepHooks& hooks) = 0;
   /// For each step of that epoch, how long this rank waited for sums.
   virtual std::vector<float> step_waits() const { return {}; }
+  /// The training examples that it skipped as bad in that epoch.
+  virtual std::vector<int64_t> skipped() const { return {}; }
   virtual EpochReport validate() { return {}; }
 
   /// One for each thread that trains or serves.

@@ -29,6 +29,10 @@ Json merge_roster(const Group& group, const Json& ranks) {
     }
     const auto host = worker.at("host").get<std::string>();
     roster["places"].push_back(workers_on_host[host]++);
+    const auto is_beside = [&](const Json& other) { return other.at("machine") == worker.at("machine"); };
+    const auto first_worker = ranks.begin() + group.servers();
+    roster["servers_beside"].push_back(std::count_if(ranks.begin(), first_worker, is_beside));
+    roster["workers_beside"].push_back(std::count_if(first_worker, ranks.end(), is_beside));
     roster["cores"].push_back(worker.at("cores"));
     roster["neighbours"].push_back(workers_in_pool.at(worker.at("pool").get<std::string>()));
   }
@@ -82,7 +86,8 @@ std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<
 
 Roster exchange_roster(const Group& group, const Data* data) {
   const CorePool pool = core_pool();
-  Json mine{{"host", host_name()}, {"pool", pool.identity}, {"cores", pool.cores}};
+  Json mine{
+      {"host", host_name()}, {"machine", machine_identity()}, {"pool", pool.identity}, {"cores", pool.cores}};
   if (data != nullptr) mine["data"] = nlohmann::json(summarize(*data));
   const Json ranks = gather_json(group, mine);
   const nlohmann::json roster = broadcast_json(group, group.is_root() ? merge_roster(group, ranks) : Json());
@@ -90,12 +95,15 @@ Roster exchange_roster(const Group& group, const Data* data) {
   const int worker = std::max(0, group.worker_index());
   const int neighbours = roster.at("neighbours").at(worker);
   return {roster.at("data").get<DataSummary>(),
-          std::max(1, roster.at("cores").at(worker).get<int>() / neighbours), neighbours,
-          roster.at("places").at(worker)};
+          std::max(1, roster.at("cores").at(worker).get<int>() / neighbours),
+          neighbours,
+          roster.at("places").at(worker),
+          roster.at("workers_beside").at(worker),
+          roster.at("servers_beside").at(worker)};
 }
 
-Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices) {
-  Json mine{{"host", host_name()}, {"devices", Json::array()}};
+Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, size_t planned_bytes) {
+  Json mine{{"host", host_name()}, {"devices", Json::array()}, {"planned_bytes", planned_bytes}};
   for (const DeviceInfo& device : devices) {
     mine["backend"] = device.backend;
     mine["devices"].push_back(device.name);
@@ -111,6 +119,7 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices) {
       {"version", version()},           {"backend", first.at("backend")},     {"devices", Json::array()},
       {"threads", first.at("threads")}, {"libraries", first.at("libraries")}, {"hosts", Json::array()}};
   system["bfloat16_instructions"] = first.at("bfloat16");
+  system["planned_bytes"] = first.at("planned_bytes");
   if (first.at("simulated")) system["simulated"] = true;
   if (const std::string mpi = group.transport().library(); !mpi.empty()) system["libraries"]["mpi"] = mpi;
   for (const Json& rank : ranks) {

@@ -15,6 +15,8 @@ struct Roster {
   int neighbours = 1;
   /// Among the workers on this host, from 0.
   int place_on_host = 0;
+  /// The ranks that share this worker's memory, whichever cores they are pinned to.
+  int workers_on_machine = 1, servers_on_machine = 0;
 };
 
 /// On rank 0, an array with each rank's value.
@@ -33,6 +35,6 @@ std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<
 Roster exchange_roster(const Group& group, const Data* data);
 
 /// On rank 0, the `system` of result.json. Servers pass no devices.
-Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices);
+Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, size_t planned_bytes);
 
 }  // namespace trainctl

@@ -47,7 +47,7 @@ class Worker final : public Role {
         pass_shape_{config.layout.pass_size(), graph.input_shape().h, graph.input_shape().w, kImageChannels},
         links_(make_local_transports(config.layout.devices_per_worker())) {
     std::vector<StoreSite> sites;
-    for (auto& [device, plan] : devices) {
+    for (auto& [device, plan, bytes] : devices) {
       Replica& replica = *replicas_.emplace_back(std::make_unique<Replica>(std::move(device), graph, plan));
       sites.push_back({replica.memory(), replica.buckets(), &tracks.emplace_back()});
       if (!replica.keeps_images()) continue;
@@ -85,12 +85,19 @@ class Worker final : public Role {
   EpochReport train_epoch(int epoch, int64_t first_step, const StepHooks& hooks) override {
     const auto order = epoch_order(data_.train->size(), !config_.data.keeps_order, config_.seed, epoch);
     step_waits_.clear();
+    skipped_.assign(replica_count(), {});
     const StepHooks quiet{[] { return false; }, [](int) {}};
     return on_each_replica(
         [&](int i) { return train_replica(i, order, epoch, first_step, i == 0 ? hooks : quiet); });
   }
 
   std::vector<float> step_waits() const override { return step_waits_; }
+
+  std::vector<int64_t> skipped() const override {
+    std::vector<int64_t> all;
+    for (const auto& some : skipped_) all.insert(all.end(), some.begin(), some.end());
+    return all;
+  }
 
   EpochReport validate() override {
     return on_each_replica([&](int i) {
@@ -143,6 +150,7 @@ class Worker final : public Role {
     Track& track = tracks[i];
     Augmentation augmentation = config_.data.augmentation;
     augmentation.epoch = epoch;
+    augmentation.replaces_skipped = true;
     Loader loader(*data_.train, training_shard(order, config_.layout.global_batch, shard(i), first_step),
                   pass_shape_, augmentation, loader_threads(),
                   replica.keeps_images() ? std::optional<int64_t>(0) : std::nullopt);
@@ -191,6 +199,7 @@ class Worker final : public Role {
       hooks.on_step(step);
     }
     check_gradients(Reading::exact);
+    skipped_[i] = loader.skipped();
     report.store = store.end_epoch();
     report.train = replica.take_metrics();
     report.seconds = watch.seconds();
@@ -206,6 +215,7 @@ class Worker final : public Role {
   Stores stores_;
   std::deque<std::optional<Optimizer>> optimizers_;  // None where the store brings weights.
   std::vector<float> step_waits_;
+  std::vector<std::vector<int64_t>> skipped_;  // By replica.
 };
 
 }  // namespace

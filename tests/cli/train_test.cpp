@@ -188,5 +188,14 @@ TEST_F(DistributedCli, AnInterruptStopsTheRun) {
   }
 }
 
+TEST_F(Cli, AnEmptyValueIsRefusedOnTheCommandLineAndUnsetInAFile) {
+  for (const std::string flag :
+       {"--init-weights", "--data-dir", "--data-train", "--output-dir", "--config", "--trace"})
+    expect_refusal(small(flag + " ''"), flag + " is empty");
+  expect_refusal("trainctl sweep compression-small --output-dir ''", "--output-dir is empty");
+  box.write("flags.json", R"({"init-weights": "", "data-dir": ""})");
+  EXPECT_EQ(train("run", "--config flags.json")["config"]["init-weights"], nullptr);
+}
+
 }  // namespace
 }  // namespace trainctl::testing

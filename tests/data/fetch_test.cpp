@@ -41,11 +41,13 @@ class FileServer {
     const size_t start = last_start =
         knows_ranges && range != std::string::npos ? std::stoul(request.substr(range + 13)) : 0;
     const std::string reply =
-        fmt::format("HTTP/1.1 {}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
-                    start == 0 ? "200 OK"
-                               : fmt::format("206 Partial\r\nContent-Range: bytes {}-{}/{}", start,
-                                             content_.size() - 1, content_.size()),
-                    content_.size() - start, content_.substr(start, hang_up_after));
+        start >= content_.size()
+            ? "HTTP/1.1 416 Range Not Satisfiable\r\nContent-Length: 2\r\n\r\nno"
+            : fmt::format("HTTP/1.1 {}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
+                          start == 0 ? "200 OK"
+                                     : fmt::format("206 Partial\r\nContent-Range: bytes {}-{}/{}", start,
+                                                   content_.size() - 1, content_.size()),
+                          content_.size() - start, content_.substr(start, hang_up_after));
     ::send(client.get(), reply.data(), reply.size(), MSG_NOSIGNAL);
     return true;
   }
@@ -103,6 +105,37 @@ TEST_F(Fetch, StartsOverIfTheServerCannotResume) {
   EXPECT_EQ(fetch().status, 0);
   EXPECT_EQ(read_text(box / "cache/trainctl/cifar-10-batches-bin/test_batch.bin"),
             read_text(box / "cifar-10-batches-bin/test_batch.bin"));
+}
+
+TEST_F(Fetch, StartsOverIfWhatItHasIsNotTheStartOfTheArchive) {
+  const size_t whole = fs::file_size(box / "archive.tar.gz");
+  for (const std::string& url : {server->url, "file://" + (box / "archive.tar.gz")}) {
+    for (const size_t size : {whole / 2, whole, whole + 1, size_t{3} << 30}) {
+      fs::remove_all(box / "cache");
+      fs::resize_file(box.write("cache/trainctl/cifar-10-binary.tar.gz.partial", "something else"), size);
+      const Outcome outcome = run(
+          box, fmt::format("env no_proxy=127.0.0.1 trainctl data fetch cifar10 --url {} --md5 {}", url, md5));
+      EXPECT_EQ(outcome.status, 0) << url << " after " << size << " bytes: " << outcome.err;
+      EXPECT_THAT(cached(), ::testing::ElementsAre("cifar-10-batches-bin"));
+    }
+  }
+}
+
+TEST_F(Fetch, UnpacksAPaxArchiveWithNamesOutsideAsciiInAnyLocale) {
+  box.write("说明.txt", "not one of the set's files");
+  box.write("make",
+            "LC_ALL=C.UTF-8 tar czf pax.tar.gz --format=pax --owner=josé:1000 说明.txt cifar-10-batches-bin "
+            "--transform 's,^cifar,数据/cifar,'");
+  ASSERT_EQ(run(box, "bash make").status, 0);
+  for (const char* locale : {"C", "C.UTF-8"}) {
+    fs::remove_all(box / "cache");
+    const Outcome outcome =
+        run(box, fmt::format("env LC_ALL={} trainctl data fetch cifar10 --url file://{} --md5 {}", locale,
+                             box / "pax.tar.gz", run(box, "md5sum pax.tar.gz").out.substr(0, 32)));
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(read_text(box / "cache/trainctl/cifar-10-batches-bin/test_batch.bin"),
+              read_text(box / "cifar-10-batches-bin/test_batch.bin"));
+  }
 }
 
 TEST_F(Fetch, NoEntryOfAnArchiveWritesOutsideTheCache) {

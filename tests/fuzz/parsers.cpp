@@ -118,7 +118,9 @@ std::vector<std::string> log_seeds() {
       "INFO:root:Node[0] Epoch[0] Train-accuracy=0.3\nNode[1] Epoch[0] Time cost=19.2\r\nEpoch[1] Batch [20] "
       "Speed: 5\n"
       "Epoch[1] Validation-accuracy=0.45Epoch[1] Validation-cross-entropy=1e-1\nEpoch[2] "
-      "Train-cross-entropy=nan"};
+      "Train-cross-entropy=nan",
+      "Namespace(resume_epoch=1, logging_dir='')\n[Epoch 0] train=0.3 val=0.450000 loss=1.8 time: 19.2\n"
+      "[Epoch 1] speed: 9 samples/sec\ttime cost: 3\n[Epoch 1] validation: err-top1=0.250000 err-top5=0.1"};
 }
 
 void parse_log(std::string_view input, const Sandbox& scratch) {

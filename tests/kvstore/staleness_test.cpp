@@ -92,5 +92,38 @@ TEST(MaxStaleness, ZeroAloneGivesTheSynchronousRun) {
             10 * kLayoutTolerance);
 }
 
+class AsyncSteps : public Staleness {
+ protected:
+  /// How far weight 0 moves when every worker pushes its share of a gradient of -`gradient` for kSteps steps.
+  float distance(UpdateRule rule, float gradient) {
+    ranks = make_local_transports(1 + kWorkers);
+    const std::vector<float> share_of_it(kWeights, -gradient / kWorkers);
+    for (uint32_t step = 1; step <= kSteps; ++step) {
+      for (int index = 0; index < kWorkers; ++index)
+        worker(index).send(0, Channel::push,
+                           share(pack_message({.step = step}, {{}, bytes_of(share_of_it)})));
+    }
+    for (int index = 0; index < kWorkers; ++index)
+      worker(index).send(0, Channel::push, share(pack_message({.flags = WireHeader::kEndOfEpoch}, {})));
+    const auto device = make_device("reference");
+    Memory memory(*device);
+    for (const Space space : {Space::weights, Space::gradients})
+      memory.allocate(space, kWeights * sizeof(float));
+    const Group group(*ranks[0], 1);
+    make_async_server({memory, {{0, kWeights, {{0, kWeights}}}}, {}},
+                      {.schedule = {.base_rate = 0.5}, .max_staleness = 1, .rule = rule}, group)
+        ->serve_epoch(0, {[] { return false; }, [](int) {}});
+    return memory.download<float>(memory.whole(Space::weights)).front();
+  }
+};
+
+TEST_F(AsyncSteps, GoAsFarAsSynchronousOnes) {
+  EXPECT_NEAR(distance({.kind = OptimizerKind::sgd}, 3), kSteps * 0.5 * 3, 1e-4);
+  EXPECT_NEAR(distance({.kind = OptimizerKind::sgd, .clip = 2}, 3), kSteps * 0.5 * 2, 1e-4);
+  // With a constant gradient, both move by the rate in each step.
+  EXPECT_NEAR(distance({.kind = OptimizerKind::signum, .momentum = 0.9}, 3), kSteps * 0.5, 1e-4);
+  EXPECT_NEAR(distance({.kind = OptimizerKind::adam}, 3), kSteps * 0.5, 1e-3);
+}
+
 }  // namespace
 }  // namespace trainctl::testing

@@ -2,6 +2,7 @@
 
 #include "lib/backend/operands.h"
 #include "lib/plan/verify.h"
+#include "lib/runtime/footprint.h"
 #include "models/zoo.h"
 #include "tests/support/sandbox.h"
 
@@ -13,6 +14,37 @@ using ::testing::ThrowsMessage;
 
 Program program_of(const std::string& network, Target target) {
   return plan(build_model({network}), {.batch = 128, .target = target});
+}
+
+// tools/check-memory measures the CPU's estimate. These hold what needs no measurement.
+TEST(Footprint, AGpuIsChargedForItsOwnBuffersAlone) {
+  constexpr double kWeights = 25'557'032 * 4.0;  // torchvision's count.
+  const Graph graph = build_model({.network = "resnet50", .classes = 1000, .image = {1, 224, 224, 3}});
+  PlanOptions options{.batch = 2, .target = kCudaTarget};
+  const auto copies = [&](const JobDemands& demands) {
+    return static_cast<double>(planned_bytes(graph, options, 1, demands) - plan(graph, options).arena_bytes) /
+           kWeights;
+  };
+  EXPECT_NEAR(copies({}), 3, 0.05);  // Weights, gradients and momentum.
+  EXPECT_NEAR(copies({.threads = 16, .workers = 4, .servers = 2}), 3, 0.05);
+  EXPECT_NEAR(copies({.optimizer_buffers = 2, .codec_buffers = 1}), 5, 0.05);
+  options.passes = 2;
+  EXPECT_NEAR(copies({}), 4, 0.05);
+}
+
+TEST(Footprint, WhatARefusalSuggestsIsAccepted) {
+  const Graph graph = build_model({.network = "resnet18", .classes = 1000, .image = {1, 224, 224, 3}});
+  constexpr int kBatch = 48;
+  for (const Target& target : {kCpuTarget, kCudaTarget}) {
+    // Just enough for a batch of 16, and so too little for passes of 16 and the sum of their gradients.
+    const size_t available = planned_bytes(graph, {.batch = 16, .target = target}) / 9 * 10 + 100;
+    const std::string message =
+        refusal_of([&] { check_fits(graph, {.batch = kBatch, .target = target}, available); });
+    EXPECT_THAT(message, HasSubstr("--batch-size 16 would fit"));
+    const int passes = std::stoi(message.substr(message.rfind(' ')));
+    EXPECT_NO_THROW(
+        check_fits(graph, {.batch = kBatch / passes, .target = target, .passes = passes}, available));
+  }
 }
 
 TEST(Plan, BucketsTileTheFlatBufferAndStartBeforeBackwardEnds) {

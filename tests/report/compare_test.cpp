@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "lib/report/chart.h"
 #include "lib/report/find_runs.h"
 #include "lib/report/formats.h"
 #include "lib/report/mxnet_log.h"
@@ -200,6 +201,19 @@ TEST_F(Compare, GlobsAndLitterAreHandled) {
   EXPECT_THAT(refusal_of([&] { find_runs({box / "runs/notes.txt"}); }), HasSubstr("holds no result.json"));
 }
 
+TEST(Chart, AWideLabelIsCutToFitTheImage) {
+  constexpr int kPixelsEach = 12;  // A Chinese character is as wide as the font is high.
+  std::string label;
+  for (int i = 0; i < 40; ++i) label += "鸟";
+  Chart chart("title");
+  chart.add_text(0, 0, label);
+  const std::string svg = chart.svg();
+  ASSERT_THAT(svg, HasSubstr("鸟…<"));
+  const size_t kept = (svg.find("…") - svg.find("鸟")) / std::string_view("鸟").size();
+  EXPECT_LT(kept * kPixelsEach, Chart::kWidth);
+  EXPECT_GT(kept * kPixelsEach, Chart::kWidth * 0.7);
+}
+
 TEST(MxnetLog, AveragesWorkersAndCountsEpochsFromZero) {
   const auto epochs = parse_mxnet_log(
       "INFO:root:start with arguments Namespace(gc_type='2bit')\n"
@@ -226,6 +240,89 @@ TEST(MxnetLog, RefusesWhatIsAmbiguousByItsLine) {
         refusal_of([&] { parse_mxnet_log(std::string("Node[0] Epoch[0] Time cost=1\n") + line, "log"); }),
         HasSubstr("log, line 2"));
   }
+}
+
+TEST(MxnetLog, ReadsGluonCvsCifarScriptAsWindowsSavesIt) {
+  const Sandbox box;
+  const FoundRuns found = find_runs(
+      {box.write("gluon.log",
+                 "\xEF\xBB\xBF[Epoch 0] train=0.31 val=0.45 loss=1.8 time: 19.2\r\n"
+                 "2019-03-01 10:00:00,123 INFO:root:[Epoch 1] train=0.5 val=0.625 loss=nan time: 18")});
+  const auto& epochs = found.runs.at(0).epochs;
+  ASSERT_EQ(epochs.size(), 2);
+  EXPECT_EQ(epochs[0].train_accuracy, 0.31);
+  EXPECT_EQ(epochs[0].val_accuracy, 0.45);
+  EXPECT_EQ(epochs[0].train_loss, 1.8);
+  EXPECT_EQ(epochs[0].seconds, 19.2);
+  EXPECT_TRUE(std::isnan(epochs[1].train_loss));
+  EXPECT_EQ(epochs[1].seconds, 18);
+}
+
+TEST(MxnetLog, ReadsGluonCvsImageNetScripts) {
+  const auto epochs = parse_mxnet_log(
+      "Epoch[0] Batch [49]\tSpeed: 1200.5 samples/sec\taccuracy=0.900000\tlr=0.100000\n"
+      "[Epoch 0 Batch 99] Training: accuracy=0.900000\n"
+      "[Epoch 0] training: accuracy=0.125000\n"
+      "[Epoch 0] speed: 1210 samples/sec\ttime cost: 1100.500000\n"
+      "[Epoch 0] validation: err-top1=0.750000 err-top5=0.500000\n"
+      "[Epoch 1] training: err-top1=0.625000 err-top5=0.250000 loss=2.500000\n"
+      "[Epoch 1] time cost: 1000.000000\n"
+      "[Epoch 1] Validation: accuracy=0.500000, top_k_accuracy_5=0.900000\n",
+      "log");
+  ASSERT_EQ(epochs.size(), 2);
+  EXPECT_EQ(epochs[0].train_accuracy, 0.125);
+  EXPECT_EQ(epochs[0].seconds, 1100.5);
+  EXPECT_EQ(epochs[0].val_accuracy, 0.25);
+  EXPECT_EQ(epochs[1].train_accuracy, 0.375);
+  EXPECT_EQ(epochs[1].train_loss, 2.5);
+  EXPECT_EQ(epochs[1].seconds, 1000);
+  EXPECT_EQ(epochs[1].val_accuracy, 0.5);
+}
+
+TEST(MxnetLog, MixupsRmseIsNoAccuracy) {
+  for (const char* log :
+       {"INFO:root:Namespace(batch_size=128, logging_dir='logs', lr=0.1)\n"
+        "INFO:root:[Epoch 0] train=0.21 val=0.45 loss=1.8 time: 19.2\n",
+        "[Epoch 0] training: rmse=0.021\n[Epoch 0] validation: err-top1=0.55 err-top5=0.1\n"}) {
+    const EpochResult epoch = parse_mxnet_log(log, "log").at(0);
+    EXPECT_TRUE(std::isnan(epoch.train_accuracy));
+    EXPECT_DOUBLE_EQ(epoch.val_accuracy, 0.45);
+  }
+}
+
+TEST(MxnetLog, ALastLineCutAnywhereGivesNoWrongFigure) {
+  const std::string first = "[Epoch 0] train=0.310000 val=0.450000 loss=1.800000 time: 19.200000\n";
+  for (const std::string last : {"[Epoch 1] train=0.512345 val=0.612345 loss=nan time: 18.512345",
+                                 "Epoch[1] Validation-accuracy=0.612345\nEpoch[1] Time cost=18.512345"}) {
+    for (size_t size = 0; size <= last.size(); ++size) {
+      const RunResult run{.epochs = parse_mxnet_log(first + last.substr(0, size), "log")};
+      const auto shown = [&](double EpochResult::*figure) { return fmt::format("{}", run.at(2, figure)); };
+      EXPECT_EQ(shown(&EpochResult::val_accuracy), size >= last.find("0.612345") + 8 ? "0.612345" : "nan");
+      EXPECT_EQ(shown(&EpochResult::seconds), size == last.size() ? "18.512345" : "nan");
+    }
+  }
+}
+
+TEST(MxnetLog, TellsSeveralRunsFromWorkersAndFromAResume) {
+  const auto val = [](int epoch, double accuracy) {
+    return fmt::format("[Epoch {}] validation: accuracy={}\n", epoch, accuracy);
+  };
+  for (const std::string& log :
+       {val(0, 0.25) + val(1, 0.5) + val(0, 0.75),
+        val(0, 0.25) + "Namespace(resume_epoch=0)\n" + val(0, 0.75),
+        std::string(
+            "Epoch[0] Time cost=1\nstart with arguments Namespace(lr=0.1)\nEpoch[0] Time cost=3\n")}) {
+    EXPECT_THAT(refusal_of([&] { parse_mxnet_log(log, "log"); }),
+                HasSubstr("log, line 3: epoch 0 is reported again, so the log holds several runs"));
+  }
+  const auto workers = parse_mxnet_log("Namespace()\nNamespace()\n" + val(0, 0.25) + val(0, 0.75), "log");
+  EXPECT_EQ(workers.at(0).val_accuracy, 0.5);
+  const auto resumed = parse_mxnet_log(
+      val(0, 0.125) + val(1, 0.25) + val(2, 0.5) + "Namespace(lr=0.1, resume_epoch=1)\n" + val(1, 0.75),
+      "log");
+  ASSERT_EQ(resumed.size(), 2);
+  EXPECT_EQ(resumed[0].val_accuracy, 0.125);
+  EXPECT_EQ(resumed[1].val_accuracy, 0.75);
 }
 
 }  // namespace

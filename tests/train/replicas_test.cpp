@@ -138,9 +138,10 @@ TEST(Tables, EveryOptimizerAndCodecResumesBitForBit) {
     row[row.find('=')] = ' ';
     const std::string flags =
         fmt::format("{}--kv-store dist_sync --batch-size 4 --lr-step-epochs 9 {}", kSmallRun, row);
-    train_in_process(box, "whole", "cpu", flags);
+    auto typed = train_in_process(box, "whole", "cpu", flags)["typed"];
+    typed.push_back("resume");
     train_in_process(box, "cut", "cpu", flags + " --num-epochs 1");
-    EXPECT_EQ(train_in_process(box, "cut", "cpu", "--resume --num-epochs 2")["typed"].size(), 11) << row;
+    EXPECT_EQ(train_in_process(box, "cut", "cpu", "--resume --num-epochs 2")["typed"], typed) << row;
     EXPECT_TRUE(weights_in(box, "cut") == weights_in(box, "whole")) << row;
   }
 }

@@ -171,7 +171,7 @@ profile_stage() {
 }
 
 bench_stage() {
-  local bench=(shows 16 python3 -u "$root/tools/peer/bench.py" --gpu --rounds 1 "$1")
+  local bench=(shows 16 python3 -u "$root/tools/benchmarks/steps.py" --gpu --rounds 1 "$1")
   # PyTorch must not load the bundle's libraries, so only trainctl is started through its launcher.
   ((${#launch[@]} == 0)) || bench+=(--trainctl "$root/tools/gpu/trainctl")
   if [[ $1 == sparse-adam ]]; then

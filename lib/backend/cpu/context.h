@@ -11,7 +11,7 @@ namespace trainctl::cpu {
 /// What the kernels of one CPU device share: its threads, its SIMD code and one scratch buffer.
 class Context {
  public:
-  Context(Device& device, int threads) : device_(device), threads_(threads), team_(threads) {}
+  explicit Context(int threads) : threads_(threads), team_(threads) {}
 
   const RowKernels rows = row_kernels();
   const StateKernels state = state_kernels();
@@ -39,7 +39,6 @@ class Context {
   }
 
  private:
-  Device& device_;
   int threads_;
   mutable ThreadTeam team_;
   std::shared_ptr<std::byte> scratch_;

@@ -27,7 +27,7 @@ std::string processor_name() {
 
 class CpuDevice final : public HostDevice {
  public:
-  explicit CpuDevice(int threads) : context_(*this, threads) {}
+  explicit CpuDevice(int threads) : context_(threads) {}
 
   DeviceInfo info() const override {
     return {.backend = "cpu",

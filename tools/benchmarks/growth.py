@@ -1,6 +1,6 @@
 """Measure what ten times the data, epochs, runs and workers cost, in processor time and peak memory.
 
-usage: python3 tools/bench_growth.py      (after tools/setup --python)
+usage: python3 tools/benchmarks/growth.py      (after tools/setup --python)
 """
 
 import json
@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-TRAINCTL = Path(__file__).resolve().parents[1] / "build/trainctl"
+TRAINCTL = Path(__file__).resolve().parents[2] / "build/trainctl"
 TRAIN = "train --network resnet8 --threads 1 --num-val-examples 10 --lr 0.01"
 TINY = f"{TRAIN} --dataset shapes --num-examples 8 --batch-size 8"
 IMAGE = b"P6\n32 32\n255\n" + random.randbytes(3072)

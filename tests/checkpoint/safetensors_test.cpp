@@ -1,10 +1,7 @@
-#include <gmock/gmock.h>
-#include <sys/stat.h>
-
 #include "lib/checkpoint/safetensors.h"
-#include "lib/text/table.h"
-#include "lib/text/text.h"
-#include "lib/text/units.h"
+
+#include <gmock/gmock.h>
+
 #include "tests/support/sandbox.h"
 
 namespace trainctl::testing {
@@ -54,35 +51,6 @@ TEST(Safetensors, DamageIsNamed) {
       refusal(safetensors_bytes(R"({"w":{"dtype":"F32","shape":[2.5],"data_offsets":[0,8]}})", "12345678")),
       HasSubstr("not a whole number"));
   EXPECT_THAT(refusal(safetensors_bytes(R"({"w":3})", "")), HasSubstr("damaged safetensors header"));
-}
-
-TEST(Files, APipeIsRefusedRatherThanWaitedOn) {
-  const Sandbox box;
-  ASSERT_EQ(::mkfifo((box / "pipe").c_str(), 0600), 0);
-  EXPECT_THAT(refusal_of([&] { read_file(box / "pipe", 10); }), HasSubstr("not a regular file"));
-}
-
-TEST(Files, AFailedWriteKeepsTheOldContent) {
-  const Sandbox box;
-  box.write("kept", "old");
-  fs::create_symlink("/dev/full", box / ".kept.partial");
-  EXPECT_THAT([&] { write_file_atomically(box / "kept", {bytes_of(std::string("new"))}); },
-              ::testing::ThrowsMessage<Error>(HasSubstr("No space left")));
-  EXPECT_EQ(read_text(box / "kept"), "old");
-  EXPECT_FALSE(fs::is_symlink(box / ".kept.partial"));
-}
-
-TEST(Table, AlignsAndKeepsTextLiteral) {
-  const Table table{{{"", "é|*"}, {"a\x1b[2J", "1"}}};
-  EXPECT_EQ(table.as_text(), "       é|*\na [2J    1\n");
-  EXPECT_EQ(table.as_markdown(), "|        | é\\|\\* |\n| ------ | ----: |\n| a \\[2J |     1 |\n");
-}
-
-TEST(Text, Numbers) {
-  EXPECT_EQ(with_commas(1'030'005), "1,030,005");
-  EXPECT_EQ(human_bytes(1'250'000'000), "1.2 GB");
-  EXPECT_EQ(parse_number<int>(" 12 "), 12);
-  EXPECT_EQ(parse_number<int>("12x"), std::nullopt);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ from typing import Any
 
 from processes import FAST_MALLOC, run
 
-HERE = Path(__file__).resolve().parent
+TOOLS = Path(__file__).resolve().parents[1]
 WORKERS = 3
 BATCH = 16
 SECONDS_A_CELL = 1.5
@@ -42,7 +42,7 @@ class Lab:
     def __init__(self, trainctl: Path, rate: str, store: str, batch: int = BATCH) -> None:
         self.trainctl = str(trainctl)
         self.batch = batch
-        self.netlab = [str(HERE.parent / "netlab"), str(WORKERS + 1), rate]
+        self.netlab = [str(TOOLS / "netlab"), str(WORKERS + 1), rate]
         self.flags = (
             f"--dataset shapes --network resnet20 --batch-size {batch} --threads 1 -n {WORKERS}".split()
         )
@@ -85,7 +85,7 @@ def time_cells(trainctl: Path, rate: str, rounds: int) -> None:
             )
             cells = f"{moved:,.0f} | {step * 1e3:.0f} | {predicted * 1e3:.0f} | {predicted / step - 1:+.0%}"
             print(f"| {store}, {name} | {cells} |", flush=True)
-    peer = [sys.executable, str(HERE / "torch_ddp.py"), "resnet20", f"--batch-size={BATCH}"]
+    peer = [sys.executable, str(TOOLS / "peer/torch_ddp.py"), "resnet20", f"--batch-size={BATCH}"]
     output, _ = run([*lab.netlab, *peer, f"--workers={WORKERS}", f"--seconds={SECONDS_A_CELL}"], FAST_MALLOC)
     for name, seconds in json.loads(output).items():
         print(f"| PyTorch DDP, {name} | | {seconds * 1e3:.0f} | | |", flush=True)

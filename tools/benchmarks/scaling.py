@@ -1,6 +1,6 @@
 """Measure how much communication backward hides, and what a second worker gains.
 
-usage: python3 tools/bench_scaling.py      (after tools/setup --tests; tools/netlab says what it needs)
+usage: python3 tools/benchmarks/scaling.py      (after tools/setup --tests; tools/netlab says what it needs)
 """
 
 import json
@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 ROUNDS = 3
 TIMERS_AND_BYTES = ("time_s", "compute_s", "wait_s", "push_bytes", "pull_bytes")
 

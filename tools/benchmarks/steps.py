@@ -14,12 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_links import bench_links
-from bench_sparse import bench_sparse
+from links import bench_links
 from PIL import Image
 from processes import FAST_MALLOC, run
+from sparse import bench_sparse
 
-HERE = Path(__file__).resolve().parent
+TOOLS = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Bench:
 
     def pytorch(self, mode: str, environment: dict[str, str] = FAST_MALLOC) -> tuple[float, float]:
         """Images a second, and the peak memory."""
-        command = [sys.executable, str(HERE / "torch_step.py"), self.case.network, "--mode", mode]
+        command = [sys.executable, str(TOOLS / "peer/torch_step.py"), self.case.network, "--mode", mode]
         command += ["--batch-size", str(self.case.batch), "--steps", str(self.steps)]
         command += ["--threads", str(self.options.threads), "--device", "cuda" if self.options.gpu else "cpu"]
         command += ["--side", str(self.case.side), "--dtype", self.options.dtype]
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which takes minutes")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--gpu", action="store_true", help="on GPU 0; speed only")
-    parser.add_argument("--trainctl", type=Path, default=HERE.parents[1] / "build/trainctl")
+    parser.add_argument("--trainctl", type=Path, default=TOOLS.parent / "build/trainctl")
     options = parser.parse_args()
     for unknown in set(options.networks) - set(names):
         parser.error(f"{unknown} is not among the benchmarks")

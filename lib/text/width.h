@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+namespace trainctl {
+
+/// The cells that UTF-8 text takes on a terminal: two for a wide character, and none for a combining one.
+size_t display_width(std::string_view text);
+
+/// The longest start of the text that fits in `cells`. Characters stay whole, and keep their accents.
+std::string_view first_cells(std::string_view text, size_t cells);
+
+}  // namespace trainctl
