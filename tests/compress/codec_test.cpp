@@ -115,6 +115,14 @@ TEST_P(Codecs, PowerSgdSendsALowRankGradientWholeEvenAfterAZeroOne) {
 INSTANTIATE_TEST_SUITE_P(On, Codecs, ::testing::Values("reference", "cpu", "gpu"),
                          [](const auto& p) { return p.param; });
 
+TEST(AutomaticLevels, LeaveTensorsOfUpTo1024ElementsAsFloats) {
+  const auto sizes = [](int64_t count) {
+    return round_sizes({CodecKind::one_bit}, {0, 1040, {{0, count}}}).back();
+  };
+  EXPECT_EQ(sizes(1024).floats, 1024 * sizeof(float));
+  EXPECT_EQ(sizes(1025).floats, sizeof(float));
+}
+
 TEST(Requantize, ThePullIsAsSmallAsThePushWithAnyNumberOfWorkers) {
   const Bucket bucket{0, 40960, {{0, 40960}}};
   const RoundSize exact = round_sizes({CodecKind::one_bit, std::nullopt, Pull::compact, 1000}, bucket).back();

@@ -146,6 +146,8 @@ TEST_F(Recorded, OnlyAFlagThatAffectsTheResultStopsAResume) {
   EXPECT_THAT(notices("--threads 2").at(0), HasSubstr("inexact: --threads 2 (it was 1)"));
   for (const std::string flag : {"--wd 0.5", "--num-epochs 9", "--bn-group 4", "--kv-store dist_async"})
     EXPECT_THAT(refusal_of([&] { notices(flag); }), HasSubstr(flag));
+  EXPECT_THAT(refusal_of([&] { check_resumable(record, resume(""), "other"); }),
+              HasSubstr("the data is not that"));
   EXPECT_EQ(resume("").launch.hostfile, "hosts");
   EXPECT_EQ(resume("").launch.max_restarts, 0);
   const RunConfig wider = resume("-n 4");

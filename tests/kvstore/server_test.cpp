@@ -35,6 +35,29 @@ TEST(Server, CountsTwoBitCodesIntoBitPlanes) {
               ElementsAre(0b0010'0000, 0, 0, 0, 0b0100'1111, 255, 255, 255, 0b1000'0000, 0, 0, 0));
 }
 
+TEST(Server, PassesOnAnyWorkersWishToStop) {
+  for (int asker = 0; asker <= 3; ++asker) {
+    Aggregator server = plain_server(1);
+    std::optional<Bytes> pull;
+    for (int worker = 0; worker < 3; ++worker) {
+      WireHeader header{.step = 1};
+      if (worker == asker) header.flags = WireHeader::kStop;
+      pull = server.handle(worker, pack_message(header, {{}, bytes_of_value(1.0F)}));
+    }
+    EXPECT_EQ((unpack_message(pull.value()).header.flags & WireHeader::kStop) != 0, asker < 3) << asker;
+  }
+}
+
+TEST(Server, RequantizingKeepsALaterWorkersNaN) {
+  Aggregator server({CodecKind::one_bit, 0.5F, Pull::requantize, 2}, {{0, 32, {{0, 32}}}}, {});
+  const auto push = [](float level) {
+    return pack_message({.step = 1}, {bytes_of(std::vector{level, 0.0F}), bytes_of_value(1.0F)});
+  };
+  server.handle(0, push(1));
+  const Bytes pull = server.handle(1, push(NAN)).value();
+  EXPECT_TRUE(std::isnan(load<float>(unpack_message(pull).payload.codes)));
+}
+
 TEST(Server, StopsOnAMessageThatDoesNotFit) {
   const auto second_push = [](int worker, const Bytes& push) {
     return [=] {

@@ -95,7 +95,7 @@ TEST(MaxStaleness, ZeroAloneGivesTheSynchronousRun) {
 class AsyncSteps : public Staleness {
  protected:
   /// How far weight 0 moves when every worker pushes its share of a gradient of -`gradient` for kSteps steps.
-  float distance(UpdateRule rule, float gradient) {
+  float distance(UpdateRule rule, float gradient, float start = 0) {
     ranks = make_local_transports(1 + kWorkers);
     const std::vector<float> share_of_it(kWeights, -gradient / kWorkers);
     for (uint32_t step = 1; step <= kSteps; ++step) {
@@ -109,17 +109,19 @@ class AsyncSteps : public Staleness {
     Memory memory(*device);
     for (const Space space : {Space::weights, Space::gradients})
       memory.allocate(space, kWeights * sizeof(float));
+    memory.upload(memory.whole(Space::weights), bytes_of(std::vector(kWeights, start)));
     const Group group(*ranks[0], 1);
-    make_async_server({memory, {{0, kWeights, {{0, kWeights}}}}, {}},
+    make_async_server({memory, {{0, kWeights, {{0, kWeights, true}}}}, {}},
                       {.schedule = {.base_rate = 0.5}, .max_staleness = 1, .rule = rule}, group)
         ->serve_epoch(0, {[] { return false; }, [](int) {}});
-    return memory.download<float>(memory.whole(Space::weights)).front();
+    return memory.download<float>(memory.whole(Space::weights)).front() - start;
   }
 };
 
 TEST_F(AsyncSteps, GoAsFarAsSynchronousOnes) {
   EXPECT_NEAR(distance({.kind = OptimizerKind::sgd}, 3), kSteps * 0.5 * 3, 1e-4);
   EXPECT_NEAR(distance({.kind = OptimizerKind::sgd, .clip = 2}, 3), kSteps * 0.5 * 2, 1e-4);
+  EXPECT_NEAR(distance({.kind = OptimizerKind::sgd, .decay = 1e-3}, 0, 1), -kSteps * 0.5 * 1e-3, 1e-4);
   // With a constant gradient, both move by the rate in each step.
   EXPECT_NEAR(distance({.kind = OptimizerKind::signum, .momentum = 0.9}, 3), kSteps * 0.5, 1e-4);
   EXPECT_NEAR(distance({.kind = OptimizerKind::adam}, 3), kSteps * 0.5, 1e-3);

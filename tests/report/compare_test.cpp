@@ -32,6 +32,11 @@ class Compare : public ::testing::Test {
   Sandbox box;
 };
 
+TEST(Statistics, AMedianIsTheMiddleValueOrTheMeanOfTwo) {
+  EXPECT_EQ(median_of({9, 1, 2}), 2);
+  EXPECT_EQ(median_of({9, 1, 4, 2}), 3);
+}
+
 TEST(Statistics, MatchSciPy) {
   for (const auto& row : read_json(fixture("scipy-statistics.json"))) {
     Samples a;

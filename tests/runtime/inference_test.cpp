@@ -67,6 +67,12 @@ TEST_F(Cli, TheBestEpochAndEveryNthAreKept) {
   EXPECT_FALSE(fs::exists(box / "run/epoch-0003.safetensors"));
 }
 
+TEST_F(Cli, OfEqualEpochsTheFirstIsBest) {
+  const auto result = train("run", "--network squeezenet1.1 --lr 0 --num-examples 8 --num-epochs 3");
+  EXPECT_EQ(result["epochs"][2]["val_accuracy"], result["epochs"][0]["val_accuracy"]);
+  EXPECT_EQ(result["best_epoch"], 1);
+}
+
 TEST_F(DistributedCli, ForeignWeightsChooseTheModelAndGetANewClassifier) {
   const Graph graph = build_model({"squeezenet1.1", 1000, kLargeImage});
   TensorFile file = to_tensors(graph, ModelState::initial(graph, 7));
