@@ -24,9 +24,9 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 
 # A folder may use only those before it.
-foreach(folder lib/core lib/text lib/os lib/math lib/graph models data lib/backend lib/plan lib/optim lib/compress
-               lib/checkpoint lib/comm lib/kvstore lib/config lib/run lib/runtime lib/launch lib/train
-               lib/explain lib/report lib/bench lib/experiment lib/doctor
+foreach(folder lib/core lib/text lib/os lib/math lib/image lib/graph models data lib/backend lib/plan lib/optim
+               lib/compress lib/checkpoint lib/comm lib/kvstore lib/config lib/run lib/runtime lib/launch lib/train
+               lib/explain lib/report lib/evaluate lib/export lib/bench lib/experiment lib/doctor
                lib/backend/ref lib/backend/cpu lib/backend/cuda apps/trainctl)
   add_subdirectory(${folder})
 endforeach()

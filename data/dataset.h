@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/image.h"
+#include "lib/image/decode.h"
 
 namespace trainctl {
 
@@ -18,8 +18,20 @@ class Dataset {
   virtual bool read(int64_t index, const Framing& framing, std::span<uint8_t> pixels) const = 0;
   /// Changes with the examples and their order, not with where the files are.
   virtual uint64_t fingerprint() const = 0;
+  /// In a check, a number that images share if they have the same pixels.
+  virtual uint64_t picture(int64_t index) const;
+  /// For the user.
+  virtual std::string name(int64_t index) const { return "image " + std::to_string(index); }
+  /// Its height and width, as stored.
+  virtual Shape extent(int64_t /*index*/) const { return kSmallImage; }
+  /// Lets it keep this much of what it decodes. From then on, reads may differ only in their random crop.
+  virtual void keep_in_memory(size_t /*bytes*/) {}
+
   /// Whether most images are large ones.
-  virtual bool is_large() const { return false; }
+  bool is_large() const;
+  /// The median of width over height.
+  double typical_aspect() const;
+  std::vector<int64_t> class_counts(size_t classes) const;
 };
 
 /// Images of kSmallImage's size, held in memory.
@@ -47,9 +59,14 @@ struct Data {
   std::vector<std::string> notices;
   /// What was skipped, or found by a check.
   std::vector<std::string> problems;
-  /// Whether the images are read from disk at each use.
+  /// Whether the images are read from disk.
   bool streams = false;
+  /// If the validation images were held out of the training ones, which they are.
+  std::string held_out;
 };
+
+/// The first rules know only five names of splits, and let copies of an image fall on both sides of a split.
+enum class SplitRules { first, second };
 
 /// The flags that choose the data. A limit of 0 takes every example.
 struct DataSpec {
@@ -71,10 +88,22 @@ struct DataSpec {
   std::string data_train, data_val;
   bool skip_bad_images = false;
   Use use = Use::training;
+  std::string val_dir, labels, val_labels, label_column;
+  double val_fraction = 0.1;
+  SplitRules split_rules = SplitRules::second;
+  Tones tones;
+  /// The Data::held_out of a run, in place of a new draw.
+  std::string held_out;
 
   bool wants_training_examples() const { return use == Use::training || use == Use::check; }
 };
 
 Data open_data(const DataSpec& spec);
+
+/// Notices of classes that have no training images, or far fewer than others.
+std::vector<std::string> balance_notices(const std::vector<std::string>& names,
+                                         const std::vector<int64_t>& counts, bool is_weighted);
+/// The first few names, and how many more there are.
+std::string some_of(const std::vector<std::string>& names);
 
 }  // namespace trainctl

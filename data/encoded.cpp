@@ -1,11 +1,8 @@
 #include "data/encoded.h"
 
 #include <algorithm>
-#include <future>
-#include <map>
-#include <thread>
 
-#include "data/sharding.h"
+#include "data/image_cache.h"
 #include "lib/core/fingerprint.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
@@ -18,74 +15,79 @@ constexpr const char* kRemedy =
 
 struct Look {
   std::string problem;
-  bool large = false;
+  ImageFacts facts;
   uint64_t fingerprint = 0;
+  uint64_t picture = 0;
 };
 
-/// Most bad files show at their two ends, which costs far less than decoding. Whatever looks odd is decoded.
-Look look_at(const ImageStore& store, int64_t item, bool thorough) {
-  constexpr size_t kUsualHeader = 2 << 10;
+/// Most bad files show at their two ends, which costs far less than decoding. Whatever looks odd is read
+/// whole.
+Look look_at(const ImageStore& store, int64_t item, const DataSpec& spec) {
   constexpr size_t kHeaderWithThumbnail = 256 << 10;
   try {
     const Bytes head = store.read(item, kUsualHeader);
     const Bytes end = store.read_end(item);
-    std::optional<Shape> shape = quick_look(head, end);
-    if (!shape) shape = quick_look(store.read(item, kHeaderWithThumbnail), end);
-    if (!shape || thorough) {
-      const DecodedImage image(store.read(item), store.name(item));
-      shape = {1, image.view().height, image.view().width, 3};
+    std::optional<ImageFacts> facts = quick_look(head, end);
+    if (!facts) facts = quick_look(store.read(item, kHeaderWithThumbnail), end);
+    if (!facts) facts = check_image(store.read(item), store.name(item));
+    Look look{"", *facts, fingerprint(end, fingerprint(head, store.label(item)))};
+    if (spec.use == DataSpec::Use::check) {
+      const Image image = decode_image(store.read(item), store.name(item), spec.tones, Framing{kLargeImage});
+      look.picture = fingerprint(bytes_of(image.pixels), image.width);
     }
-    return {"", !is_small_image(*shape), fingerprint(end, fingerprint(head, store.label(item)))};
+    return look;
   } catch (const BadImage& bad) {
     return {bad.what()};
   }
 }
 
-std::vector<Look> look_at_all(const ImageStore& store, std::span<const int64_t> items, bool thorough) {
-  std::vector<Look> looks(items.size());
-  std::vector<std::future<void>> threads(std::clamp(std::thread::hardware_concurrency(), 1U, 16U));
-  for (size_t thread = 0; thread < threads.size(); ++thread) {
-    threads[thread] = std::async(std::launch::async, [&, thread] {
-      for (size_t i = thread; i < items.size(); i += threads.size())
-        looks[i] = look_at(store, items[i], thorough);
-    });
-  }
-  for (auto& thread : threads) thread.get();
-  return looks;
-}
-
 class EncodedDataset final : public Dataset {
  public:
   /// Keeps the first `limit` usable items.
-  EncodedDataset(const Selection& selection, int64_t limit, const DataSpec& spec, Data& data)
-      : store_(selection.store), skip_bad_(spec.skip_bad_images) {
+  EncodedDataset(const Selection& offered, int64_t limit, const DataSpec& spec, Data& data)
+      : used_{offered.store, {}}, tones_(spec.tones), skip_bad_(spec.skip_bad_images) {
     constexpr int64_t kBlock = 4096;
-    if (limit == 0) limit = std::ssize(selection.items);
-    for (std::span<const int64_t> left = selection.items; !left.empty() && size() < limit;) {
-      const auto block = left.first(std::min({kBlock, limit - size(), std::ssize(left)}));
-      const std::vector<Look> looks = look_at_all(*store_, block, spec.use == DataSpec::Use::check);
-      for (size_t i = 0; i < block.size(); ++i) {
+    if (limit == 0) limit = std::ssize(offered.items);
+    for (std::span<const int64_t> left = offered.items; !left.empty() && size() < limit;) {
+      std::vector<Look> looks(std::min({kBlock, limit - size(), std::ssize(left)}));
+      for_each_in_parallel(looks.size(),
+                           [&](size_t i) { looks[i] = look_at(*offered.store, left[i], spec); });
+      for (size_t i = 0; i < looks.size(); ++i) {
         if (!looks[i].problem.empty()) {
           report_bad_image(data, looks[i].problem, spec);
           continue;
         }
-        items_.push_back(block[i]);
-        large_images_ += looks[i].large ? 1 : 0;
+        used_.items.push_back(left[i]);
+        facts_.push_back(looks[i].facts);
+        if (spec.use == DataSpec::Use::check) pictures_.push_back(looks[i].picture);
         fingerprint_ = trainctl::fingerprint(bytes_of_value(looks[i].fingerprint), fingerprint_);
       }
-      left = left.subspan(block.size());
+      left = left.subspan(looks.size());
     }
   }
 
-  int64_t size() const override { return std::ssize(items_); }
-  int label(int64_t index) const override { return store_->label(items_[index]); }
+  int64_t size() const override { return std::ssize(used_.items); }
+  int label(int64_t index) const override { return used_.store->label(used_.items[index]); }
   uint64_t fingerprint() const override { return fingerprint_; }
-  bool is_large() const override { return 2 * large_images_ > size(); }
+  uint64_t picture(int64_t index) const override { return pictures_.at(index); }
+  std::string name(int64_t index) const override { return used_.store->name(used_.items[index]); }
+  Shape extent(int64_t index) const override { return {1, facts_[index].height, facts_[index].width, 3}; }
+  void keep_in_memory(size_t bytes) override { cache_.allow(bytes); }
 
   bool read(int64_t index, const Framing& framing, std::span<uint8_t> pixels) const override {
+    const auto decode = [&] { return decode_image(file(index), name(index), tones_, framing); };
+    const auto decode_and_frame = [&] {
+      Image framed{framing.shape.h, framing.shape.w, std::vector<uint8_t>(pixels.size())};
+      frame_image(decode().view(), framing, framed.pixels);
+      return framed;
+    };
     try {
-      frame_image(DecodedImage(store_->read(items_[index]), store_->name(items_[index])).view(), framing,
-                  pixels);
+      if (framing.crop) {
+        frame_image(cache_.get(2 * index, decode)->view(), framing, pixels);
+      } else {
+        std::copy_n(cache_.get(2 * index + 1, decode_and_frame)->pixels.begin(), pixels.size(),
+                    pixels.begin());
+      }
       return true;
     } catch (const BadImage& bad) {
       if (!skip_bad_) refuse("{}. {}", bad.what(), kRemedy);
@@ -93,28 +95,46 @@ class EncodedDataset final : public Dataset {
     }
   }
 
+  /// Over a sample of the images that have more than 8 bits.
+  std::optional<SampleRange> deep_range() const {
+    constexpr size_t kSampled = 64;
+    std::vector<int64_t> deep;
+    for (int64_t index = 0; index < size(); ++index) {
+      if (facts_[index].is_deep) deep.push_back(index);
+    }
+    std::optional<SampleRange> all;
+    Random random(0);
+    for (size_t i = 0; i < std::min(kSampled, deep.size()); ++i) {
+      std::swap(deep[i], deep[i + random.below(static_cast<int64_t>(deep.size() - i))]);
+      try {
+        const SampleRange one = sample_range(file(deep[i]), name(deep[i]));
+        const SampleRange old = all.value_or(one);
+        all = {std::min(old.least, one.least), std::max(old.most, one.most), std::max(old.white, one.white)};
+      } catch (const BadImage&) {  // It is reported when it is read.
+      }
+    }
+    return all;
+  }
+
  private:
-  std::shared_ptr<const ImageStore> store_;
+  Bytes file(int64_t index) const { return used_.store->read(used_.items[index]); }
+
+  Selection used_;
+  std::vector<ImageFacts> facts_;
+  std::vector<uint64_t> pictures_;
+  Tones tones_;
   bool skip_bad_;
-  std::vector<int64_t> items_;
-  int64_t large_images_ = 0;
   uint64_t fingerprint_ = 0;
+  mutable ImageCache cache_;
 };
 
-/// Moves a tenth of each class out of `train`: at least one item, if the class has two.
-Selection split_off_validation(Selection& train, uint64_t seed) {
-  std::map<int, int64_t> quota;
-  for (const int64_t item : train.items) ++quota[train.store->label(item)];
-  for (auto& entry : quota) entry.second = entry.second < 2 ? 0 : std::max<int64_t>(1, entry.second / 10);
-  std::vector<bool> held_out(train.items.size());
-  for (const int64_t i : epoch_order(std::ssize(train.items), true, Random(seed, Purpose::split).next(), 0)) {
-    held_out[i] = quota[train.store->label(train.items[i])]-- > 0;
-  }
-  Selection val{train.store, {}};
-  std::vector<int64_t> kept;
-  for (size_t i = 0; i < held_out.size(); ++i) (held_out[i] ? val.items : kept).push_back(train.items[i]);
-  train.items = std::move(kept);
-  return val;
+void note_narrow_range(Data& data, const EncodedDataset& train) {
+  const std::optional<SampleRange> range = train.deep_range();
+  if (!range || 4 * (range->most - range->least) >= range->white) return;
+  data.notices.push_back(fmt::format(
+      "images of more than 8 bits use only the values {0} to {1} of {2}, and little of that is left "
+      "in 8 bits. Add --pixel-range {0},{3}",
+      range->least, range->most, range->white, std::max(range->most, range->least + 1)));
 }
 
 }  // namespace
@@ -129,23 +149,24 @@ void report_layout_problem(Data& data, const std::string& problem, const DataSpe
   data.problems.push_back(problem);
 }
 
+std::unique_ptr<Dataset> usable_images(const Selection& offered, const DataSpec& spec, Data& data) {
+  return std::make_unique<EncodedDataset>(offered, 0, spec, data);
+}
+
 void open_encoded(Data& data, Selection train, Selection val, const DataSpec& spec) {
-  if (!val.store && spec.use == DataSpec::Use::testing) {
-    val = train;
-  } else if (!val.store) {
-    val = split_off_validation(train, spec.seed);
-    data.notices.push_back(
-        fmt::format("the data has no validation part, so a tenth of each class is held out: {} images, "
-                    "chosen by --seed {}",
-                    with_commas(std::ssize(val.items)), spec.seed));
-  }
+  if (!val.store || !spec.held_out.empty())
+    val = spec.use == DataSpec::Use::testing ? train : hold_out(train, spec, data);
   if (!spec.wants_training_examples()) train.items.clear();
+  auto training = std::make_unique<EncodedDataset>(train, spec.train_limit, spec, data);
+  auto validation = std::make_unique<EncodedDataset>(val, spec.val_limit, spec, data);
+  if (spec.tones.range.empty()) note_narrow_range(data, *training);
   data.streams = true;
-  data.train = std::make_unique<EncodedDataset>(train, spec.train_limit, spec, data);
-  data.val = std::make_unique<EncodedDataset>(val, spec.val_limit, spec, data);
+  data.train = std::move(training);
+  data.val = std::move(validation);
   if (spec.use == DataSpec::Use::check) return;
   if (data.val->size() == 0)
-    refuse("the data has no usable validation image. Add some, or give a class at least two images");
+    refuse(
+        "the data has no usable validation image. Add some, or give a class at least two different images");
   if (!data.problems.empty()) {
     data.notices.push_back(fmt::format("skipped {}; the first is {}",
                                        counted(std::ssize(data.problems), "bad image"),

@@ -26,7 +26,7 @@ Loader::~Loader() {
   slot_freed_.notify_all();
 }
 
-const Batch& Loader::next() {
+Batch& Loader::next() {
   std::unique_lock lock(mutex_);
   if (batch_in_use_ >= 0) filled_[batch_in_use_ % kSlots] = 0;
   const int64_t slot = ++batch_in_use_ % kSlots;
@@ -85,7 +85,9 @@ void Loader::fill(int64_t position) {
   }
   const int64_t image_bytes = shape_.elements() / shape_.n;
   const auto pixels = std::span(batch.images).subspan(row * image_bytes, image_bytes);
-  const Framing framing{shape_, a.random_crop && !small ? std::optional(random) : std::nullopt};
+  Framing framing{shape_, std::nullopt, a.resizing};
+  if (a.random_crop && !small)
+    framing.crop = {random, static_cast<float>(a.crop_scale[0]), static_cast<float>(a.crop_scale[1])};
   if (dataset_.read(example, framing, pixels)) return;
   info.label = -1;
   std::fill(pixels.begin(), pixels.end(), 0);

@@ -24,6 +24,8 @@ struct Augmentation {
   int epoch = 0;
   /// Another image takes the place of one that is skipped, so that no blank enters BatchNorm's statistics.
   bool replaces_skipped = false;
+  Resizing resizing;
+  std::vector<double> crop_scale{0.08, 1};  ///< The least and most area of a large image's random crop.
 };
 
 /// Reads a list of examples in batches, on threads of its own, a few batches ahead. A large image is cropped
@@ -40,7 +42,7 @@ class Loader {
 
   int64_t batches() const { return batches_; }
   /// The batch is valid until the next call.
-  const Batch& next();
+  Batch& next();
   /// The examples that have turned out to be bad.
   std::vector<int64_t> skipped();
 

@@ -29,17 +29,15 @@ Data open_folder(const DataSpec& spec) {
     if (const auto [train, val] = find_recordio(folder); !train.empty() || !val.empty())
       return read_recordio(train, val, spec);
   }
-  if (const auto found = allows(spec, "folder") ? find_class_folders(folder) : std::nullopt)
-    return read_class_folders(*found, spec);
+  if (const auto found = allows(spec, "folder") ? find_splits(spec) : std::nullopt)
+    return read_image_files(*found, spec);
   refuse(
-      "--data-dir {} holds no {} data. It should hold CIFAR's .bin files, .rec files, or a folder of images "
-      "for each class",
+      "--data-dir {} holds no {} data. It should hold CIFAR's .bin files, .rec files, a folder of images "
+      "for each class, or images and a CSV of their labels",
       spec.data_dir, spec.dataset == "auto" ? "known" : spec.dataset);
 }
 
-}  // namespace
-
-Data open_data(const DataSpec& spec) {
+Data open_any(const DataSpec& spec) {
   if (!spec.data_train.empty() || !spec.data_val.empty()) {
     if (!allows(spec, "recordio") || !spec.data_dir.empty()) {
       refuse("--data-train and --data-val name RecordIO files. Drop {}",
@@ -58,6 +56,20 @@ Data open_data(const DataSpec& spec) {
   if (spec.dataset != "auto") refuse("--dataset {} is not in the cache. {}", spec.dataset, remedy);
   Data data = make_shapes(spec);
   data.notices.push_back("no CIFAR-10 here, so training on the built-in shapes. " + remedy);
+  return data;
+}
+
+}  // namespace
+
+Data open_data(const DataSpec& spec) {
+  if (!spec.tones.is_sound()) refuse("--pixel-range takes the values of black and of white, such as 0,4095");
+  Data data = open_any(spec);
+  if (data.name != "folder" && !(spec.val_dir + spec.labels + spec.val_labels + spec.label_column).empty()) {
+    refuse(
+        "--val-dir, --labels, --val-labels and --label-column are for image files under --data-dir, not {}. "
+        "Drop them, or add --dataset folder",
+        data.name);
+  }
   return data;
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "data/folders.h"
+#include "data/image_files.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
 
@@ -37,6 +37,7 @@ class RecordStore final : public ImageStore {
   int64_t size() const { return std::ssize(records_); }
   int label(int64_t item) const override { return records_[item].label; }
   std::string name(int64_t item) const override { return name_at(records_[item].offset); }
+  std::string key(int64_t item) const override { return std::to_string(records_[item].offset); }
 
   Bytes read(int64_t item, size_t most) const override {
     const Record& record = records_[item];

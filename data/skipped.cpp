@@ -19,8 +19,7 @@ void check_share_read(int64_t read, int64_t offered, const std::string& what) {
 void check_classes_read(const Data& data, const std::vector<int64_t>& skipped) {
   constexpr int64_t kSmallestClass = 4;
   if (skipped.empty()) return;
-  std::vector<int64_t> sizes(data.class_names.size());
-  for (int64_t example = 0; example < data.train->size(); ++example) ++sizes.at(data.train->label(example));
+  const std::vector<int64_t> sizes = data.train->class_counts(data.class_names.size());
   std::vector<int64_t> read = sizes;
   for (const int64_t example : skipped) --read[data.train->label(example)];
   for (size_t label = 0; label < sizes.size(); ++label) {

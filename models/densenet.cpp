@@ -19,6 +19,7 @@ Graph build(const ModelSpec& spec, int layers, float dropout) {
   GraphBuilder b(spec.image);
   Value x = b.conv("features.conv0", GraphBuilder::input(), {2 * growth, 3, 1, 1});
   for (int block = 1; block <= 3; ++block) {
+    b.begin_stage(fmt::format("denseblock{}", block));
     for (int layer = 1; layer <= (layers - 4) / 6; ++layer) {
       const std::string name = fmt::format("features.denseblock{}.denselayer{}", block, layer);
       const Value bottleneck = norm_relu_conv(b, name, "1", x, 4 * growth, 1);
@@ -28,7 +29,9 @@ Graph build(const ModelSpec& spec, int layers, float dropout) {
       x = b.mean_pool(
           norm_relu_conv(b, fmt::format("features.transition{}", block), "", x, b.shape(x).c / 2, 1), 2);
   }
-  b.linear("classifier", b.global_mean(b.relu(b.batch_norm("features.norm5", x))), spec.classes, true);
+  x = b.global_mean(b.relu(b.batch_norm("features.norm5", x)));
+  b.begin_stage("classifier");
+  b.linear("classifier", x, spec.classes, true);
   return b.finish();
 }
 

@@ -20,11 +20,14 @@ Graph build(const ModelSpec& spec, int layers, float dropout) {
   GraphBuilder b(spec.image);
   Value x = b.conv("conv1", GraphBuilder::input(), {16, 3, 1, 1});
   for (int stage = 1; stage <= 3; ++stage) {
+    b.begin_stage(fmt::format("layer{}", stage));
     for (int u = 0; u < units; ++u) {
       x = unit(b, fmt::format("layer{}.{}", stage, u), x, 8 << stage, stage > 1 && u == 0 ? 2 : 1);
     }
   }
-  b.linear("fc", b.dropout(b.global_mean(b.relu(b.batch_norm("bn", x))), dropout), spec.classes);
+  x = b.global_mean(b.relu(b.batch_norm("bn", x)));
+  b.begin_stage("classifier");
+  b.linear("fc", b.dropout(x, dropout), spec.classes);
   return b.finish();
 }
 

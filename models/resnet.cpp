@@ -47,12 +47,15 @@ Graph build(const ModelSpec& spec, int layers, float dropout) {
   Value x = b.relu(conv_norm(b, "conv1", "bn1", GraphBuilder::input(), 64, small ? 3 : 7, small ? 1 : 2));
   if (!small) x = b.max_pool(x, 3, 2, 1, false);
   for (int stage = 0; stage < 4; ++stage) {
+    b.begin_stage(fmt::format("layer{}", stage + 1));
     for (int i = 0; i < blocks_of(layers)[stage]; ++i) {
       x = block(b, fmt::format("layer{}.{}", stage + 1, i), x, 64 << stage, stage > 0 && i == 0 ? 2 : 1,
                 layers >= 50);
     }
   }
-  b.linear("fc", b.dropout(b.global_mean(x), dropout), spec.classes);
+  x = b.global_mean(x);
+  b.begin_stage("classifier");
+  b.linear("fc", b.dropout(x, dropout), spec.classes);
   return b.finish();
 }
 

@@ -32,9 +32,11 @@ Graph build(const ModelSpec& spec, int /*layers*/, float dropout) {
   Value x = conv_relu(b, "features.0", GraphBuilder::input(), version_1_1 ? 64 : 96, kernel, small ? 1 : 2,
                       small ? kernel / 2 : 0);
   for (size_t i = 0; i < features.size(); ++i) {
+    if (i > 0 && features[i - 1] == kPool) b.begin_stage(fmt::format("features.{}", i + 2));
     x = features[i] == kPool ? b.max_pool(x, 3, 2, 0, true)
                              : fire(b, fmt::format("features.{}", i + 2), x, features[i]);
   }
+  b.begin_stage("classifier");
   b.global_mean(b.relu(b.conv("classifier.1", b.dropout(x, dropout),
                               {spec.classes, 1, 1, 0, true, WeightInit::small_normal})));
   return b.finish();

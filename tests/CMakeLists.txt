@@ -24,6 +24,7 @@ add_library(trainctl_device_tests OBJECT
   support/jobs.cpp
   support/process.cpp
   train/cards_test.cpp
+  train/fine_tuning_test.cpp
   train/pytorch_parity_test.cpp
   train/replicas_test.cpp)
 target_link_libraries(trainctl_device_tests PUBLIC
@@ -40,7 +41,8 @@ add_executable(trainctl_tests
   data/skipped_test.cpp
   data/fetch_test.cpp
   run/format_test.cpp
-  runtime/inference_test.cpp
+  evaluate/inference_test.cpp
+  evaluate/photos_test.cpp
   cli/layouts_test.cpp
   cli/limits_test.cpp
   cli/mxnet_test.cpp
@@ -51,6 +53,7 @@ add_executable(trainctl_tests
   os/files_test.cpp
   text/text_test.cpp
   data/data_test.cpp
+  data/downloads_test.cpp
   data/images_test.cpp
   kvstore/staleness_test.cpp
   launch/hostfile_test.cpp
@@ -64,6 +67,7 @@ add_executable(trainctl_tests
   report/page_test.cpp
   support/real_cards.cpp
   checkpoint/snapshot_test.cpp
+  checkpoint/weights_test.cpp
   config/options_test.cpp
   config/table_test.cpp)
 target_link_libraries(trainctl_tests PRIVATE trainctl_device_tests trainctl_cuda)

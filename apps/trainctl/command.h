@@ -21,6 +21,7 @@ Command train_command();
 Command explain_command();
 Command eval_command();
 Command predict_command();
+Command export_command();
 Command sweep_command();
 Command compare_command();
 Command models_command();

@@ -1,10 +1,9 @@
-#include <array>
-
 #include "apps/trainctl/command.h"
 #include "data/fetch.h"
+#include "data/survey.h"
+#include "lib/config/options.h"
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
-#include "lib/text/table.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
@@ -37,19 +36,17 @@ int fetch(const FetchOptions& options) {
   return 0;
 }
 
-int check(const std::string& path) {
+int check(const std::string& path, const RunConfig& config) {
   if (path.empty()) refuse("data check needs the path of a folder or a .rec file");
-  DataSpec spec{.use = DataSpec::Use::check};
+  DataSpec spec = config.data.source;
+  spec.use = DataSpec::Use::check;
+  spec.seed = config.seed;
   (fs::is_regular_file(path) ? spec.data_train : spec.data_dir) = path;
   const Data data = open_data(spec);
-  std::vector<std::array<int64_t, 2>> counts(data.class_names.size());
-  for (int64_t i = 0; i < data.train->size(); ++i) ++counts[data.train->label(i)][0];
-  for (int64_t i = 0; i < data.val->size(); ++i) ++counts[data.val->label(i)][1];
-  Table table{{{"class", "train", "val"}}};
-  for (size_t c = 0; c < counts.size(); ++c)
-    table.rows.push_back({data.class_names[c], with_commas(counts[c][0]), with_commas(counts[c][1])});
-  fmt::print("{}: {} classes, {} training and {} validation images\n\n{}\n", data.name, counts.size(),
-             with_commas(data.train->size()), with_commas(data.val->size()), table.as_text());
+  fmt::print("{}\n", survey(data));
+  for (const std::string& notice :
+       balance_notices(data.class_names, data.train->class_counts(data.class_names.size()), false))
+    print_note(notice);
   for (const std::string& notice : data.notices) print_note(notice);
   for (const std::string& problem : data.problems) fmt::print("{}\n", printable(problem));
   fmt::print("{}\n", data.problems.empty() ? "no problems" : counted(std::ssize(data.problems), "problem"));
@@ -71,12 +68,14 @@ Command data_fetch_command() {
 
 Command data_check_command() {
   const auto path = std::make_shared<std::string>();
-  return {"data check",
-          "Report a data set's classes, counts and every unreadable file",
+  const auto config = std::make_shared<RunConfig>();
+  std::vector<Flag> flags =
+      flags_of(*config, "dataset val-dir labels val-labels label-column val-fraction seed alpha pixel-range");
+  flags.insert(flags.begin(), text_flag("path", *path, "PATH", "What --data-dir would be, or a .rec file"));
+  return {"data check", "Report a data set's classes, sizes, duplicates, leaks and every unreadable file",
           "  trainctl data check photos\n"
           "  trainctl data check train.rec",
-          {text_flag("path", *path, "PATH", "What --data-dir would be, or a .rec file")},
-          [path] { return check(*path); }};
+          flags, [path, config] { return check(*path, *config); }};
 }
 
 }  // namespace trainctl

@@ -1,14 +1,23 @@
 #pragma once
 
-#include "lib/runtime/classifier.h"
+#include "lib/evaluate/classifier.h"
 #include "lib/text/flag.h"
+#include "lib/text/terminal.h"
 
 namespace trainctl {
 
+constexpr const char* kCheckpointHelp =
+    "A safetensors file, a run's folder for its best, or a model's folder";
+
+inline TrainedModel open_checkpoint(const std::string& path) {
+  TrainedModel model = read_trained_model(path);
+  for (const std::string& notice : model.notices) print_note(notice);
+  return model;
+}
+
 /// What `eval` and `predict` share, followed by `more`.
 inline std::vector<Flag> inference_flags(InferenceOptions& options, bool& json, std::vector<Flag> more) {
-  more.insert(more.begin(), text_flag("checkpoint", options.checkpoint, "FILE",
-                                      "A safetensors file, or a run's folder for its best"));
+  more.insert(more.begin(), text_flag("checkpoint", options.checkpoint, "FILE", kCheckpointHelp));
   more.insert(more.end(), {number_flag("--batch-size", options.batch_size, {1, 1e6}, "Images a pass"),
                            number_flag("--gpus", options.gpu, {0, 1023}, "The GPU to use (none: the CPU)"),
                            number_flag("--threads", options.threads, {1, 1024}, "Threads (one a core)"),

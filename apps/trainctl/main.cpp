@@ -65,7 +65,7 @@ std::vector<std::pair<const char*, std::vector<Command>>> all_commands() {
   return {
       {"Train", {train_command(), sweep_command()}},
       {"Measure", {compare_command(), explain_command(), bench_step_command(), bench_sparse_adam_command()}},
-      {"Use a checkpoint", {eval_command(), predict_command()}},
+      {"Use a checkpoint", {eval_command(), predict_command(), export_command()}},
       {"Prepare", {doctor_command(), data_fetch_command(), data_check_command(), models_command()}}};
 }
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "apps/trainctl/command.h"
 #include "lib/config/resolve.h"
@@ -22,11 +22,20 @@ ModelSpec usual_spec(Settings settings, const std::string& network) {
 
 std::string dimensions(const Shape& shape) { return fmt::format("{}x{}x{}", shape.c, shape.h, shape.w); }
 
+std::string stages_of(const Graph& graph) {
+  std::string text;
+  for (size_t stage = 0; stage + 1 < graph.stages.size(); ++stage)
+    text += fmt::format("{} {}, ", stage + 1, graph.stages[stage]);
+  return text + "and the classifier";
+}
+
 void list_zoo(const Settings& settings) {
+  std::map<std::string, std::vector<std::string>> by_stages;
   Table table{{{"network", "image", "classes", "parameters", "MFLOPs"}}};
   for (const std::string& network : well_known_networks()) {
     const ModelSpec spec = usual_spec(settings, network);
     const Graph graph = build_model(spec);
+    by_stages[stages_of(graph)].push_back(network);
     table.rows.push_back({network, dimensions(spec.image), std::to_string(spec.classes),
                           with_commas(graph.parameters.count()),
                           with_commas(forward_flops(graph) / 1'000'000)});
@@ -35,6 +44,9 @@ void list_zoo(const Settings& settings) {
       "{}\nAny other resnet(6n+2) or densenet(6n+4) works too. FLOPs are those of one image's forward "
       "pass.\n",
       table.as_text());
+  fmt::print("\nStages, for --freeze:\n");
+  for (const auto& [stages, networks] : by_stages)
+    fmt::print("  {}\n    {}\n", fmt::join(networks, ", "), stages);
 }
 
 void describe(const ModelSpec& spec, int batch) {
@@ -51,6 +63,7 @@ void describe(const ModelSpec& spec, int batch) {
   };
   fmt::print("{}\n{}: {} parameters, {} FLOPs an image forward\n", table.as_text(), spec.network,
              with_commas(graph.parameters.count()), with_commas(forward_flops(graph)));
+  fmt::print("stages, for --freeze: {}\n", stages_of(graph));
   fmt::print("planned memory at batch {}: training {} on the CPU and {} on a GPU, inference {}\n", batch,
              memory(true, kCpuTarget), memory(true, kCudaTarget), memory(false, kCpuTarget));
 }

@@ -3,8 +3,7 @@
 #include "apps/trainctl/inference_flags.h"
 #include "data/folders.h"
 #include "lib/core/error.h"
-#include "lib/text/json.h"
-#include "lib/text/text.h"
+#include "lib/evaluate/predictions.h"
 
 namespace trainctl {
 namespace {
@@ -13,40 +12,36 @@ struct PredictOptions {
   InferenceOptions inference;
   std::vector<std::string> images;
   int top_k = 3;
+  std::string format;
   bool json = false;
+  bool skip_bad_images = false;
 };
+
+PredictionFormat format_of(const PredictOptions& options) {
+  if (options.json && !options.format.empty() && options.format != "json")
+    refuse("--json and --format {} ask for two formats. Drop one", options.format);
+  if (options.json || options.format == "json") return PredictionFormat::json;
+  return options.format == "csv" ? PredictionFormat::csv : PredictionFormat::text;
+}
 
 int predict(const PredictOptions& options) {
   if (options.images.empty())
-    refuse("predict needs a checkpoint and at least one image: trainctl predict CHECKPOINT IMAGE...");
-  const Classifier classifier(options.inference);
-  Json results = Json::array();
-  classifier.classify(
-      *unlabelled_images(options.images), real_hardware(), [&](int64_t index, std::span<const float> logits) {
-        std::vector<int> ranking = ranked_classes(logits);
-        ranking.resize(std::min<size_t>(ranking.size(), options.top_k));
-        const std::vector<double> shares = probabilities(logits);
-        Json top = Json::array();
-        for (const int c : ranking)
-          top.push_back(
-              {{"class", classifier.card().class_names[c]}, {"index", c}, {"probability", shares[c]}});
-        Json& result = results.emplace_back(Json{{"image", options.images[index]}});
-        result.update(top.front());
-        result["top"] = top;
-        if (options.json) result["logits"] = std::vector(logits.begin(), logits.end());
-      });
-  if (options.json) {
-    fmt::print("{}\n", json_text(results));
-    return 0;
-  }
-  for (const Json& result : results) {
-    std::string line = result["image"].get<std::string>() + ":";
-    for (const Json& guess : result["top"]) {
-      line += fmt::format("  {} {:.1f}%", guess["class"].get<std::string>(),
-                          100 * guess["probability"].get<double>());
-    }
-    fmt::print("{}\n", printable(line));
-  }
+    refuse(
+        "predict needs a checkpoint and at least one image or folder: trainctl predict CHECKPOINT PATH...");
+  const PredictionFormat format = format_of(options);
+  const TrainedModel model = open_checkpoint(options.inference.checkpoint);
+  const Data data = read_unlabelled(options.images,
+                                    {.skip_bad_images = options.skip_bad_images, .tones = model.card.tones});
+  for (const std::string& problem : data.problems) print_note("skipped " + problem);
+  PredictionPrinter printer(format, model.class_names, options.top_k);
+  const auto print = [&](int64_t index, std::span<const float> logits) {
+    if (logits.empty())
+      return print_note(fmt::format("skipped {}: it cannot be decoded", data.val->name(index)));
+    printer.add(data.val->name(index), logits);
+  };
+  if (data.val->size() > 0) classify(model, *data.val, options.inference, real_hardware(), print);
+  if (printer.count() == 0) refuse("none of the images can be read. Replace them");
+  printer.finish();
   return 0;
 }
 
@@ -54,12 +49,15 @@ int predict(const PredictOptions& options) {
 
 Command predict_command() {
   const auto o = std::make_shared<PredictOptions>();
-  return {"predict", "Classify image files with a checkpoint",
+  return {"predict", "Classify images, or folders of them, with a checkpoint",
           "  trainctl predict runs/NAME/best.safetensors cat.jpg dog.png\n"
-          "  trainctl predict runs/NAME photos/*.jpg --json",
-          inference_flags(o->inference, o->json,
-                          {texts_flag("images", o->images, "IMAGE", "JPEG, PNG, GIF, BMP or PNM files"),
-                           number_flag("--top-k", o->top_k, {1}, "Classes to list for each image")}),
+          "  trainctl predict runs/NAME photos --format csv > answers.csv",
+          inference_flags(
+              o->inference, o->json,
+              {texts_flag("images", o->images, "PATH", "Image files, or folders that have them at any depth"),
+               number_flag("--top-k", o->top_k, {1}, "Classes to list for each image"),
+               choice_flag("--format", o->format, {"text", "json", "csv"}, "Form of the output (text)"),
+               switch_flag("--skip-bad-images", o->skip_bad_images, "Name unreadable images and go on")}),
           [o] { return predict(*o); }};
 }
 

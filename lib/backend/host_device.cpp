@@ -1,28 +1,18 @@
 #include "lib/backend/host_device.h"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <utility>
 
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
+#include "lib/os/machine.h"
 #include "lib/text/units.h"
 
 namespace trainctl {
 namespace {
-
-size_t kilobytes_in(const char* path, const std::string& key) {
-  std::ifstream file(path);
-  size_t kilobytes = 0;
-  for (std::string word; file >> word;) {
-    if (word == key && file >> kilobytes) return kilobytes;
-  }
-  fail("cannot find {} in {}", key, path);
-}
 
 class HostReadback final : public Readback {
  public:
@@ -57,15 +47,7 @@ std::unique_ptr<Readback> HostDevice::make_readback(const std::byte* from, size_
 
 std::unique_ptr<DeviceTimer> HostDevice::make_timer() { return std::make_unique<HostTimer>(); }
 
-size_t HostDevice::free_bytes() const {
-  size_t free = kilobytes_in("/proc/meminfo", "MemAvailable:") * 1024;
-  if (size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) free = std::min(free, limit);
-  if (rlimit limit{}; ::getrlimit(RLIMIT_AS, &limit) == 0) {
-    const size_t mapped = kilobytes_in("/proc/self/status", "VmSize:") * 1024;
-    free = std::min<size_t>(free, limit.rlim_cur - std::min<size_t>(mapped, limit.rlim_cur));
-  }
-  return free;
-}
+size_t HostDevice::free_bytes() const { return free_memory(); }
 
 Buffer HostDevice::allocate(size_t bytes) {
   // Huge pages spare the TLB, which activations of many megabytes would otherwise thrash.

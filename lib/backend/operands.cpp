@@ -64,7 +64,7 @@ class Collector {
   void operator()(op::PoolForward& o) { read(o.x).write(o.y, o.argmax); }
   void operator()(op::PoolBackward& o) { read(o.dy, o.argmax).output(o.dx, o.accumulate); }
   void operator()(op::Dropout& o) { read(o.x, o.examples).output(o.y, o.accumulate); }
-  void operator()(op::Loss& o) { read(o.logits, o.examples).write(o.dlogits).modify(o.metrics); }
+  void operator()(op::Loss& o) { read(o.logits, o.examples).write(o.dlogits).modify(o.metrics, o.tallies); }
   void operator()(op::Update& o) {
     read(o.gradients, o.control).modify(o.weights, o.first_moment, o.second_moment, o.first_bad_step);
   }

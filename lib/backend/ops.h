@@ -179,6 +179,14 @@ struct Loss {
   View logits, examples, dlogits, metrics;
   float smoothing = 0;
   int top_k = 1;
+  std::vector<float> class_weights;  ///< With these, each example's `loss_scale` applies too.
+  View tallies;                      ///< A ClassTally for each class, which it adds to.
+
+  float mean_weight() const {
+    double sum = 0;
+    for (const float weight : class_weights) sum += weight;
+    return static_cast<float>(sum / logits.shape.c);
+  }
 };
 
 /// One tensor within a flat range, in elements from the range's start.
@@ -187,6 +195,7 @@ struct Slice {
   int64_t count = 0;
   bool decays = false;
   int rows = 1;  ///< As a matrix: its output channels, or 1 for a vector.
+  float rate_factor = 1;
 };
 
 /// An optimizer step. A non-finite gradient puts the step's number in `first_bad_step`, if that is still 0.

@@ -15,7 +15,8 @@ struct StateKey {
     averaged,    ///< Each has its own. On another layout, all start from the mean.
     summed,      ///< Each has its own. On another layout, the sum is shared out.
   };
-  enum class Layout { as_weights, as_statistics, one_a_tensor, flat };
+  /// Buckets leave out the frozen tensors, and so does `one_a_tensor`.
+  enum class Layout { as_weights, as_buckets, as_statistics, one_a_tensor, flat };
 
   std::string name;  ///< In resume.safetensors, so it never changes.
   Sharing sharing = Sharing::replicated;

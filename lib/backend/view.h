@@ -20,6 +20,7 @@ enum class Space {
   staging,  ///< The next batch's images, while a pass still reads its own.
   dataset,  ///< Every image, where the device keeps them.
   metrics,
+  zeros,  ///< One for each channel of the widest BatchNorm. Never written.
   arena,  ///< Activations and their gradients.
 };
 constexpr int kSpaces = static_cast<int>(Space::arena) + 1;

@@ -85,7 +85,9 @@ class TimedStep {
     ops.push_back({"Update", {"", 0, moved}, {}, [this] { optimizer_->update(0); }, device.make_timer(), {}});
     for (int space = 1; space < kSpaces; ++space) bytes += memory_.size(static_cast<Space>(space));
 
-    memory_.upload(memory_.whole(Space::weights), bytes_of(ModelState::initial(graph, c.seed).weights));
+    const ModelState initial = ModelState::initial(graph, c.seed);
+    memory_.upload(memory_.whole(Space::weights), bytes_of(initial.weights));
+    memory_.upload(memory_.whole(Space::statistics), bytes_of(initial.statistics));
     Loader loader(data, validation_shard(options.batch, {}), program.images.shape, c.data.augmentation, 1);
     const Batch& batch = loader.next();
     memory_.upload(program.examples, bytes_of(batch.examples));
@@ -166,7 +168,7 @@ Json profile_step(const Settings& typed, const Hardware& hardware, int repeats,
   if (c.layout.global_batch != c.layout.pass_size() || c.layout.is_distributed())
     note("this is one pass on one device. `trainctl explain` covers codecs and links");
   c = resolve(typed, {.weights = weights.card(), .data = summarize(data), .core_share = core_pool().cores});
-  const Graph graph = build_model(c.model.spec);
+  const Graph graph = build_graph(c);
   const auto device = make_worker_device(c, 0, 0, hardware);
   const double bandwidth = measure_bandwidth(*device);
   const double peak = measure_peak_flops(*device, c.devices.bfloat16);

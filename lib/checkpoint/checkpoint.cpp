@@ -70,14 +70,15 @@ ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::s
 }
 
 std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed) {
-  const Node& head = *std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
-                                   [](const Node& n) { return n.kind == NodeKind::conv; });
+  const Node& head = graph.classifier();
   const Parameter& weight = graph.parameters[head.weight];
-  const auto stored = file.tensors.find(weight.name);
-  if (stored == file.tensors.end() || stored->second.dims.empty()) return std::nullopt;
-  std::vector<int64_t> dims = stored->second.dims;
-  const int64_t outputs = std::exchange(dims.front(), weight.dims.front());
-  if (outputs == weight.dims.front() || dims != weight.dims) return std::nullopt;
+  int64_t outputs = 0;
+  if (const auto stored = file.tensors.find(weight.name); stored != file.tensors.end()) {
+    std::vector<int64_t> dims = stored->second.dims;
+    if (dims.empty()) return std::nullopt;
+    outputs = std::exchange(dims.front(), weight.dims.front());
+    if (outputs == weight.dims.front() || dims != weight.dims) return std::nullopt;
+  }
   const std::vector<float> fresh = graph.parameters.initial_values(seed);
   for (const Parameter& p : {weight, graph.parameters[head.bias]})
     file.tensors[p.name] = StoredTensor::of_floats(p.dims, extract_tensor(p, fresh));

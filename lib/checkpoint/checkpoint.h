@@ -21,8 +21,8 @@ TensorFile to_tensors(const Graph& graph, const ModelState& state);
 /// Refuses, naming `source` and the tensor, unless the file has exactly the model's tensors, all finite.
 ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::string& source);
 
-/// For fine-tuning: if the file's classifier has another number of outputs, puts a new one in its place, and
-/// returns the old number.
+/// For fine-tuning: if the file's classifier has another number of outputs, or it has none, puts a new one in
+/// its place, and returns the old number.
 std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed);
 
 }  // namespace trainctl

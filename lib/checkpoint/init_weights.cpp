@@ -4,21 +4,24 @@
 
 namespace trainctl {
 
-InitWeights::InitWeights(const std::string& path) : path_(path) {
-  if (path.empty()) return;
-  file_ = read_safetensors(path);
-  card_ = card_of(file_, "--init-weights " + path);
-}
-
 ModelState InitWeights::take(const Graph& graph, uint64_t seed, std::vector<std::string>& notices) {
-  if (path_.empty()) return ModelState::initial(graph, seed);
-  TensorFile file = std::move(file_);
+  const std::string& path = weights_.path;
+  if (path.empty()) return ModelState::initial(graph, seed);
+  notices.insert(notices.end(), weights_.notices.begin(), weights_.notices.end());
+  TensorFile file = std::move(weights_.file);
   if (const auto outputs = replace_classifier(graph, file, seed)) {
     notices.push_back(
-        fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}", path_,
-                    *outputs, graph.classes()));
+        *outputs == 0
+            ? fmt::format("{} has no classifier, so it gets a new one with {} outputs", path, graph.classes())
+            : fmt::format("the classifier of {} has {} outputs, so it is replaced by a new one with {}", path,
+                          *outputs, graph.classes()));
   }
-  return from_tensors(graph, file, "--init-weights " + path_);
+  try {
+    return from_tensors(graph, file, "--init-weights " + path);
+  } catch (const Error& error) {
+    if (weights_.card) throw;
+    refuse("{}. Its tensors fit no network of `trainctl models`", error.what());
+  }
 }
 
 }  // namespace trainctl

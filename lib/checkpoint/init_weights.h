@@ -1,23 +1,22 @@
 #pragma once
 
 #include "lib/checkpoint/checkpoint.h"
-#include "lib/checkpoint/model_card.h"
+#include "lib/checkpoint/weights.h"
 
 namespace trainctl {
 
 /// What a new run starts from: the file of --init-weights, or with none, the seed.
 class InitWeights {
  public:
-  explicit InitWeights(const std::string& path = "");
+  explicit InitWeights(const std::string& path = "")
+      : weights_(path.empty() ? Weights{} : read_weights(path)) {}
 
-  const std::optional<ModelCard>& card() const { return card_; }
+  const std::optional<ModelCard>& card() const { return weights_.card; }
   /// With a new classifier, and a notice of that, where the file's has another number of outputs.
   ModelState take(const Graph& graph, uint64_t seed, std::vector<std::string>& notices);
 
  private:
-  std::string path_;
-  TensorFile file_;
-  std::optional<ModelCard> card_;
+  Weights weights_;
 };
 
 }  // namespace trainctl

@@ -39,11 +39,45 @@ ModelSpec guess_spec(const TensorFile& file) {
           extent(file, "conv1.weight", 2) == 7 ? kLargeImage : kSmallImage};
 }
 
-bool is_sound(const ModelSpec& spec) {
-  const auto within = [](int value, int most) { return value >= 1 && value <= most; };
-  return is_in_zoo(spec.network) && within(spec.classes, kMostClasses) &&
-         within(spec.growth_rate, kMostGrowthRate) && within(spec.image.h, kMostImageSide) &&
-         within(spec.image.w, kMostImageSide) && spec.image.c == kImageChannels;
+/// The value that has this name.
+template <class T>
+T named(const std::vector<std::string>& names, const std::string& name, const std::string& source) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end())
+    refuse("{} prepares images by \"{}\". Read it with a newer trainctl", source, name);
+  return static_cast<T>(found - names.begin());
+}
+
+Json json_of(const DataSpec& data) {
+  return {{"dataset", data.dataset},
+          {"data-dir", data.data_dir},
+          {"data-train", data.data_train},
+          {"data-val", data.data_val},
+          {"num-val-examples", data.val_limit},
+          {"seed", data.seed},
+          {"skip-bad-images", data.skip_bad_images},
+          {"val-dir", data.val_dir},
+          {"labels", data.labels},
+          {"val-labels", data.val_labels},
+          {"label-column", data.label_column},
+          {"split-rules", data.split_rules == SplitRules::first ? 1 : 2},
+          {"held-out", data.held_out}};
+}
+
+DataSpec data_of(const Json& json, const std::string& source) {
+  return {.dataset = json.at("dataset"),
+          .data_dir = json.at("data-dir"),
+          .val_limit = whole_number<int64_t>(json.at("num-val-examples"), source),
+          .seed = whole_number<uint64_t>(json.at("seed"), source),
+          .data_train = json.at("data-train"),
+          .data_val = json.at("data-val"),
+          .skip_bad_images = json.at("skip-bad-images"),
+          .val_dir = json.value("val-dir", ""),
+          .labels = json.value("labels", ""),
+          .val_labels = json.value("val-labels", ""),
+          .label_column = json.value("label-column", ""),
+          .split_rules = json.value("split-rules", Json(1)) == 1 ? SplitRules::first : SplitRules::second,
+          .held_out = json.value("held-out", "")};
 }
 
 }  // namespace
@@ -62,6 +96,17 @@ PixelStatistics Normalization::as_statistics() const {
   return statistics;
 }
 
+bool ModelCard::is_sound() const {
+  const auto within = [](int value, int most) { return value >= 1 && value <= most; };
+  const auto& [mean, deviation] = normalization;
+  const double fraction = resizing.crop_fraction.value_or(1);
+  return is_in_zoo(spec.network) && (spec.classes == 0 || within(spec.classes, kMostClasses)) &&
+         within(spec.growth_rate, kMostGrowthRate) && within(spec.image.h, kMostImageSide) &&
+         within(spec.image.w, kMostImageSide) && spec.image.c == kImageChannels && mean.size() == 3 &&
+         deviation.size() == 3 && *std::min_element(deviation.begin(), deviation.end()) > 0 &&
+         fraction >= kLeastCropFraction && fraction <= 1 && tones.is_sound();
+}
+
 std::string ModelCard::to_text() const {
   Json json{{"format", kFormat},
             {"network", spec.network},
@@ -71,16 +116,13 @@ std::string ModelCard::to_text() const {
             {"rgb-mean", normalization.mean},
             {"rgb-std", normalization.deviation},
             {"class-names", class_names},
-            {"epoch", epoch}};
-  if (data) {
-    json["data"] = {{"dataset", data->dataset},
-                    {"data-dir", data->data_dir},
-                    {"data-train", data->data_train},
-                    {"data-val", data->data_val},
-                    {"num-val-examples", data->val_limit},
-                    {"seed", data->seed},
-                    {"skip-bad-images", data->skip_bad_images}};
-  }
+            {"epoch", epoch},
+            {"resize", fit_names()[static_cast<size_t>(resizing.fit)]},
+            {"interpolation", filter_names()[static_cast<size_t>(resizing.filter)]},
+            {"alpha", alpha_names()[static_cast<size_t>(tones.alpha)]},
+            {"pixel-range", tones.range}};
+  if (resizing.crop_fraction) json["crop-fraction"] = *resizing.crop_fraction;
+  if (data) json["data"] = json_of(*data);
   return json_text(json);
 }
 
@@ -98,20 +140,15 @@ ModelCard ModelCard::from_text(std::string_view text, const std::string& source)
                    json.at("class-names"),
                    std::nullopt,
                    whole(json.at("epoch"))};
-    if (json.contains("data")) {
-      const Json& d = json["data"];
-      card.data = {d.at("dataset"),
-                   d.at("data-dir"),
-                   0,
-                   whole_number<int64_t>(d.at("num-val-examples"), source),
-                   whole_number<uint64_t>(d.at("seed"), source),
-                   d.at("data-train"),
-                   d.at("data-val"),
-                   d.at("skip-bad-images")};
-    }
-    if (is_sound(card.spec) && card.normalization.mean.size() == 3 &&
-        card.normalization.deviation.size() == 3)
-      return card;
+    // A card that lacks one of these keys was written when images had only that treatment.
+    card.resizing = {named<Fit>(fit_names(), json.value("resize", "crop"), source),
+                     named<Filter>(filter_names(), json.value("interpolation", "bilinear"), source)};
+    if (json.contains("crop-fraction")) card.resizing.crop_fraction = json["crop-fraction"].get<double>();
+    card.tones.alpha = named<Alpha>(alpha_names(), json.value("alpha", "drop"), source);
+    for (const Json& value : json.value("pixel-range", Json::array()))
+      card.tones.range.push_back(whole(value));
+    if (json.contains("data")) card.data = data_of(json["data"], source);
+    if (card.is_sound()) return card;
     refuse("{} describes a model that this trainctl cannot build. Read it with a newer one", source);
   } catch (const Json::exception& error) {
     refuse("{} has a damaged description of its model ({}). Copy it again", source, error.what());
@@ -127,8 +164,8 @@ std::optional<ModelCard> card_of(const TensorFile& file, const std::string& sour
   if (const auto own = file.metadata.find(kMetadataKey); own != file.metadata.end())
     return ModelCard::from_text(own->second, source);
   const ModelSpec spec = guess_spec(file);
-  if (!is_sound(spec)) return std::nullopt;
-  return ModelCard{spec, Normalization::usual_for(spec.image)};
+  const ModelCard card{spec, Normalization::usual_for(spec.image)};
+  return card.is_sound() ? std::optional(card) : std::nullopt;
 }
 
 }  // namespace trainctl

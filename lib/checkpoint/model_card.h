@@ -18,13 +18,17 @@ struct Normalization {
 
 /// What a checkpoint says about itself, so that it can be used with no other flag.
 struct ModelCard {
-  ModelSpec spec;
+  ModelSpec spec;  ///< With no classes for weights that have no classifier.
   Normalization normalization;
   std::vector<std::string> class_names;
   /// The data that it was validated on. Weights from elsewhere have none.
   std::optional<DataSpec> data;
   int epoch = 0;
+  Resizing resizing;
+  Tones tones;
 
+  /// Whether trainctl can build the model and prepare its images.
+  bool is_sound() const;
   std::string to_text() const;
   static ModelCard from_text(std::string_view text, const std::string& source);
 };

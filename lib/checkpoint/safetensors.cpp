@@ -67,6 +67,12 @@ StoredTensor read_tensor(const InputFile& file, size_t data_start, size_t& uncla
 TensorFile read(const fs::path& path, bool with_tensors) {
   const InputFile file(path);
   const Bytes start = file.read(0, std::min(file.size(), kLengthBytes + 1));
+  if (text_of(start) == "version h") {
+    refuse(
+        "{} is a Git LFS pointer, which stands in for the weights. Run `git lfs pull` in its repository, or "
+        "download the file itself",
+        path.string());
+  }
   if (start.size() <= kLengthBytes || start.back() != std::byte{'{'}) {
     refuse("{} is not a safetensors file. Convert PyTorch weights with safetensors.torch.save_file",
            path.string());

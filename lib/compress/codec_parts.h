@@ -14,8 +14,10 @@ void declare_feedback(State& state, const Memory& memory, const std::vector<Part
     residuals.push_back(op.residuals);
     if constexpr (requires { op.velocity; }) velocities.push_back(op.velocity);
   }
-  declare_views(state, {"residual", StateKey::Sharing::summed}, memory, residuals);
-  declare_views(state, {"velocity", StateKey::Sharing::summed}, memory, velocities);
+  declare_views(state, {"residual", StateKey::Sharing::summed, StateKey::Layout::as_buckets}, memory,
+                residuals);
+  declare_views(state, {"velocity", StateKey::Sharing::summed, StateKey::Layout::as_buckets}, memory,
+                velocities);
 }
 
 /// A bucket's two timers.

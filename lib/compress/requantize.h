@@ -9,7 +9,8 @@
 namespace trainctl {
 
 /// What the adders have yet to send back.
-inline const StateKey kPullResidualKey{"pull_residual", StateKey::Sharing::sharded};
+inline const StateKey kPullResidualKey{"pull_residual", StateKey::Sharing::sharded,
+                                       StateKey::Layout::as_buckets};
 
 /// A piece of one coded tensor. Adders share out whole blocks.
 struct Block {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/checkpoint/hub_config.h"
 #include "lib/config/mxnet_flags.h"
 #include "lib/config/options.h"
 #include "lib/core/error.h"
@@ -44,6 +45,11 @@ std::string located(const std::string& path, const Origin& origin) {
   if (path.starts_with("~/") && home != nullptr) return home + path.substr(1);
   const fs::path absolute = fs::absolute(origin.folder / path);
   std::error_code unreadable;  // Whoever opens it will say so.
+  // In a hub's cache the weights are a link, and only the link has their description beside it.
+  if (fs::is_symlink(absolute, unreadable) &&
+      fs::exists(absolute.parent_path() / kHubConfigFile, unreadable) &&
+      absolute.extension() == ".safetensors")
+    return absolute.lexically_normal();
   const fs::path canonical = fs::weakly_canonical(absolute, unreadable);
   return unreadable ? absolute : canonical;
 }

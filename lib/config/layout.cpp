@@ -85,6 +85,8 @@ BatchFlag resolve_batch(Layout& l, const Settings& given) {
 
 void resolve_bn_group(RunConfig& c, const Settings& given) {
   Layout& l = c.layout;
+  if (c.tuning.freezes_statistics && is_typed(given, "bn-group"))
+    refuse("--bn-group has no effect under --freeze-statistics 1. Drop one of them");
   if (has(given, "bn-group") && l.pass_size() % l.bn_group == 0) return;
   if (is_typed(given, "bn-group")) {
     std::vector<int> divisors;
@@ -96,7 +98,9 @@ void resolve_bn_group(RunConfig& c, const Settings& given) {
   }
   l.bn_group = l.pass_size();
   const std::string& network = c.model.spec.network;
-  if (l.pass_size() == l.global_batch || (!network.empty() && !family_of(network).has_batch_norm)) return;
+  if (l.pass_size() == l.global_batch || c.tuning.freezes_statistics ||
+      (!network.empty() && !family_of(network).has_batch_norm))
+    return;
   c.notices.push_back(fmt::format(
       "BatchNorm takes its statistics over {0} examples here, and over another number on another layout. "
       "--bn-group {0} fixes it",

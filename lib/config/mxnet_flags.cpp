@@ -36,7 +36,8 @@ constexpr std::array<Replacement, 27> kReplacements{{
     {"--fill-value", "Drop it: the border of --pad-size is always black"},
     {"--random-resized-crop --min-random-area --max-random-area --min-random-aspect-ratio "
      "--max-random-aspect-ratio --min-random-scale --max-random-scale --min-crop-size --max-crop-size",
-     "Use --random-crop 1, which takes 8% to 100% of a large image, from 3:4 to 4:3, and shifts a small one"},
+     "Use --random-crop 1, which takes --crop-scale of a large image, from 3:4 to 4:3, and shifts a small "
+     "one"},
     {"--max-random-rotate-angle --max-random-shear-ratio",
      "Drop it: images are not rotated or sheared. There are --random-crop and --random-mirror"},
     {"--max-random-h --max-random-s --max-random-l --brightness --contrast --saturation --pca-noise",

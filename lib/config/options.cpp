@@ -15,6 +15,9 @@ constexpr Range kAtLeastOne{1};
 constexpr Range kThreads{1, 1024};
 
 constexpr std::string_view kData = "dataset data-dir data-train";
+constexpr std::string_view kExamples =
+    "dataset data-dir data-train data-val val-dir labels val-labels label-column val-fraction split-rules";
+constexpr Meaning kOfTheRecipe{.follows = kRecipeKey};
 constexpr std::string_view kLayout = "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size";
 constexpr std::string_view kCoreSharers = "kv-store num-workers gpus num-gpus cpu-replicas hostfile";
 constexpr std::string_view kImages = "image-shape init-weights dataset data-dir data-train";
@@ -35,6 +38,25 @@ Flag image_flag(const std::string& names, Shape& image, const std::string& help)
   return flag;
 }
 
+/// Takes one of these words, or numbers that are not negative.
+Flag word_flag(const std::string& names, std::string& target, const std::string& placeholder,
+               const std::vector<std::string>& words, const std::string& help) {
+  Flag flag = text_flag(names, target, placeholder, help);
+  flag.is_text = false;
+  flag.set = [&target, names, placeholder, words](const std::string& text) {
+    target = lower_case(trimmed(text));
+    if (std::count(words.begin(), words.end(), target) > 0) return;
+    std::vector<double> numbers;
+    for (const std::string& piece : split(text, ",")) {
+      const double number = numbers.emplace_back(parse_number<double>(piece).value_or(-1));
+      if (!(number >= 0 && number <= 1e9))
+        refuse("{} takes {}, not \"{}\".{}", names, placeholder, text, suggestion(text, words));
+    }
+    target = to_text(numbers);
+  };
+  return flag;
+}
+
 std::vector<Option> model_options(ModelConfig& m) {
   return {
       {text_flag("--network,--model", m.spec.network, "NAME",
@@ -49,9 +71,36 @@ std::vector<Option> model_options(ModelConfig& m) {
                    "Share of activations dropped (0.5 in SqueezeNet, else 0)"),
        {.follows = "network"}},
       {number_flag("--num-classes", m.spec.classes, kCount, "Outputs of the classifier (the data's classes)"),
-       {.follows = kData, .belongs_to = kData}},
-      {text_flag("--init-weights", m.init_weights, "FILE", "Start from this safetensors file"),
+       {.follows = "dataset data-dir data-train labels label-column", .belongs_to = kData}},
+      {text_flag("--init-weights", m.init_weights, "FILE",
+                 "Start from this safetensors file, or a run's or a model's folder"),
        {.is_input_path = true}},
+  };
+}
+
+std::vector<Option> tuning_options(TuningConfig& t) {
+  return {
+      {enum_flag(
+           "--recipe", t.recipe, {"none", "fine-tune"},
+           "Defaults that suit the data (fine-tune if --init-weights gets a new classifier, and --optimizer, "
+           "--lr and --lr-base-batch are not given)"),
+       {.follows = "init-weights dataset data-dir data-train labels label-column num-examples",
+        .carry = Carry::pinned,
+        .always_named = true,
+        .order = -9,
+        .formerly = "none"}},
+      {word_flag("--freeze", t.freeze, "N|body|none", {"body", "none"},
+                 "Leave the first N stages, or all but the classifier, as they are"),
+       kOfTheRecipe},
+      {boolean_flag("--freeze-statistics", t.freezes_statistics,
+                    "BatchNorm uses its running statistics in training too, and keeps them"),
+       kOfTheRecipe},
+      {boolean_flag("--fit-classifier", t.fits_classifier,
+                    "Before the first step, fit the classifier to the body's features"),
+       kOfTheRecipe},
+      {number_flag("--body-lr-factor", t.body_rate_factors, {},
+                   "Multiply the rate of all but the classifier by this, or of each such stage by its own"),
+       kOfTheRecipe},
   };
 }
 
@@ -67,17 +116,62 @@ std::vector<Option> data_options(RunConfig& c) {
       {text_flag("--data-train", d.source.data_train, "FILE", "Training images, as a RecordIO file"),
        path(8)},
       {text_flag("--data-val", d.source.data_val, "FILE", "Validation images, as a RecordIO file"), path(9)},
+      {text_flag("--val-dir", d.source.val_dir, "DIR",
+                 "The validation images' class folders (found in --data-dir)"),
+       path(9)},
+      {text_flag("--labels", d.source.labels, "FILE",
+                 "A CSV or list of files and their labels (found in --data-dir)"),
+       path(9)},
+      {text_flag("--val-labels", d.source.val_labels, "FILE", "The same for the validation images"), path(9)},
+      {text_flag("--label-column", d.source.label_column, "NAME",
+                 "The labels' column there, by name or from 1"),
+       {.belongs_to = kData}},
+      {number_flag("--val-fraction", d.source.val_fraction, {0, 1, true, true},
+                   "Share of each class that is held out, where the data has no validation part"),
+       {.belongs_to = "dataset data-dir data-train data-val val-dir val-labels"}},
+      {enum_flag("--split-rules", d.source.split_rules, {"1", "2"},
+                 "1 knows fewer names of splits, and lets copies of an image fall on both sides"),
+       {.formerly = "1"}},
       {switch_flag("--skip-bad-images", d.source.skip_bad_images, "Count unreadable images and go on")},
       {number_flag("--num-examples", d.source.train_limit, kAtLeastOne,
                    "Train on at most the first N examples"),
-       {.follows = "dataset data-dir data-train data-val", .order = 5}},
+       {.follows = kExamples, .order = 5}},
       {number_flag("--num-val-examples", d.source.val_limit, kAtLeastOne,
                    "Validate on at most the first N examples"),
-       {.follows = "dataset data-dir data-train data-val", .order = 6}},
-      {image_flag("--image-shape", c.model.spec.image,
-                  "Channels, height and width (3,32,32; 3,224,224 for large images)"),
+       {.follows = kExamples, .order = 6}},
+      {number_flag(
+           "--cache-mb", d.cache_megabytes, {},
+           "Megabytes of decoded images that a worker keeps (its share of a quarter of the free memory)"),
+       {.effect = Effect::none}},
+      {switch_flag("--no-shuffle", d.keeps_order, "Keep the examples in their stored order")},
+      {number_flag("--seed", c.seed, {}, "Decides initial weights, order, augmentation and dropout")},
+  };
+}
+
+std::vector<Option> image_options(DataConfig& d, Shape& image) {
+  Resizing& resizing = d.augmentation.resizing;
+  return {
+      {image_flag("--image-shape", image, "Channels, height and width (3,32,32; 3,224,224 for large images)"),
        {.follows = kImages}},
+      {enum_flag("--resize", resizing.fit, fit_names(),
+                 "How an image of another aspect is fitted (as for --init-weights, or crop)"),
+       {.follows = "init-weights", .formerly = "crop"}},
+      {enum_flag("--interpolation", resizing.filter, filter_names(),
+                 "Filter for resizing (as for --init-weights, or bilinear)"),
+       {.follows = "init-weights", .formerly = "bilinear"}},
+      {number_flag("--crop-fraction", resizing.crop_fraction, {kLeastCropFraction, 1},
+                   "Share of each side that validation takes (as for --init-weights, or 0.875 of large "
+                   "images and all of small ones)"),
+       {.follows = kImages, .only_with = {"resize", "crop"}}},
+      {enum_flag("--alpha", d.source.tones.alpha, alpha_names(),
+                 "Lay transparent images on white, or ignore their alpha"),
+       {.formerly = "drop"}},
+      {number_flag("--pixel-range", d.source.tones.range, {0, UINT16_MAX},
+                   "The values of black and white in images of more than 8 bits (the format's)")},
       {boolean_flag("--random-crop", d.augmentation.random_crop, "Crop training images at random")},
+      {number_flag("--crop-scale", d.augmentation.crop_scale, {.high = 1, .low_open = true},
+                   "Least and most area of a large image's random crop"),
+       kOfTheRecipe},
       {boolean_flag("--random-mirror", d.augmentation.random_mirror, "Mirror half of the training images")},
       {number_flag("--pad-size", d.augmentation.pad, {0, 64},
                    "Black border added to a small image before the crop")},
@@ -87,14 +181,13 @@ std::vector<Option> data_options(RunConfig& c) {
       {number_flag("--rgb-std", d.normalization.deviation, kPositive,
                    "Deviation of each channel, on the 0-255 scale (CIFAR's or ImageNet's)"),
        {.follows = kImages}},
-      {switch_flag("--no-shuffle", d.keeps_order, "Keep the examples in their stored order")},
-      {number_flag("--seed", c.seed, {}, "Decides initial weights, order, augmentation and dropout")},
   };
 }
 
 std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
   return {
-      {number_flag("--num-epochs", o.schedule.epochs, kCount, "Passes over the data"), {.may_grow = true}},
+      {number_flag("--num-epochs", o.schedule.epochs, kCount, "Passes over the data"),
+       {.follows = kRecipeKey, .may_grow = true}},
       {number_flag("--batch-size", l.worker_batch, kCount,
                    "Examples a step on each worker, split over its devices"),
        {.effect = Effect::layout, .rivals = "batch", .carry = Carry::never, .order = 1}},
@@ -102,35 +195,50 @@ std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
        {.effect = Effect::layout, .follows = kLayout, .rivals = "batch", .carry = Carry::never, .order = 3}},
       {number_flag("--global-batch-size", l.global_batch, {1, 1 << 24},
                    "Instead: examples a step over all devices"),
-       {.follows = kLayout, .rivals = "batch", .carry = Carry::pinned, .order = 2}},
+       {.follows = "recipe kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size",
+        .rivals = "batch",
+        .carry = Carry::pinned,
+        .order = 2}},
       {number_flag("--accumulate", l.passes, kCount, "A device takes its share in N passes, to save memory"),
        {.effect = Effect::layout}},
       {number_flag("--bn-group", l.bn_group, kCount,
                    "Examples that BatchNorm takes its statistics over (one pass)"),
        {.follows = "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size device-batch-size "
-                   "global-batch-size",
+                   "global-batch-size recipe",
         .carry = Carry::if_it_fits,
         .order = 11}},
-      {enum_flag("--optimizer", o.rule.kind, optimizer_names(), "Update rule"), {.order = -6}},
-      {number_flag("--lr", o.rate, {}, "Learning rate (0.1; lower for adam, signum and SqueezeNet)"),
-       {.follows = "optimizer network", .always_named = true}},
+      {enum_flag("--optimizer", o.rule.kind, optimizer_names(), "Update rule"),
+       {.follows = kRecipeKey, .order = -6}},
+      {number_flag("--lr", o.rate, {}, "Learning rate (0.1; lower for adam, adamw, signum and SqueezeNet)"),
+       {.follows = "recipe optimizer network", .always_named = true}},
       {number_flag("--lr-base-batch", o.base_batch, kCount, "Multiply the rate by the global batch over N")},
-      {number_flag("--mom,--momentum", o.momentum, kFraction, "Momentum")},
-      {number_flag("--wd", o.decay, {}, "Weight decay; biases get none")},
+      {number_flag("--mom,--momentum", o.momentum, kFraction, "Momentum; for adamw, the first beta")},
+      {number_flag("--wd", o.decay, {}, "Weight decay; biases get none (0.0001; 0.01 for adamw)"),
+       {.follows = "optimizer"}},
       {number_flag("--lr-step-epochs,--lr-decay-epoch", o.schedule.step_epochs, kCount,
                    "Lower the rate after these epochs (after half and three quarters of the run)"),
-       {.follows = "num-epochs", .only_with = {"lr-schedule", "step"}, .carry = Carry::pinned, .order = 10}},
+       {.follows = "recipe num-epochs",
+        .only_with = {"lr-schedule", "step"},
+        .carry = Carry::pinned,
+        .order = 10}},
       {number_flag("--lr-factor,--lr-decay", o.schedule.factor, kPositive, "Factor of each such step"),
        {.only_with = {.key = "lr-schedule", .values = "step", .is_always_recorded = true}}},
-      {enum_flag("--lr-schedule", o.schedule.cosine, {"step", "cosine"}, "How the rate falls")},
+      {enum_flag("--lr-schedule", o.schedule.cosine, {"step", "cosine"}, "How the rate falls"), kOfTheRecipe},
       {number_flag("--warmup-epochs", o.schedule.warmup_epochs, {},
-                   "Raise the rate linearly over this many epochs")},
+                   "Raise the rate linearly over this many epochs"),
+       kOfTheRecipe},
       {number_flag("--label-smoothing", o.label_smoothing, kFraction,
-                   "Share of the target spread over all classes")},
+                   "Share of the target spread over all classes"),
+       kOfTheRecipe},
+      {word_flag("--class-weights", o.class_weighting, "balanced|none|LIST", {"balanced", "none"},
+                 "Weight of each class in the loss"),
+       kOfTheRecipe},
       {number_flag("--clip-gradient", o.clip, kPositive,
                    "Clip each element of the mean gradient to this size")},
       {number_flag("--patience", o.patience, kCount,
                    "Stop after N epochs with no better validation accuracy")},
+      {enum_flag("--best-by", o.best_by, {"accuracy", "balanced", "last"}, "What makes an epoch the best"),
+       kOfTheRecipe},
   };
 }
 
@@ -242,13 +350,23 @@ std::vector<Option> options_of(RunConfig& c) {
     for (Option& option : options) all.emplace_back(std::move(option)).flag.group = group;
   };
   add_group("Model", model_options(c.model));
+  add_group("Fine-tuning", tuning_options(c.tuning));
   add_group("Data", data_options(c));
+  add_group("Images", image_options(c.data, c.model.spec.image));
   add_group("Optimization", optimization_options(c.optimizer, c.layout));
   add_group("Devices", device_options(c.devices, c.layout));
   add_group("Distribution", distribution_options(c.layout, c.launch));
   add_group("Compression", compression_options(c.compression));
   add_group("Output", output_options(c.output, c.launch));
   return all;
+}
+
+std::vector<Flag> flags_of(RunConfig& config, std::string_view keys) {
+  std::vector<Flag> flags;
+  for (const Option& option : options_of(config)) {
+    if (has_word(keys, option.key())) flags.emplace_back(option.flag).group.clear();
+  }
+  return flags;
 }
 
 Meaning meaning_of(const std::string& key) {

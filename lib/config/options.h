@@ -16,6 +16,9 @@ enum class Effect {
   none,
 };
 
+/// The flags that follow this key are those that a recipe may set.
+constexpr const char* kRecipeKey = "recipe";
+
 /// Whether a recorded value goes on to `--config RUN` and `--resume`.
 enum class Carry {
   always,      ///< But a default gives way when what it follows changes.
@@ -50,6 +53,8 @@ struct Meaning {
   bool always_named = false;
   /// `compare` tries flags as the subject of a comparison in this order, and then by name.
   int order = 0;
+  /// What a run that does not record the flag did, where that is not the default.
+  std::string_view formerly;
 
   bool depends_on(std::string_view key) const;
   /// It says where and how a run is carried out, not which run it is.
@@ -68,6 +73,9 @@ struct Option {
 
 /// Every flag of `train`, bound to `config`, which must outlive them.
 std::vector<Option> options_of(RunConfig& config);
+
+/// Those with these keys, which spaces separate, for another command.
+std::vector<Flag> flags_of(RunConfig& config, std::string_view keys);
 
 /// A key from a later trainctl is taken to affect the result.
 Meaning meaning_of(const std::string& key);

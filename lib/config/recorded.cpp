@@ -28,11 +28,24 @@ bool lists_as_typed(const Json& record, const std::string& key) {
   return std::count(typed.begin(), typed.end(), key) > 0;
 }
 
+/// With what its trainctl did in place of flags that it did not have, where that is not their default.
+Json with_former_ways(const Json& recorded) {
+  Json config = recorded;
+  RunConfig former;
+  for (const Option& option : options_of(former)) {
+    if (option.meaning.formerly.empty() || config.contains(option.key())) continue;
+    option.flag.set(std::string(option.meaning.formerly));
+    config[option.key()] = json_of(option.flag.get());
+  }
+  return config;
+}
+
 /// The recorded values that a later run would not find by itself.
 Json carried_values(const Json& record) {
   const Json defaults = config_of({});
   Json carried = Json::object();
-  for (const auto& item : record.at("config").items()) {
+  const Json config = with_former_ways(record.at("config"));
+  for (const auto& item : config.items()) {
     const Meaning meaning = meaning_of(item.key());
     const bool is_default = meaning.follows.empty() && item.value() == defaults.value(item.key(), Json());
     if (!item.value().is_null() && meaning.carry != Carry::never &&
@@ -71,7 +84,7 @@ Json config_of(RunConfig config) {
 
 Json config_in(const Json& record) {
   Json config = config_of({});
-  config.update(record.at("config"));
+  config.update(with_former_ways(record.at("config")));
   return config;
 }
 
@@ -89,16 +102,23 @@ Settings repeated(const Json& record, const Settings& typed, const Origin& origi
     return std::any_of(changed.begin(), changed.end(),
                        [&](const std::string& key) { return has_word(keys, key); });
   };
+  // A recipe stays, and is worked out again for other data.
+  if (config_in(record).at(kRecipeKey) != "none" && any_changed(meaning_of(kRecipeKey).follows))
+    changed.insert(kRecipeKey);
+  const auto has_lost_its_leader = [&](const Meaning& meaning) {
+    return meaning.carry == Carry::pinned ? changed.contains(kRecipeKey) && meaning.depends_on(kRecipeKey)
+                                          : any_changed(meaning.follows);
+  };
   // Where the record does not say, a value that shapes the run may have been the user's.
   const bool says = record.contains("typed");
   const auto may_be_typed = [&](const std::string& key, const Meaning& meaning) {
     return says ? lists_as_typed(record, key)
-                : !meaning.is_incidental() && meaning.carry != Carry::if_it_fits;
+                : record.at("config").contains(key) && !meaning.is_incidental() &&
+                      meaning.carry != Carry::if_it_fits;
   };
   const auto gives_way = [&](const auto& entry) {
     const Meaning meaning = meaning_of(entry.first);
-    const bool follows =
-        meaning.carry != Carry::pinned && !may_be_typed(entry.first, meaning) && any_changed(meaning.follows);
+    const bool follows = !may_be_typed(entry.first, meaning) && has_lost_its_leader(meaning);
     if (typed.contains(entry.first) || !(follows || any_changed(meaning.belongs_to))) return false;
     changed.insert(entry.first);
     return true;
@@ -112,7 +132,7 @@ Settings repeated(const Json& record, const Settings& typed, const Origin& origi
   for (const auto& [key, values] : all) {
     const Meaning meaning = meaning_of(key);
     if (typed.contains(key) || values.empty()) continue;
-    const bool lost_its_leader = meaning.carry != Carry::pinned && any_changed(meaning.follows);
+    const bool lost_its_leader = has_lost_its_leader(meaning);
     if (!lists_as_typed(record, key) || (lost_its_leader && meaning.carry == Carry::if_it_fits))
       mark_inherited(marked, key);
     if (!says && lost_its_leader) doubtful.push_back(fmt::format("--{} {}", key, values.front()));

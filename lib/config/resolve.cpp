@@ -4,8 +4,9 @@
 
 #include "lib/compress/codec.h"
 #include "lib/config/options.h"
+#include "lib/config/recipe.h"
+#include "lib/config/resolve_data.h"
 #include "lib/core/error.h"
-#include "lib/core/fingerprint.h"
 #include "lib/optim/optimizer.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
@@ -41,40 +42,6 @@ void refuse_misplaced_flags(RunConfig& c, const Settings& given) {
   }
 }
 
-void resolve_images(RunConfig& c, const Settings& given, const Facts& facts) {
-  Shape& image = c.model.spec.image;
-  if (!has(given, "image-shape"))
-    image = facts.weights                            ? facts.weights->spec.image
-            : facts.data && facts.data->large_images ? kLargeImage
-                                                     : kSmallImage;
-  const bool suits_weights =
-      facts.weights && is_small_image(image) == is_small_image(facts.weights->spec.image);
-  const Normalization usual = suits_weights ? facts.weights->normalization : Normalization::usual_for(image);
-  auto& [mean, deviation] = c.data.normalization;
-  if (mean.empty()) mean = usual.mean;
-  if (deviation.empty()) deviation = usual.deviation;
-  if (mean.size() != 3) refuse("--rgb-mean takes three numbers, such as 125.3,123.0,113.9");
-  if (deviation.size() != 3) refuse("--rgb-std takes three numbers, such as 63.0,62.1,66.7");
-}
-
-void resolve_data(RunConfig& c, const Settings& given, const DataSummary& data) {
-  c.data.source.dataset = data.name;
-  c.data.source.train_limit = data.train_examples;
-  c.data.source.val_limit = data.val_examples;
-  const auto classes = static_cast<int>(data.class_names.size());
-  if (!has(given, "num-classes")) c.model.spec.classes = classes;
-  if (c.model.spec.classes < classes)
-    refuse("--num-classes {} is below the data's {}. Drop the flag", c.model.spec.classes, classes);
-  if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
-  const Layout& l = c.layout;
-  c.optimizer.schedule.steps_per_epoch = data.train_examples / l.global_batch;
-  if (l.global_batch <= data.train_examples) return;
-  const int64_t parts = int64_t{l.devices_per_worker()} * l.passes;
-  const int64_t fitting = data.train_examples / l.workers / parts * parts;
-  refuse("the {} is larger than the {} training examples. {}", l.batch_arithmetic(), data.train_examples,
-         fitting > 0 ? fmt::format("Use --batch-size {} or less", fitting) : "Use fewer workers or devices");
-}
-
 void resolve_threads(RunConfig& c, const Settings& given, const DataSummary& data, int core_share) {
   if (!has(given, "threads")) c.devices.threads = core_share;
   // A GPU needs all the cores to decode for it; on the CPU, computing takes most of them.
@@ -88,6 +55,10 @@ void resolve_optimizer(RunConfig& c, const Settings& given) {
   if (const std::string& network = c.model.spec.network; !has(given, "lr") && !network.empty())
     o.rate = family_of(network).has_batch_norm ? type_of(o.rule.kind).rate
                                                : type_of(o.rule.kind).rate_without_norms;
+  if (!has(given, "wd")) o.decay = type_of(o.rule.kind).decay;
+  if (o.patience && o.best_by == BestBy::last)
+    refuse(
+        "--patience waits for a better epoch, and under --best-by last every epoch is one. Drop one of them");
   const int batch = c.layout.global_batch;
   o.schedule.base_rate = o.rate * (o.base_batch ? static_cast<double>(batch) / *o.base_batch : 1);
   if (!o.schedule.cosine && !has(given, "lr-step-epochs"))
@@ -161,32 +132,42 @@ void resolve_codec(RunConfig& c, const Settings& given) {
   split_momentum(codec, c.optimizer.rule);
 }
 
-}  // namespace
-
-DataSummary summarize(const Data& data) {
-  const uint64_t both = fingerprint(bytes_of_value(data.val->fingerprint()), data.train->fingerprint());
-  return {data.name,
-          data.train->size(),
-          data.val->size(),
-          data.class_names,
-          fmt::format("{:016x}", both),
-          data.notices,
-          std::ssize(data.problems),
-          data.train->is_large(),
-          data.streams};
-}
-
-RunConfig resolve(const Settings& given, const Facts& facts) {
+/// All that does not wait for the data's size.
+RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   RunConfig c = as_given(given);
   c.data.source.seed = c.data.augmentation.seed = c.seed;
   // MXNet's way to turn them off.
   if (c.output.top_k == 0) c.output.top_k.reset();
   if (c.output.save_period == 0) c.output.save_period.reset();
   resolve_network(c.model, given, facts);
-  refuse_misplaced_flags(c, given);
   resolve_images(c, given, facts);
+  refuse_misplaced_flags(c, given);
   resolve_layout(c, given, facts.ranks);
+  return c;
+}
+
+int frozen_stages(const std::string& freeze, const Graph& graph, const std::string& network) {
+  const int body = static_cast<int>(graph.stages.size()) - 1;
+  const int count = freeze == "body" ? body : freeze == "none" ? 0 : parse_number<int>(freeze).value_or(-1);
+  if (count < 0 || count > body) {
+    refuse(
+        "--freeze {} does not fit {}, which has {} stages before its classifier: {}. Use 1 to {}, body or "
+        "none",
+        freeze, network, body, fmt::join(std::span(graph.stages).first(body), ", "), body);
+  }
+  return count;
+}
+
+}  // namespace
+
+RunConfig resolve(const Settings& typed, const Facts& facts) {
+  Settings given = typed;
+  RunConfig c = resolve_model_and_layout(given, facts);
   if (facts.data) {
+    const DataDefaults defaults = add_data_defaults(given, c, facts);
+    c = resolve_model_and_layout(given, facts);
+    c.tuning.added = defaults.of_recipe;
+    c.notices.insert(c.notices.end(), defaults.notices.begin(), defaults.notices.end());
     resolve_data(c, given, *facts.data);
     resolve_threads(c, given, *facts.data, facts.core_share);
   }
@@ -195,23 +176,46 @@ RunConfig resolve(const Settings& given, const Facts& facts) {
   return c;
 }
 
+Graph build_graph(const RunConfig& c) {
+  Graph graph = build_model(c.model.spec);
+  const std::string& network = c.model.spec.network;
+  if (c.tuning.freezes_statistics && graph.statistics.entries().empty())
+    refuse("--freeze-statistics is for BatchNorm, which {} does not have. Drop it", network);
+  graph.frozen_stages = frozen_stages(c.tuning.freeze, graph, network);
+  const size_t body = graph.stages.size() - 1;
+  std::vector<double> factors = c.tuning.body_rate_factors;
+  if (factors.size() == 1) factors.resize(body, double{factors.front()});
+  if (factors.size() != body) {
+    refuse("--body-lr-factor has {} numbers. Give one, or one for each stage of {}: {}", factors.size(),
+           network, fmt::join(std::span(graph.stages).first(body), ", "));
+  }
+  factors.push_back(1);
+  graph.parameters.set_rate_factors(factors);
+  return graph;
+}
+
 ModelCard model_card(const RunConfig& c, const DataSummary& data) {
   DataSpec source = c.data.source;
-  for (std::string* path : {&source.data_dir, &source.data_train, &source.data_val}) {
+  for (std::string* path : {&source.data_dir, &source.data_train, &source.data_val, &source.val_dir,
+                            &source.labels, &source.val_labels}) {
     if (!path->empty()) *path = fs::absolute(*path).lexically_normal();
   }
-  return {c.model.spec, c.data.normalization, data.class_names, source};
+  source.held_out = data.held_out;
+  return {c.model.spec, c.data.normalization, data.class_names, source, 0, c.data.augmentation.resizing,
+          source.tones};
 }
 
 PlanOptions plan_options(const RunConfig& c, const Target& target) {
   return {.batch = c.layout.pass_size(),
-          .norm_groups = c.layout.pass_size() / c.layout.bn_group,
+          .norm_groups = c.tuning.freezes_statistics ? 1 : c.layout.pass_size() / c.layout.bn_group,
           .pixels = c.data.normalization.as_statistics(),
           .label_smoothing = static_cast<float>(c.optimizer.label_smoothing),
           .top_k = c.output.top_k.value_or(1),
           .target = target,
           .passes = c.layout.passes,
-          .bfloat16 = c.devices.bfloat16};
+          .bfloat16 = c.devices.bfloat16,
+          .class_weights = c.optimizer.class_weights,
+          .freezes_statistics = c.tuning.freezes_statistics};
 }
 
 }  // namespace trainctl

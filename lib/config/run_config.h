@@ -9,17 +9,32 @@
 // A run in plain values. options.cpp binds a flag to each, and resolve.cpp works out the rest.
 namespace trainctl {
 
+enum class Recipe { none, fine_tune };
+
 struct ModelConfig {
   ModelSpec spec{.network = ""};
   std::optional<int> layers;
   std::string init_weights;
 };
 
+struct TuningConfig {
+  Recipe recipe = Recipe::none;
+  std::string freeze = "none";
+  bool freezes_statistics = false;
+  bool fits_classifier = false;
+  std::vector<double> body_rate_factors{1};
+  /// The flags that the recipe added, as they would be typed.
+  std::string added;
+};
+
+enum class BestBy { accuracy, balanced, last };
+
 struct DataConfig {
   DataSpec source;  ///< Once the data is known, its limits are the numbers of examples.
   Augmentation augmentation{.random_crop = true, .random_mirror = true, .pad = 4};
   Normalization normalization;
   bool keeps_order = false;
+  std::optional<int> cache_megabytes;
 };
 
 struct OptimizerConfig {
@@ -29,7 +44,10 @@ struct OptimizerConfig {
   double decay = 1e-4;
   std::optional<double> clip;
   double label_smoothing = 0;
+  std::string class_weighting = "none";
+  std::vector<float> class_weights;  ///< Empty for none.
   std::optional<int> patience;
+  BestBy best_by = BestBy::accuracy;
   Schedule schedule{.epochs = 10};
   /// As the optimizer applies it, after any momentum that the codec has taken.
   UpdateRule rule;
@@ -70,6 +88,7 @@ struct OutputConfig {
 struct RunConfig {
   int64_t seed = 0;
   ModelConfig model;
+  TuningConfig tuning;
   DataConfig data;
   OptimizerConfig optimizer;
   DeviceConfig devices;
@@ -80,7 +99,7 @@ struct RunConfig {
 
   /// The keys that the user gave. Nothing for the repeat of a run that did not record its own.
   std::optional<std::vector<std::string>> typed;
-  /// What the user should know of the layout.
+  /// What the user should know of the layout and the data.
   std::vector<std::string> notices;
 };
 

@@ -48,7 +48,7 @@ std::vector<Flag> train_flags(Settings& settings) {
       if (bound.arity != Flag::Arity::many) settings[key].clear();
       settings[key].push_back(bound.arity == Flag::Arity::many ? text : to_text(bound.get()));
     };
-    if (!option.meaning.follows.empty())
+    if (!option.meaning.follows.empty() && option.meaning.follows != kRecipeKey)
       flag.get = [] { return FlagValue{}; };  // Its help gives the default.
   }
   flags.push_back({.names = std::string("--") + kInheritedKey,

@@ -55,9 +55,11 @@ class Checker {
   /// A seed can change which examples there are, but not how many, so it matters only to a fingerprint.
   const std::optional<DataSummary>& data_of(const RunConfig& c, bool with_seed) {
     const DataSpec& spec = c.data.source;
-    const Json key{
-        spec.dataset,     spec.data_dir,  spec.data_train,      spec.data_val,
-        spec.train_limit, spec.val_limit, spec.skip_bad_images, with_seed ? Json(spec.seed) : Json()};
+    const Json key{spec.dataset,         spec.data_dir,     spec.data_train,
+                   spec.data_val,        spec.train_limit,  spec.val_limit,
+                   spec.skip_bad_images, spec.val_dir,      spec.labels,
+                   spec.val_labels,      spec.label_column, spec.val_fraction,
+                   spec.split_rules,     spec.tones.range,  with_seed ? Json(spec.seed) : Json()};
     const auto [entry, is_new] = data_.try_emplace(json_text(key));
     try {
       if (is_new) entry->second = summarize(open_data(spec));
@@ -70,7 +72,7 @@ class Checker {
 
   void check_model(const RunConfig& c, const std::string& name) {
     if (!checked_models_.insert(name).second) return;
-    const Graph graph = build_model(c.model.spec);
+    const Graph graph = build_graph(c);
     if (c.layout.uses_gpus() || !c.launch.hostfile.empty()) return;
     const int devices = c.layout.devices_per_worker();
     const auto cpu = hardware_.cpu(1);
@@ -94,9 +96,11 @@ class Checker {
       for (const auto& item : ours.items()) {
         const Json& theirs = recorded.at(item.key());
         const Meaning meaning = meaning_of(item.key());
-        const bool is_open = !data && meaning.depends_on("data-dir") &&
+        const bool follows_data = meaning.depends_on("data-dir") || meaning.depends_on(kRecipeKey);
+        const bool is_open = !data && follows_data &&
                              (!has(run.settings, item.key()) || item.value() == unresolved.at(item.key()));
-        if (theirs != item.value() && !is_open && !meaning.is_incidental())
+        const bool came_later = !record.at("config").contains(item.key()) && !has(run.settings, item.key());
+        if (theirs != item.value() && !is_open && !came_later && !meaning.is_incidental())
           refuse_folder(fmt::format("its --{} is {}, not {}", item.key(), as_typed(theirs, "unset"),
                                     as_typed(item.value(), "unset")));
       }

@@ -141,7 +141,7 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
   facts.data = stretched(roster.data, c, note);
   facts.core_share = roster.core_share;
   c = resolve(plain, facts);
-  const Graph graph = build_model(c.model.spec);
+  const Graph graph = build_graph(c);
 
   Findings findings{.network = c.model.spec.network,
                     .parameters = graph.parameters.count(),

@@ -41,7 +41,13 @@ Node& GraphBuilder::append(NodeKind kind, std::vector<Value> inputs, const std::
   node.name = name;
   node.shape = shape(inputs.front());
   node.inputs = std::move(inputs);
+  node.stage = static_cast<int>(graph_.stages.size()) - 1;
   return graph_.nodes.emplace_back(std::move(node));
+}
+
+int GraphBuilder::add_parameter(Parameter parameter) {
+  parameter.stage = graph_.nodes.back().stage;
+  return graph_.parameters.add(std::move(parameter));
 }
 
 void GraphBuilder::slide(Node& node, const Window& window, bool ceil_mode) const {
@@ -59,11 +65,11 @@ Value GraphBuilder::conv(const std::string& name, Value x, const ConvSpec& spec)
   const Shape filters{spec.channels, spec.kernel, spec.kernel, node.shape.c};
   slide(node, {spec.kernel, spec.kernel, spec.stride, spec.pad}, false);
   node.shape.c = spec.channels;
-  node.weight = graph_.parameters.add({name + ".weight",
-                                       {filters.n, filters.c, filters.h, filters.w},
-                                       filters,
-                                       filter_init(spec.init, filters)});
-  if (spec.bias) node.bias = graph_.parameters.add(vector_parameter(name + ".bias", spec.channels, {}));
+  node.weight = add_parameter({name + ".weight",
+                               {filters.n, filters.c, filters.h, filters.w},
+                               filters,
+                               filter_init(spec.init, filters)});
+  if (spec.bias) node.bias = add_parameter(vector_parameter(name + ".bias", spec.channels, {}));
   return last();
 }
 
@@ -73,8 +79,8 @@ Value GraphBuilder::linear(const std::string& name, Value x, int outputs, bool z
   const int inputs = node.shape.c;
   const Init init{Init::Kind::uniform, 1 / std::sqrt(static_cast<float>(inputs))};
   node.shape.c = outputs;
-  node.weight = graph_.parameters.add({name + ".weight", {outputs, inputs}, {outputs, 1, 1, inputs}, init});
-  node.bias = graph_.parameters.add(vector_parameter(name + ".bias", outputs, zero_bias ? Init{} : init));
+  node.weight = add_parameter({name + ".weight", {outputs, inputs}, {outputs, 1, 1, inputs}, init});
+  node.bias = add_parameter(vector_parameter(name + ".bias", outputs, zero_bias ? Init{} : init));
   return last();
 }
 
@@ -82,8 +88,8 @@ Value GraphBuilder::batch_norm(const std::string& name, Value x) {
   Node& node = append(NodeKind::batch_norm, {x}, name);
   const int channels = node.shape.c;
   const Init one{Init::Kind::constant, 1};
-  node.weight = graph_.parameters.add(vector_parameter(name + ".weight", channels, one));
-  node.bias = graph_.parameters.add(vector_parameter(name + ".bias", channels, {}));
+  node.weight = add_parameter(vector_parameter(name + ".weight", channels, one));
+  node.bias = add_parameter(vector_parameter(name + ".bias", channels, {}));
   node.running_mean = graph_.statistics.add(vector_parameter(name + ".running_mean", channels, {}));
   node.running_variance = graph_.statistics.add(vector_parameter(name + ".running_var", channels, one));
   return last();

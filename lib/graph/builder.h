@@ -28,6 +28,9 @@ class GraphBuilder {
   static Value input() { return 0; }
   const Shape& shape(Value x) const { return graph_.nodes.at(x).shape; }
 
+  /// What is added from now on belongs to it. The first stage is the stem.
+  void begin_stage(const std::string& name) { graph_.stages.push_back(name); }
+
   Value conv(const std::string& name, Value x, const ConvSpec& spec);
   /// Starts as PyTorch's does, unless `zero_bias`.
   Value linear(const std::string& name, Value x, int outputs, bool zero_bias = false);
@@ -48,6 +51,7 @@ class GraphBuilder {
 
  private:
   Node& append(NodeKind kind, std::vector<Value> inputs, const std::string& name = "");
+  int add_parameter(Parameter parameter);
   Value last() const { return static_cast<Value>(graph_.nodes.size()) - 1; }
   Value pool(Value x, PoolKind kind, const Window& window, bool ceil_mode);
   void slide(Node& node, const Window& window, bool ceil_mode) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct Node {
   int bias = kNone;
   int running_mean = kNone;  ///< In Graph::statistics, as is `running_variance`.
   int running_variance = kNone;
+  int stage = 0;
 };
 
 /// A model. Nodes stand in an order in which they can run: the first is the image and the last the logits.
@@ -35,7 +37,16 @@ struct Graph {
   std::vector<Node> nodes;
   ParameterTable parameters;
   ParameterTable statistics;
+  /// The names of consecutive runs of nodes. The last is the classifier, and the others are the body.
+  std::vector<std::string> stages{"stem"};
+  /// So many of the first run as in inference, and are not trained.
+  int frozen_stages = 0;
 
+  /// The convolution or linear layer with an output for each class.
+  const Node& classifier() const {
+    return *std::find_if(nodes.rbegin(), nodes.rend(),
+                         [](const Node& n) { return n.kind == NodeKind::conv; });
+  }
   const Shape& input_shape() const { return nodes.front().shape; }
   int classes() const { return nodes.back().shape.c; }
 };

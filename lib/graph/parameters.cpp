@@ -45,6 +45,10 @@ void ParameterTable::assign_offsets() {
   }
 }
 
+void ParameterTable::set_rate_factors(const std::vector<double>& factors) {
+  for (Parameter& entry : entries_) entry.rate_factor = static_cast<float>(factors.at(entry.stage));
+}
+
 int64_t ParameterTable::count() const {
   int64_t total = 0;
   for (const Parameter& entry : entries_) total += entry.count();

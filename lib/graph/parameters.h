@@ -21,6 +21,8 @@ struct Parameter {
   Shape shape;                ///< Ours: filters are channels-last.
   Init init;
   int64_t offset = 0;  ///< In elements.
+  int stage = 0;
+  float rate_factor = 1;
 
   int64_t count() const { return shape.elements(); }
   /// As a matrix of output channels by the rest; a vector is one row.
@@ -37,6 +39,8 @@ class ParameterTable {
 
   int add(Parameter parameter);
   void assign_offsets();
+  /// One for each stage.
+  void set_rate_factors(const std::vector<double>& factors);
 
   const Parameter& operator[](int index) const { return entries_.at(index); }
   const std::vector<Parameter>& entries() const { return entries_; }

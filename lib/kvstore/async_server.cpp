@@ -116,7 +116,7 @@ std::unique_ptr<Server> make_async_server(StoreSite site, AsyncServerConfig conf
   site.buckets = split_among_servers(site.buckets, group.servers());
   // A push is one worker's share of the global gradient, so it gets that share of everything else in a step.
   const auto workers = static_cast<float>(group.workers());
-  config.rule.decay /= workers;
+  if (!type_of(config.rule.kind).decouples_decay) config.rule.decay /= workers;
   config.rule.clip /= workers;
   if (type_of(config.rule.kind).normalizes) config.schedule.base_rate /= workers;
   return std::make_unique<AsyncServer>(site, config, group);

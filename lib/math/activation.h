@@ -10,11 +10,13 @@ struct ActivationFacts {
   const char* name;
   /// Whether its slope can be told from its output, so that backward needs no copy of its input.
   bool slope_shows_in_output;
+  const char* onnx_operator;
 };
 
 /// In the order of Activation. The functions themselves are in formulas.inc.
-inline constexpr std::array kActivations{ActivationFacts{"identity", true}, ActivationFacts{"ReLU", true},
-                                         ActivationFacts{"Hardswish", false}};
+inline constexpr std::array kActivations{ActivationFacts{"identity", true, "Identity"},
+                                         ActivationFacts{"ReLU", true, "Relu"},
+                                         ActivationFacts{"Hardswish", false, "HardSwish"}};
 
 inline const ActivationFacts& facts_of(Activation activation) {
   return kActivations.at(static_cast<std::size_t>(activation));

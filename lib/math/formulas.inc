@@ -60,13 +60,17 @@ TRAINCTL_HD inline T norm_input_gradient(T dy, T x, T mean, T scale, T mean_dy, 
 
 /// `v` is Adam's second moment; the other optimizers leave it alone.
 template <class T>
-TRAINCTL_HD inline void update_weight(const UpdateRule& rule, float rate, bool decays, T summed, T& w, T& m,
-                                      T& v) {
-  const T lr = Constant(w, rate);
+TRAINCTL_HD inline void update_weight(const UpdateRule& rule, const StepControl& step, bool decays, T summed,
+                                      T& w, T& m, T& v) {
+  const T lr = Constant(w, step.rate);
   const T momentum = Constant(w, rule.momentum);
   T g = summed * Constant(w, rule.gradient_scale);
   if (rule.clip > 0) g = Min(Max(g, Constant(w, -rule.clip)), Constant(w, rule.clip));
-  if (decays) g = g + Constant(w, rule.decay) * w;
+  if (decays && rule.kind == OptimizerKind::adamw) {
+    w = w - Constant(w, step.rate * rule.decay) * w;
+  } else if (decays) {
+    g = g + Constant(w, rule.decay) * w;
+  }
   switch (rule.kind) {
     case OptimizerKind::sgd:
       m = momentum * m - lr * g;
@@ -86,6 +90,12 @@ TRAINCTL_HD inline void update_weight(const UpdateRule& rule, float rate, bool d
       m = Constant(w, kAdamBeta1) * m + Constant(w, 1 - kAdamBeta1) * g;
       v = Constant(w, kAdamBeta2) * v + Constant(w, 1 - kAdamBeta2) * g * g;
       w = w - lr * m / (Sqrt(v) + Constant(w, kAdamEpsilon));
+      break;
+    case OptimizerKind::adamw:
+      m = m + Constant(w, 1 - rule.momentum) * (g - m);
+      v = v + Constant(w, 1 - kAdamBeta2) * (g * g - v);
+      w = w - Constant(w, step.rate * step.first_scale) * m /
+                  (Sqrt(v * Constant(w, step.second_scale)) + Constant(w, kAdamEpsilon));
       break;
   }
 }

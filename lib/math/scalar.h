@@ -67,13 +67,25 @@ TRAINCTL_HD inline bool is_ahead(int c, float logit, int label, float labelled) 
   return !(c < label ? logit < labelled : logit <= labelled);
 }
 
+/// The target of PyTorch's cross-entropy with class weights and label smoothing.
+struct LossTarget {
+  const float* weights;  ///< Null: all are 1.
+  float at_label, spread;
+  float total;  ///< Over all classes.
+
+  TRAINCTL_HD LossTarget(const float* class_weights, float mean_weight, int classes, int label,
+                         float smoothing, float scale)
+      : weights(class_weights),
+        at_label(scale * (1 - smoothing) * weight(label)),
+        spread(scale * smoothing / static_cast<float>(classes)),
+        total(weights == nullptr ? 1 : at_label + scale * smoothing * mean_weight) {}
+
+  TRAINCTL_HD float weight(int c) const { return weights == nullptr ? 1 : weights[c]; }
+};
+
 /// Softmax cross-entropy of one example; fills `gradient` unless it is null.
-TRAINCTL_HD inline Metrics softmax_loss(const float* logits, int classes, int label, float smoothing,
+TRAINCTL_HD inline Metrics softmax_loss(const float* logits, int classes, int label, const LossTarget& target,
                                         int top_k, float* gradient) {
-  if (label < 0) {
-    for (int c = 0; gradient != nullptr && c < classes; ++c) gradient[c] = 0;
-    return {};
-  }
   float largest = logits[0];
   int ahead = 0;
   for (int c = 0; c < classes; ++c) {
@@ -84,13 +96,14 @@ TRAINCTL_HD inline Metrics softmax_loss(const float* logits, int classes, int la
   float shifted_sum = 0;
   for (int c = 0; c < classes; ++c) {
     exponentials += expf(logits[c] - largest);
-    shifted_sum += logits[c] - largest;
+    shifted_sum += (logits[c] - largest) * target.weight(c);
   }
-  const float spread = smoothing / static_cast<float>(classes);
   for (int c = 0; gradient != nullptr && c < classes; ++c) {
-    gradient[c] = expf(logits[c] - largest) / exponentials - spread - (c == label ? 1 - smoothing : 0);
+    const float share = expf(logits[c] - largest) * target.total / exponentials;
+    gradient[c] = share - target.spread * target.weight(c) - (c == label ? target.at_label : 0);
   }
-  const float loss = logf(exponentials) - (1 - smoothing) * (logits[label] - largest) - spread * shifted_sum;
+  const float loss = target.total * logf(exponentials) - target.at_label * (logits[label] - largest) -
+                     target.spread * shifted_sum;
   return {loss, ahead == 0 ? 1.0 : 0.0, ahead < top_k ? 1.0 : 0.0, 1.0};
 }
 

@@ -15,7 +15,7 @@ constexpr double kAdamBeta1 = 0.9;
 constexpr double kAdamBeta2 = 0.999;
 constexpr float kAdamEpsilon = 1e-8F;
 
-enum class OptimizerKind { sgd, nag, signum, adam };
+enum class OptimizerKind { sgd, nag, signum, adam, adamw };
 
 struct UpdateRule {
   OptimizerKind kind = OptimizerKind::sgd;
@@ -29,6 +29,8 @@ struct UpdateRule {
 struct StepControl {
   float rate = 0;    ///< For Adam, with its bias correction.
   int32_t step = 0;  ///< From 1, over the whole run.
+  /// AdamW's bias corrections, as factors of the two moments.
+  float first_scale = 1, second_scale = 1;
 };
 
 /// Accumulated on the device over an epoch.
@@ -47,6 +49,11 @@ struct Metrics {
   }
 };
 
+/// For one class: its examples, those of them that were right, and all that were taken for it.
+struct ClassTally {
+  uint32_t examples = 0, correct = 0, predicted = 0;
+};
+
 /// Travels with each image of a batch.
 struct ExampleInfo {
   int32_t label = -1;  ///< Negative: padding that fills a last batch and counts for nothing.
@@ -56,6 +63,8 @@ struct ExampleInfo {
   uint64_t dropout_key = 0;
   int64_t image =
       -1;  ///< Its place among the images that the device keeps. Negative: it came with the batch.
+  /// Under class weights: the global batch's size over the sum of its examples' weights.
+  float loss_scale = 1;
 };
 
 constexpr int kImageChannels = 3;

@@ -16,6 +16,7 @@ constexpr std::array kOptimizers{
     OptimizerType{"nag", 1, 0.1, 0.003},
     OptimizerType{"signum", 1, 1e-3, 1e-4, true},
     OptimizerType{"adam", 2, 1e-3, 3e-4, true, adam_correction},
+    OptimizerType{"adamw", 2, 1e-3, 3e-4, true, nullptr, true, 0.01},
 };
 
 }  // namespace
@@ -28,7 +29,8 @@ std::vector<std::string> optimizer_names() {
   return names;
 }
 
-OptimizerState::OptimizerState(Memory& memory, OptimizerKind kind) : memory_(memory), type_(type_of(kind)) {
+OptimizerState::OptimizerState(Memory& memory, const UpdateRule& rule)
+    : memory_(memory), type_(type_of(rule.kind)), momentum_(rule.momentum) {
   memory.allocate(Space::optimizer, type_.moments * memory.size(Space::weights));
   memory.allocate(Space::control, sizeof(StepControl) + sizeof(int32_t));
   bad_step_ = memory.make_readback(bad_step_view());
@@ -37,7 +39,9 @@ OptimizerState::OptimizerState(Memory& memory, OptimizerKind kind) : memory_(mem
 
 void OptimizerState::begin_step(int step, double rate) const {
   if (type_.correction != nullptr) rate *= type_.correction(step);
-  memory_.upload(control_view(), bytes_of_value(StepControl{static_cast<float>(rate), step}));
+  const auto unbias = [&](double beta) { return static_cast<float>(1 / (1 - std::pow(beta, step))); };
+  memory_.upload(control_view(), bytes_of_value(StepControl{static_cast<float>(rate), step, unbias(momentum_),
+                                                            unbias(kAdamBeta2)}));
 }
 
 int OptimizerState::first_bad_step(Reading reading) const {
@@ -55,7 +59,7 @@ void OptimizerState::declare(State& state) const {
 }
 
 Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule)
-    : OptimizerState(memory, rule.kind) {
+    : OptimizerState(memory, rule) {
   for (const Bucket& bucket : buckets) {
     auto update = update_of<op::Update>(bucket.in(Space::weights), rule);
     update.gradients = bucket.in(Space::gradients);

@@ -16,6 +16,9 @@ struct OptimizerType {
   bool normalizes = false;
   /// What multiplies the rate in a step, if anything.
   double (*correction)(int step) = nullptr;
+  /// Decay shrinks the weights at the rate, and is no part of the gradient.
+  bool decouples_decay = false;
+  double decay = 1e-4;  ///< The default.
 };
 
 const OptimizerType& type_of(OptimizerKind kind);
@@ -29,7 +32,7 @@ enum class Reading { exact, lagging };
 /// What every optimizer keeps on the device: its moments, laid out as the weights are, and the step's rate.
 class OptimizerState {
  public:
-  OptimizerState(Memory& memory, OptimizerKind kind);
+  OptimizerState(Memory& memory, const UpdateRule& rule);
   OptimizerState(const OptimizerState&) = delete;
   OptimizerState& operator=(const OptimizerState&) = delete;
 
@@ -61,6 +64,7 @@ class OptimizerState {
   static View bad_step_view() { return View::bytes(Space::control, sizeof(StepControl), sizeof(int32_t)); }
 
   const OptimizerType& type_;
+  double momentum_;
   std::unique_ptr<Readback> bad_step_;
 };
 

@@ -31,7 +31,7 @@ std::vector<int32_t> index_rows(const op::RowUpdate& op, std::span<const int64_t
 
 RowSparseOptimizer::RowSparseOptimizer(Memory& memory, const Layout& layout, const UpdateRule& rule,
                                        bool lazy)
-    : OptimizerState(memory, rule.kind),
+    : OptimizerState(memory, rule),
       op_(update_of<op::RowUpdate>(View::dense(Space::weights, 0, {layout.rows, 1, 1, layout.width}), rule)) {
   op_.lazy = lazy;
   op_.values = View::dense(Space::gradients, 0, {std::max(1, layout.most_gradient_rows), 1, 1, layout.width});

@@ -75,6 +75,15 @@ Bytes read_file(const fs::path& path, size_t limit) {
   return file.read(0, file.size());
 }
 
+void check_writable(const fs::path& path) {
+  std::error_code absent;
+  if (fs::exists(path, absent) && !fs::is_regular_file(path, absent))
+    refuse("{} is not a regular file. Give the path of a file", path.string());
+  if (::access((path.parent_path() / ".").c_str(), W_OK) != 0)
+    refuse("cannot write {}: {}. Choose a folder that exists, and that you may write in", path.string(),
+           last_error());
+}
+
 void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts) {
   const fs::path partial = path.parent_path() / ("." + path.filename().string() + ".partial");
   const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));

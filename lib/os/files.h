@@ -40,6 +40,9 @@ class InputFile {
 /// The whole file; one larger than `limit` bytes is refused unread.
 Bytes read_file(const fs::path& path, size_t limit);
 
+/// Refuses a path that write_file_atomically could not write, before the work that leads to it.
+void check_writable(const fs::path& path);
+
 /// After a crash or a full disk, `path` holds either its old content or all of the new.
 void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts);
 

@@ -1,15 +1,29 @@
 #include "lib/os/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
 
 namespace trainctl {
+namespace {
+
+size_t kilobytes_in(const char* path, const std::string& key) {
+  std::ifstream file(path);
+  size_t kilobytes = 0;
+  for (std::string word; file >> word;) {
+    if (word == key && file >> kilobytes) return kilobytes;
+  }
+  fail("cannot find {} in {}", key, path);
+}
+
+}  // namespace
 
 std::string host_name() {
   std::array<char, 256> name{};
@@ -34,6 +48,16 @@ CorePool core_pool() {
     pool.cores = std::min(pool.cores, static_cast<int>(std::ceil(quota / period)));
   }
   return pool;
+}
+
+size_t free_memory() {
+  size_t free = kilobytes_in("/proc/meminfo", "MemAvailable:") * 1024;
+  if (size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) free = std::min(free, limit);
+  if (rlimit limit{}; ::getrlimit(RLIMIT_AS, &limit) == 0) {
+    const size_t mapped = kilobytes_in("/proc/self/status", "VmSize:") * 1024;
+    free = std::min<size_t>(free, limit.rlim_cur - std::min<size_t>(mapped, limit.rlim_cur));
+  }
+  return free;
 }
 
 fs::path cache_directory() {

@@ -20,6 +20,9 @@ struct CorePool {
 };
 CorePool core_pool();
 
+/// In bytes, within the container's and the process's limits.
+size_t free_memory();
+
 /// Where downloaded data sets and other things that can be made again are kept.
 fs::path cache_directory();
 

@@ -15,6 +15,7 @@ class Backward {
 
   void emit(const Layer& layer) {
     const Node& node = *layer.node;
+    if (!l_.needs_gradient(layer.y)) return;
     if (node.kind == NodeKind::concat) return;  // Its inputs' gradients are slices of its own.
     if (layer.recomputed && l_.options.target.fuses_convolutions) return;  // Its convolutions have done this.
     settle(layer.y);
@@ -65,7 +66,7 @@ class Backward {
     const View wide = l_.room_for_filters(dweights);
     l_.ops.emplace_back(op::ConvBackwardWeights{input.x, dy, wide, node.window});
     if (wide != dweights) l_.ops.emplace_back(op::Recast{{{wide, dweights}}});
-    if (layer.x == 0) return;  // Nothing needs the image's gradient.
+    if (!l_.needs_gradient(layer.x)) return;
     const View weights = l_.padded_filters(l_.parameter(node.weight, Space::weights));
     const Shape shape = l_.batch_shape(layer.x);
     // A gradient is laid out as its value is.
@@ -100,7 +101,7 @@ class Backward {
     op.correction = take_back(dy, &op::NormCorrection::dx);
     const Layer* source = l_.recomputed(layer.x);
     if (source != nullptr) op.through = through_norm(*source);
-    if (layer.x != 0) {  // Nothing needs the image's gradient.
+    if (l_.needs_gradient(layer.x)) {
       op.weights = l_.parameter(node.weight, Space::weights);
       const Destination to = destination(source != nullptr ? source->x : layer.x);
       op.dx = to.view;
@@ -114,20 +115,24 @@ class Backward {
   ///      = s g - offset    - (x - mean) slope
   /// The first term is added at once. The others need sums over the whole group, so x's channels are `owed`
   /// them. Every BatchNorm of x has the same mean, so their offsets and slopes add up, and one pass settles
-  /// all.
+  /// all. Frozen statistics do not depend on x, so then the first term is the whole gradient.
   op::ThroughNorm through_norm(const Layer& layer) {
+    op::ThroughNorm op{.norm = l_.norm(*layer.node),
+                       .dgamma = l_.parameter(layer.node->weight, Space::gradients),
+                       .dbeta = l_.parameter(layer.node->bias, Space::gradients),
+                       .accumulate_parameters = !norms_begun_.insert(layer.node).second};
+    if (!l_.measures(*layer.node)) {
+      for (View* unread : {&op.offset, &op.slope}) *unread = l_.allocate(op.norm.mean.shape);
+      return op;
+    }
     const std::span<char> owed = channels_of(owed_, layer.x);
     if (std::count(owed.begin(), owed.end(), 0) > 0) settle(layer.x);
-    const bool adds = owed.front() != 0;
+    op.accumulate_correction = owed.front() != 0;
     std::fill(owed.begin(), owed.end(), 1);
     const op::NormCorrection correction = correction_of(layer.x);
-    return {l_.norm(*layer.node),
-            correction.offset,
-            correction.slope,
-            l_.parameter(layer.node->weight, Space::gradients),
-            l_.parameter(layer.node->bias, Space::gradients),
-            adds,
-            !norms_begun_.insert(layer.node).second};
+    op.offset = correction.offset;
+    op.slope = correction.slope;
+    return op;
   }
 
   op::NormCorrection correction_of(Value value) {
@@ -162,11 +167,12 @@ class Backward {
       return;
     }
     const op::Norm norm = l_.norm(node);
-    const View mean_dy = l_.allocate(norm.mean.shape);
-    const View slope = l_.allocate(norm.mean.shape);
+    View mean_dy = l_.allocate(norm.mean.shape);
+    View slope = l_.allocate(norm.mean.shape);
     l_.ops.emplace_back(op::NormSums{dy, x, norm, activation, mean_dy, slope,
                                      l_.parameter(node.weight, Space::gradients),
                                      l_.parameter(node.bias, Space::gradients)});
+    if (!l_.measures(node)) mean_dy = slope = View::dense(Space::zeros, 0, norm.mean.shape);
     const bool in_place = layer.addend == kNone && adopt(layer.x, dy);
     const auto [dx, accumulate] = in_place ? Destination{dy, false} : destination(layer.x);
     l_.ops.emplace_back(op::NormBackward{dy, x, norm, activation, mean_dy, slope, dx, accumulate});

@@ -3,12 +3,13 @@
 namespace trainctl {
 namespace {
 
-/// The values that a BatchNorm reads, directly or inside a concatenation.
-std::vector<bool> measured_values(const Graph& graph) {
+/// The values that a BatchNorm in training reads, directly or inside a concatenation.
+std::vector<bool> measured_values(const Lowering& l) {
+  const Graph& graph = l.graph;
   std::vector<bool> measured(graph.nodes.size());
   for (size_t value = graph.nodes.size(); value-- > 0;) {
     const Node& node = graph.nodes[value];
-    if (node.kind == NodeKind::batch_norm || (node.kind == NodeKind::concat && measured[value])) {
+    if (l.measures(node) || (node.kind == NodeKind::concat && measured[value])) {
       for (const Value input : node.inputs) measured[input] = true;
     }
   }
@@ -52,7 +53,7 @@ void emit_layer(Lowering& l, const Layer& layer) {
                                          node.window, node.pool});
       return;
     case NodeKind::dropout:
-      if (!l.options.training) break;
+      if (!l.trains(node)) break;
       l.ops.emplace_back(op::Dropout{l.activation(layer.x), l.examples, l.activation(layer.y),
                                      node.dropout_rate, layer.y, false});
       return;
@@ -66,7 +67,7 @@ void emit_layer(Lowering& l, const Layer& layer) {
 void emit_tracking(Lowering& l) {
   op::TrackStatistics track;
   for (const Node& node : l.graph.nodes) {
-    if (node.kind != NodeKind::batch_norm) continue;
+    if (!l.measures(node)) continue;
     const op::Moments batch = l.moments(node.inputs[0]);
     track.entries.push_back({batch.mean, batch.variance, l.statistic(node.running_mean),
                              l.statistic(node.running_variance),
@@ -87,9 +88,9 @@ void emit_tracking(Lowering& l) {
 }  // namespace
 
 void emit_forward(Lowering& l) {
-  const std::vector<bool> measured = measured_values(l.graph);
+  const std::vector<bool> measured = measured_values(l);
   const auto measure = [&](Value value) {
-    if (l.options.training && measured[value] && l.graph.nodes[value].kind != NodeKind::concat) {
+    if (measured[value] && l.graph.nodes[value].kind != NodeKind::concat) {
       l.ops.emplace_back(l.moments(value));
     }
   };
@@ -99,7 +100,7 @@ void emit_forward(Lowering& l) {
     emit_layer(l, layer);
     measure(layer.y);
   }
-  if (l.options.training) emit_tracking(l);
+  emit_tracking(l);
   const auto as_type = [&](const View& view, DType type) {
     if (!view || view.type == type) return view;
     const View copy = l.allocate(view.shape, type);
@@ -108,8 +109,8 @@ void emit_forward(Lowering& l) {
   };
   l.scores = as_type(l.activation(l.logits()), DType::f32);
   const View dscores = l.options.training ? l.allocate(l.scores.shape) : View{};
-  l.ops.emplace_back(
-      op::Loss{l.scores, l.examples, dscores, l.metrics, l.options.label_smoothing, l.options.top_k});
+  l.ops.emplace_back(op::Loss{l.scores, l.examples, dscores, l.metrics, l.options.label_smoothing,
+                              l.options.top_k, l.options.class_weights, l.tallies});
   l.dlogits = as_type(dscores, l.activation_type);
 }
 

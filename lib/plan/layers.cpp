@@ -47,12 +47,13 @@ bool should_recompute(const Layer& layer, const Graph& graph, const Readers& rea
                       const PlanOptions& options) {
   if (!layer.recomputes_slope() || layer.activation != Activation::relu) return false;
   const auto& users = readers[layer.y];
-  if (users.empty() ||
-      !std::all_of(users.begin(), users.end(), [](const Node* n) { return n->kind == NodeKind::conv; })) {
-    return false;
-  }
+  const bool trains = options.trains(graph, *layer.node);
+  const auto can_recompute = [&](const Node* n) {
+    return n->kind == NodeKind::conv && options.trains(graph, *n) == trains;
+  };
+  if (users.empty() || !std::all_of(users.begin(), users.end(), can_recompute)) return false;
   return options.target.fuses_convolutions ||
-         (options.training && !options.keeps_normalized && graph.nodes[layer.x].kind == NodeKind::concat);
+         (trains && !options.keeps_normalized && graph.nodes[layer.x].kind == NodeKind::concat);
 }
 
 }  // namespace
@@ -62,8 +63,10 @@ std::vector<Layer> fuse_layers(const Graph& graph, const PlanOptions& options) {
   std::vector<Layer> layers;
   for (Value value = 1; value < static_cast<Value>(graph.nodes.size()); ++value) {
     const Node& node = graph.nodes[value];
-    const bool follows_alone = !layers.empty() && readers[layers.back().y] == std::vector{&node};
-    if (!follows_alone || !absorb(layers.back(), node, options.training)) {
+    const bool trains = options.trains(graph, node);
+    const bool follows_alone = !layers.empty() && readers[layers.back().y] == std::vector{&node} &&
+                               options.trains(graph, *layers.back().node) == trains;
+    if (!follows_alone || !absorb(layers.back(), node, trains)) {
       layers.push_back({.node = &node,
                         .x = node.inputs[0],
                         .addend = node.kind == NodeKind::add ? node.inputs[1] : kNone,

@@ -21,6 +21,13 @@ Lowering::Lowering(const Graph& model, const PlanOptions& plan_options)
     images.shape.n = options.resident_images;
   }
   metrics = View::bytes(Space::metrics, 0, sizeof(Metrics));
+  if (!options.training)
+    tallies = View::bytes(Space::metrics, sizeof(Metrics), graph.classes() * sizeof(ClassTally));
+  for (const Node& node : graph.nodes) {
+    needs_gradient_.push_back(
+        (node.weight != kNone && trains(node)) ||
+        std::any_of(node.inputs.begin(), node.inputs.end(), [&](Value x) { return needs_gradient(x); }));
+  }
 
   for (Value value = logits(); value >= 0; --value) {
     if (places_[value].root == kNone) places_[value].root = value;
@@ -73,7 +80,7 @@ View Lowering::activation_with_padding(Value value) {
 }
 
 View Lowering::argmax(const Layer& layer) {
-  if (!options.training || layer.node->pool != PoolKind::max) return {};
+  if (!needs_gradient(layer.y) || layer.node->pool != PoolKind::max) return {};
   View& view = argmaxes_[layer.y];
   if (!view) view = allocate(batch_shape(layer.y), DType::u8);
   return view;
@@ -97,7 +104,7 @@ op::Moments Lowering::moments(Value value) {
 op::Norm Lowering::norm(const Node& node) {
   const View gamma = parameter(node.weight, Space::weights);
   const View beta = parameter(node.bias, Space::weights);
-  if (!options.training) return {statistic(node.running_mean), statistic(node.running_variance), gamma, beta};
+  if (!measures(node)) return {statistic(node.running_mean), statistic(node.running_variance), gamma, beta};
   const op::Moments batch = moments(node.inputs[0]);
   return {batch.mean, batch.variance, gamma, beta};
 }

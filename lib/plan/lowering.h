@@ -17,7 +17,7 @@ class Lowering {
   const Graph& graph;
   const PlanOptions& options;
   const std::vector<Layer> layers;
-  View examples, images, metrics;
+  View examples, images, metrics, tallies;
   const DType activation_type;
   /// The logits in float32, and their gradient in the activations' type.
   View scores, dlogits;
@@ -32,6 +32,13 @@ class Lowering {
   };
   const Place& place(Value value) const { return places_[value]; }
   Value logits() const { return static_cast<Value>(graph.nodes.size()) - 1; }
+  bool trains(const Node& node) const { return options.trains(graph, node); }
+  /// Whether it is a BatchNorm that takes its statistics from the batch.
+  bool measures(const Node& node) const {
+    return node.kind == NodeKind::batch_norm && trains(node) && !options.freezes_statistics;
+  }
+  /// Whether a parameter that is trained lies behind the value.
+  bool needs_gradient(Value value) const { return needs_gradient_[value]; }
   Shape batch_shape(Value value) const;
   /// Of the value and of its gradient. For tensor cores, every pixel but the logits' starts on 16 bytes.
   int stride_of(Value value) const;
@@ -75,6 +82,7 @@ class Lowering {
   int padded_channels(int channels) const;
 
   std::vector<Place> places_;
+  std::vector<bool> needs_gradient_;
   std::map<Value, View> activations_, zero_padded_, means_, variances_, argmaxes_;
 };
 

@@ -71,7 +71,11 @@ void gather_recasts(std::vector<Op>& ops) {
   if (!all.entries.empty()) ops.emplace_back(std::move(all));
 }
 
-std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const ParameterTable& parameters) {
+std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph) {
+  // Frozen parameters lie last, and are in no bucket.
+  std::vector<Parameter> trained(graph.parameters.entries().rbegin(), graph.parameters.entries().rend());
+  std::erase_if(trained, [&](const Parameter& entry) { return entry.stage < graph.frozen_stages; });
+  const int64_t size = trained.back().offset + round_up(trained.back().count(), ParameterTable::kAlignment);
   std::map<size_t, size_t> last_use;  // From a parameter's byte offset to the last op that touches it.
   for (size_t index = 0; index < ops.size(); ++index) {
     for (const Operand& operand : operands_of(ops[index])) {
@@ -79,17 +83,17 @@ std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const ParameterTabl
       if (space == Space::weights || space == Space::gradients) last_use[operand.view->offset] = index;
     }
   }
-  const int64_t wanted = std::clamp(parameters.flat_size() / kBucketsWanted, kSmallestBucket, kLargestBucket);
+  const int64_t wanted = std::clamp(size / kBucketsWanted, kSmallestBucket, kLargestBucket);
   std::vector<Segment> segments;
   Bucket bucket;
   size_t begin = 0;
   size_t end = 0;
-  for (auto entry = parameters.entries().rbegin(); entry != parameters.entries().rend(); ++entry) {
-    bucket.slices.push_back({bucket.count, entry->count(), entry->decays(), entry->rows()});
-    bucket.count += round_up(entry->count(), ParameterTable::kAlignment);
+  for (const Parameter& entry : trained) {
+    bucket.slices.push_back({bucket.count, entry.count(), entry.decays(), entry.rows(), entry.rate_factor});
+    bucket.count += round_up(entry.count(), ParameterTable::kAlignment);
     const int64_t next = bucket.first + bucket.count;
-    const bool is_last = next == parameters.flat_size();
-    end = is_last ? ops.size() : std::max(end, last_use[entry->offset * sizeof(float)] + 1);
+    const bool is_last = next == size;
+    end = is_last ? ops.size() : std::max(end, last_use[entry.offset * sizeof(float)] + 1);
     if (bucket.count < wanted && !is_last) continue;
     segments.push_back(
         {{ops.begin() + static_cast<ptrdiff_t>(begin), ops.begin() + static_cast<ptrdiff_t>(end)},
@@ -126,12 +130,13 @@ Program plan(const Graph& graph, const PlanOptions& options) {
   program.examples = lowering.examples;
   program.images = lowering.images;
   program.metrics = lowering.metrics;
+  program.tallies = lowering.tallies;
   program.logits = lowering.scores;
   program.dataset_bytes = options.resident_images > 0 ? program.images.extent() : 0;
   program.input_bytes = options.resident_images > 0 ? program.examples.extent()
                                                     : program.images.offset + program.images.extent();
   if (options.training) {
-    program.segments = cut_into_segments(ops, graph.parameters);
+    program.segments = cut_into_segments(ops, graph);
   } else {
     program.segments = {{std::move(ops), {}}};
   }
@@ -161,7 +166,10 @@ void allocate_for(Memory& memory, const Graph& graph, std::initializer_list<cons
   memory.allocate(Space::weights, weight_bytes);
   memory.allocate(Space::gradients, trains ? weight_bytes : 0);
   memory.allocate(Space::statistics, graph.statistics.flat_size() * sizeof(float));
-  memory.allocate(Space::metrics, sizeof(Metrics));
+  memory.allocate(Space::metrics, sizeof(Metrics) + graph.classes() * sizeof(ClassTally));
+  int64_t channels = 0;
+  for (const Parameter& entry : graph.statistics.entries()) channels = std::max(channels, entry.count());
+  memory.allocate(Space::zeros, round_up(channels, ParameterTable::kAlignment) * sizeof(float));
   memory.allocate(Space::input, input_bytes);
   memory.allocate(Space::dataset, dataset_bytes);
   memory.allocate(Space::arena, arena_bytes);

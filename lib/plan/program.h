@@ -18,7 +18,7 @@ struct Segment {
 struct Program {
   std::vector<Op> before_step;  ///< Ahead of the first of several passes.
   std::vector<Segment> segments;
-  View examples, images, logits, metrics;
+  View examples, images, logits, metrics, tallies;
   size_t input_bytes = 0;
   size_t dataset_bytes = 0;
   size_t arena_bytes = 0;
@@ -41,6 +41,12 @@ struct PlanOptions {
   int resident_images = 0;  ///< Above 0, batches name their images among this many in Space::dataset.
   /// Spares backward a pass over each concatenation, for memory that grows with the square of their depth.
   bool keeps_normalized = false;
+  std::vector<float> class_weights;
+  bool freezes_statistics = false;  ///< BatchNorm uses its running statistics, and leaves them as they are.
+
+  bool trains(const Graph& graph, const Node& node) const {
+    return training && node.stage >= graph.frozen_stages;
+  }
 };
 
 /// Fuses, differentiates, orders and places a model, and verifies the result.

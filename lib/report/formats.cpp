@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "lib/text/csv.h"
 #include "lib/text/json.h"
 #include "lib/text/text.h"
 
@@ -33,15 +34,6 @@ bool is_verdict(const Row& row) { return row.key.ends_with("_verdict"); }
 bool is_difference(const Row& row) { return row.key.ends_with("_difference_points"); }
 std::string runs_key(const Row& row) { return row.key.substr(0, row.key.rfind('_')) + "_runs"; }
 std::string margin_key(const Row& row) { return row.key.substr(0, row.key.rfind('_')) + "_margin_points"; }
-
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it.
-std::string csv_text(const std::string& text) {
-  const std::string plain = printable(text);
-  std::string quoted =
-      plain.find_first_of("=+-@") == plain.find_first_not_of(' ') && !trimmed(plain).empty() ? "'" : "";
-  for (const char letter : plain) quoted += letter == '"' ? "\"\"" : std::string(1, letter);
-  return quoted.find_first_of(",;\"") == std::string::npos ? quoted : '"' + quoted + '"';
-}
 
 std::string latex_text(std::string_view text) {
   std::string escaped;

@@ -4,6 +4,7 @@
 
 #include "lib/report/chart.h"
 #include "lib/report/markup.h"
+#include "lib/report/page.h"
 #include "lib/report/plots.h"
 #include "lib/text/units.h"
 
@@ -11,22 +12,11 @@ namespace trainctl {
 namespace {
 
 constexpr const char* kStyle = R"(
-:root{color-scheme:light}
-body{font:16px/1.5 system-ui,'Segoe UI',Helvetica,Arial,sans-serif;color:#1a1a1a;background:#fff;max-width:62rem;margin:0 auto;padding:2rem 1rem;overflow-wrap:anywhere}
-h1{font-size:1.8rem;line-height:1.2;margin:0 0 .25rem}
-h2{font-size:1.15rem;margin:2.2rem 0 .6rem;break-after:avoid}
 ul{padding-left:1.2rem}
 li{margin:.3rem 0}
-.quiet{color:#555;font-size:.9rem;margin:.4rem 0}
 .warning{border-left:4px solid #e69f00;background:#fff8e8;padding:.5rem .8rem;margin:.6rem 0}
-.wide{overflow-x:auto}
-table{border-collapse:separate;border-spacing:0;border-block:2px solid #222;font-size:.9rem;font-variant-numeric:tabular-nums;overflow-wrap:normal}
-th,td{padding:.3rem .7rem;text-align:right;white-space:nowrap}
-thead th{border-bottom:1px solid #222;white-space:normal;vertical-align:bottom}
 thead th span{display:inline-block}
 thead svg{vertical-align:-1px;margin-right:.25rem}
-tr>:first-child{text-align:left;position:sticky;left:0;background:#fff;padding-left:0}
-tbody th{font-weight:400}
 .main>*{font-weight:600}
 .detail>*{color:#555}
 .detail>th:first-child{padding-left:1rem}
@@ -35,8 +25,7 @@ tbody th{font-weight:400}
 .plots{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(100%,22rem),1fr));gap:1.6rem 2.5rem}
 figure{margin:0;max-width:32rem;break-inside:avoid}
 figure svg{width:100%;height:auto}
-@media(max-width:30rem){body{font-size:15px;padding:1rem .75rem}tbody th{white-space:normal;min-width:7rem;line-height:1.2}th,td{padding:.3rem .45rem}table{font-size:.82rem}}
-@media print{body{font-size:10pt;max-width:none;padding:0}.wide{overflow:visible;break-inside:avoid}table{font-size:8pt}th,td{padding:.15rem .4rem}.plots{grid-template-columns:1fr 1fr;gap:1rem}.screen{display:none}}
+@media print{.plots{grid-template-columns:1fr 1fr;gap:1rem}}
 )";
 
 /// A long name breaks between its options, not inside one.
@@ -94,14 +83,8 @@ std::string setting_of(const Comparison& comparison) {
 }  // namespace
 
 std::string as_html(const Comparison& comparison) {
-  const std::string title = markup_text(comparison.title.empty() ? "Comparison of runs" : comparison.title);
-  std::string html = fmt::format(R"(<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{0}</title><style>{1}</style></head><body>
-<h1>{0}</h1><p class="quiet">{2}</p>
-)",
-                                 title, kStyle, markup_text(setting_of(comparison)));
+  std::string html = page_start(comparison.title.empty() ? "Comparison of runs" : comparison.title,
+                                setting_of(comparison), kStyle);
   for (const std::string& warning : comparison.warnings)
     html += fmt::format("<p class=\"warning\"><b>Warning:</b> {}</p>\n", markup_text(warning));
   std::string findings;
@@ -123,7 +106,7 @@ std::string as_html(const Comparison& comparison) {
     for (const Plot& plot : plots) html += "<figure>" + plot.svg + "</figure>\n";
     html += "</div>\n";
   }
-  return html + "</body></html>\n";
+  return html + kPageEnd;
 }
 
 }  // namespace trainctl

@@ -20,7 +20,7 @@ struct EpochKey {
 };
 
 using E = EpochResult;
-constexpr std::array<EpochKey, 22> kEpochKeys{{
+constexpr std::array<EpochKey, 23> kEpochKeys{{
     {"epoch", &E::epoch, true},
     {"lr", &E::rate},
     {"steps", &E::steps, true},
@@ -30,6 +30,7 @@ constexpr std::array<EpochKey, 22> kEpochKeys{{
     {"train_accuracy", &E::train_accuracy},
     {"val_loss", &E::val_loss},
     {"val_accuracy", &E::val_accuracy},
+    {"val_balanced_accuracy", &E::val_balanced_accuracy},
     {"time_s", &E::seconds},
     {"images_per_s", &E::images_per_second},
     {"val_time_s", &E::val_seconds},
@@ -102,6 +103,7 @@ RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t p
 
 void RunRecord::continue_from(const Json& saved) {
   for (const char* key : {"best_epoch", "epochs"}) json_[key] = saved.at(key);
+  if (saved.contains("fit_s")) json_["fit_s"] = saved["fit_s"];
   for (const Json& epoch : saved.at("epochs")) epochs_.push_back(epoch_of(epoch));
   Json typed = saved.value("typed", Json::array());
   for (const Json& key : json_.value("typed", Json::array())) {
@@ -111,7 +113,7 @@ void RunRecord::continue_from(const Json& saved) {
   if (!saved.contains("typed")) json_.erase("typed");
 }
 
-void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r) {
+void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const Tallies& tallies) {
   const int number = static_cast<int>(epochs_.size()) + 1;
   const double elsewhere = r.data_seconds + r.store.codec_seconds + r.store.wait_seconds;
   EpochResult epoch{.seconds = r.seconds,
@@ -132,7 +134,8 @@ void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r) {
                     .val_seconds = r.val_seconds,
                     .network_seconds = r.network_seconds,
                     .push_bytes = static_cast<double>(r.store.traffic.pushed),
-                    .pull_bytes = static_cast<double>(r.store.traffic.pulled)};
+                    .pull_bytes = static_cast<double>(r.store.traffic.pulled),
+                    .val_balanced_accuracy = balanced_accuracy(tallies)};
   if (config.output.top_k) {
     epoch.train_top_k_accuracy = r.train.correct_top_k / r.train.examples;
     epoch.val_top_k_accuracy = r.val.correct_top_k / r.val.examples;
@@ -142,7 +145,9 @@ void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r) {
     epoch.skipped_images = offered - r.train.examples - r.val.examples;
   }
   epochs_.push_back(epoch_of(json_["epochs"].emplace_back(json_of(epoch))));
-  if (best_epoch() == 0 || epoch.val_accuracy > epochs_[best_epoch() - 1].val_accuracy)
+  const BestBy best_by = config.optimizer.best_by;
+  const auto figure = best_by == BestBy::balanced ? &E::val_balanced_accuracy : &E::val_accuracy;
+  if (best_epoch() == 0 || best_by == BestBy::last || epoch.*figure > epochs_[best_epoch() - 1].*figure)
     json_["best_epoch"] = number;
 }
 
@@ -155,6 +160,7 @@ void RunRecord::set_status(const std::string& status, const std::string& error) 
 }
 
 RunResult read_result(const fs::path& file) {
+  static const Json kDefaults = config_of({});
   try {
     const Json result = read_json_file(file, kMostResultBytes);
     check_format(result.at("format"), kResultFormat, file.string());
@@ -162,7 +168,10 @@ RunResult read_result(const fs::path& file) {
                   .status = result.at("status")};
     if (run.path.empty()) run.path = ".";
     run.error = as_typed(result.value("error", Json("")), "");
-    for (const auto& item : result.at("config").items()) {
+    // A flag that a run's trainctl did not have sets it apart from no run that leaves the flag alone.
+    Json config = result.at("config");
+    if (!config.empty()) config.insert(kDefaults.begin(), kDefaults.end());
+    for (const auto& item : config.items()) {
       if (std::string text = as_typed(item.value(), ""); !text.empty())
         run.config[item.key()] = std::move(text);
     }

@@ -3,6 +3,7 @@
 #include "lib/config/resolve.h"
 #include "lib/run/epoch_report.h"
 #include "lib/run/run_result.h"
+#include "lib/run/tallies.h"
 #include "lib/text/json.h"
 
 namespace trainctl {
@@ -13,12 +14,14 @@ class RunRecord {
   RunRecord(const RunConfig& config, const DataSummary& data, int64_t parameters, Json system);
 
   void continue_from(const Json& saved);
-  void add_epoch(const RunConfig& config, const EpochReport& report);
+  void add_epoch(const RunConfig& config, const EpochReport& report, const Tallies& tallies);
   const Json& json() const { return json_; }
   const std::vector<EpochResult>& epochs() const { return epochs_; }
-  /// The first with the highest validation accuracy; 0 before any.
+  /// By --best-by, and the first of equals; 0 before any.
   int best_epoch() const;
   void set_status(const std::string& status, const std::string& error = "");
+  void set_fit_seconds(double seconds) { json_["fit_s"] = seconds; }
+  void set_warning(const std::string& text) { json_["warning"] = text; }
   void set_diagnosis(Json diagnosis) { json_["diagnosis"] = std::move(diagnosis); }
 
  private:

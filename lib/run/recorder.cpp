@@ -7,6 +7,7 @@
 #include "lib/config/options.h"
 #include "lib/os/json_file.h"
 #include "lib/run/diagnosis.h"
+#include "lib/run/unlearned.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
@@ -32,6 +33,7 @@ Recorder::Recorder(RunFolder folder, RunConfig config, const Graph& graph, const
     : folder_(std::move(folder)),
       config_(in_folder(std::move(config), folder_.path())),
       graph_(graph),
+      data_(data),
       card_(model_card(config_, data)),
       record_(config_, data, graph.parameters.count(), system),
       partial_(saved ? saved->partial : EpochReport{}),
@@ -73,6 +75,7 @@ void Recorder::announce() {
       "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
       o.schedule.base_rate,
       o.base_batch ? fmt::format(" = {:g} x {} / {}", o.rate, l.global_batch, *o.base_batch) : ""));
+  if (!config_.tuning.added.empty()) progress_.line("recipe fine-tune:" + config_.tuning.added);
 }
 
 Position Recorder::next() const {
@@ -137,17 +140,19 @@ void Recorder::check_health(const EpochReport& report, const Snapshot& state) co
     give_up("training diverged: non-finite {} in epoch {}. Lower --lr", what, epochs_done() + 1);
 }
 
-void Recorder::epoch(const EpochReport& report, const Snapshot& state) {
+void Recorder::epoch(const EpochReport& report, const Tallies& tallies, const Snapshot& state) {
+  tallies_ = tallies;
   EpochReport whole = std::exchange(partial_, {});
   whole.add(report);
   check_share_read(std::llround(whole.train.examples), whole.steps * config_.layout.global_batch,
                    "training images of an epoch");
   check_share_read(std::llround(whole.val.examples), config_.data.source.val_limit, "validation images");
   check_health(whole, state);
-  record_.add_epoch(config_, whole);
+  record_.add_epoch(config_, whole, tallies);
   unsaved_model_ = state.model();
-  if (epochs_done() <= kEpochsAlwaysSaved || since_save_.seconds() >= kSecondsBetweenSaves ||
-      record_.best_epoch() == epochs_done() || next().epoch == 0) {
+  const bool is_new_best = record_.best_epoch() == epochs_done() && config_.optimizer.best_by != BestBy::last;
+  if (epochs_done() <= kEpochsAlwaysSaved || since_save_.seconds() >= kSecondsBetweenSaves || is_new_best ||
+      next().epoch == 0) {
     save_run(state);
   } else {
     save_model(*unsaved_model_, periodic_files());
@@ -164,6 +169,8 @@ void Recorder::print_epoch() {
       fmt::format("epoch {}/{}  lr {:g}  loss {:.4f}  train {:.2f}%  val {:.2f}%  {:.1f} s  {:.0f} images/s",
                   epochs_done(), config_.optimizer.schedule.epochs, e.rate, e.train_loss,
                   100 * e.train_accuracy, 100 * e.val_accuracy, e.seconds, e.images_per_second);
+  if (!config_.optimizer.class_weights.empty() || config_.optimizer.best_by == BestBy::balanced)
+    line += fmt::format("  val balanced {:.2f}%", 100 * e.val_balanced_accuracy);
   if (config_.output.top_k)
     line += fmt::format("  val top-{} {:.2f}%", *config_.output.top_k, 100 * e.val_top_k_accuracy);
   if (e.skipped_images > 0) line += "  skipped " + counted(std::llround(e.skipped_images), "bad image");
@@ -188,12 +195,16 @@ void Recorder::finished() {
     record_.set_diagnosis(diagnosis.to_json());
     progress_.line(diagnosis.to_text(name_of(config_.compression.codec.kind)));
   }
+  if (const auto warning = unlearned_warning(config_, data_, record_.epochs().back(), tallies_)) {
+    record_.set_warning(*warning);
+    progress_.line("warning: " + printable(*warning));
+  }
   write_record();
   if (epochs_done() < config_.optimizer.schedule.epochs) {
     progress_.line(fmt::format("stopped early: no epoch has been better than epoch {}, which is in {}",
                                record_.best_epoch(), kBestFile));
   }
-  double seconds = 0;
+  double seconds = record_.json().value("fit_s", 0.0);
   for (const EpochResult& epoch : record_.epochs()) seconds += epoch.seconds;
   // fmt::print would throw on a closed terminal, and so turn a finished run into a failed one.
   std::cout << fmt::format("validation accuracy {:.2f}% after {} and {:.1f} s of training; results in {}\n",

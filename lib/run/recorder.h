@@ -21,12 +21,13 @@ class Recorder {
   Recorder(RunFolder folder, RunConfig config, const Graph& graph, const DataSummary& data,
            const Json& system, const std::optional<SavedRun>& saved);
 
+  void fitted_classifier(double seconds) { record_.set_fit_seconds(seconds); }
   /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
   void begin(const Snapshot& state, const std::vector<std::string>& notices);
   Position next() const;
   void step(int64_t number);
   /// Reports cover the steps since next().
-  void epoch(const EpochReport& report, const Snapshot& state);
+  void epoch(const EpochReport& report, const Tallies& tallies, const Snapshot& state);
   void interrupted(const EpochReport& report, const Snapshot& state);
   void finished();
   /// Does not throw, so that the failure itself is what the user sees.
@@ -46,9 +47,11 @@ class Recorder {
   RunFolder folder_;
   RunConfig config_;
   const Graph& graph_;
+  DataSummary data_;
   ModelCard card_;
   RunRecord record_;
   EpochReport partial_;
+  Tallies tallies_;  // The last epoch's.
   Progress progress_;
   std::optional<EventFile> events_;
   std::optional<ModelState> unsaved_model_;  // The last whole epoch's.

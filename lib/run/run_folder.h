@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/checkpoint/weights.h"
 #include "lib/os/locked_folder.h"
 
 namespace trainctl {
@@ -7,8 +8,6 @@ namespace trainctl {
 struct RunConfig;
 
 constexpr const char* kResultFile = "result.json";
-constexpr const char* kModelFile = "model.safetensors";
-constexpr const char* kBestFile = "best.safetensors";
 constexpr const char* kResumeFile = "resume.safetensors";
 constexpr int kResultFormat = 1;
 constexpr size_t kMostResultBytes = size_t{256} << 20;

@@ -21,6 +21,7 @@ struct EpochResult {
   double images_per_second = NAN, val_seconds = NAN, network_seconds = NAN;
   double push_bytes = NAN, pull_bytes = NAN;
   double train_top_k_accuracy = NAN, val_top_k_accuracy = NAN;
+  double val_balanced_accuracy = NAN;
 };
 
 /// The part of a result.json, or of an MXNet log, that comparisons use.

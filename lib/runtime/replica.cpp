@@ -7,6 +7,7 @@ Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions
   if (options.training) training_ = plan(graph, options);
   options.training = false;
   options.label_smoothing = 0;
+  options.class_weights.clear();
   inference_ = plan(graph, options);
   allocate_for(memory_, graph, {&training_, &inference_});
   if (options.passes > 1) memory_.allocate(Space::accumulator, memory_.size(Space::gradients));
@@ -97,6 +98,12 @@ Metrics Replica::take_metrics() {
   const Metrics totals = memory_.download<Metrics>(inference_.metrics).front();
   memory_.upload(inference_.metrics, bytes_of_value(Metrics{}));
   return totals;
+}
+
+std::vector<ClassTally> Replica::take_tallies() {
+  std::vector<ClassTally> tallies = memory_.download<ClassTally>(inference_.tallies);
+  memory_.upload(inference_.tallies, bytes_of(std::vector<ClassTally>(tallies.size())));
+  return tallies;
 }
 
 }  // namespace trainctl

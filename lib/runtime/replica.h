@@ -39,6 +39,8 @@ class Replica {
   std::vector<float> logits() const { return memory_.download<float>(inference_.logits); }
   /// The totals since the last call.
   Metrics take_metrics();
+  /// The same by class, for infer() alone.
+  std::vector<ClassTally> take_tallies();
 
  private:
   std::unique_ptr<Device> device_;

@@ -11,6 +11,7 @@ namespace trainctl {
 namespace {
 
 constexpr double kSecondsBetweenDraws = 0.2;
+constexpr double kSecondsBetweenLines = 10;
 constexpr int kWidestBar = 30;
 
 }  // namespace
@@ -60,6 +61,14 @@ void Progress::step(int64_t number) {
   std::string bar(room * in_epoch / steps, '=');
   bar.resize(room, ' ');
   status(fmt::format("{} [{}] {}", head, bar, tail));
+}
+
+void Progress::images(int64_t done, int64_t total) {
+  if (width_ == 0 && since_drawn_.seconds() < kSecondsBetweenLines) return;
+  const double rate = static_cast<double>(done) / run_watch_.seconds();
+  const std::string text = fmt::format("{}/{} images  {:.0f} images/s  {} left", done, total, rate,
+                                       clock_time(static_cast<double>(total - done) / rate));
+  width_ == 0 ? line(text) : status(text);
 }
 
 void Progress::status(const std::string& text) {

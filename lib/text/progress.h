@@ -28,10 +28,12 @@ class Progress {
   void start(const Extent& extent);
   /// Steps count from 1 over the whole run.
   void step(int64_t number);
-
- private:
+  /// For one pass over some images. Off a terminal, a line now and then.
+  void images(int64_t done, int64_t total);
+  /// Before anything else is printed.
   void erase_bar();
 
+ private:
   int width_;
   Extent extent_;
   Stopwatch run_watch_, since_drawn_;

@@ -1,5 +1,6 @@
 #include "lib/text/width.h"
 
+#include <fmt/core.h>
 #include <utf8proc.h>
 
 namespace trainctl {
@@ -30,6 +31,19 @@ std::string_view first_cells(std::string_view text, size_t cells) {
     if (used > cells) return text.substr(0, start);
   }
   return text;
+}
+
+std::string as_utf8(std::string_view text) {
+  std::string spelled;
+  while (!text.empty()) {
+    const std::string_view rest = text;
+    take_character(text);
+    const auto first = static_cast<unsigned char>(rest.front());
+    const size_t bytes = rest.size() - text.size();
+    spelled +=
+        bytes == 1 && first >= 0x80 ? fmt::format("\\x{:02X}", first) : std::string(rest.substr(0, bytes));
+  }
+  return spelled;
 }
 
 }  // namespace trainctl

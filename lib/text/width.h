@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace trainctl {
@@ -9,5 +10,8 @@ size_t display_width(std::string_view text);
 
 /// The longest start of the text that fits in `cells`. Characters stay whole, and keep their accents.
 std::string_view first_cells(std::string_view text, size_t cells);
+
+/// With each byte that is not UTF-8 spelled as \xNN, so that names which differ stay different in JSON.
+std::string as_utf8(std::string_view text);
 
 }  // namespace trainctl

@@ -1,1 +1,1 @@
-trainctl_library(train USES runtime)
+trainctl_library(train USES runtime PRIVATE Eigen3::Eigen)

@@ -5,7 +5,9 @@
 #include "data/skipped.h"
 #include "lib/checkpoint/init_weights.h"
 #include "lib/config/recorded.h"
+#include "lib/os/machine.h"
 #include "lib/run/recorder.h"
+#include "lib/train/classifier_fit.h"
 #include "lib/train/server_role.h"
 #include "lib/train/trace.h"
 #include "lib/train/worker.h"
@@ -25,7 +27,8 @@ class Job {
     open_earlier_run();
     const Roster roster = settle_config();
     take_role(roster);
-    const Snapshot start = share_starting_state();
+    const Snapshot start = share_starting_state(starting_model(roster));
+    if (group_.is_worker()) allow_image_cache(roster);
     begin_record(roster.data, start);
     try {
       return train();
@@ -76,7 +79,7 @@ class Job {
   }
 
   void take_role(const Roster& roster) {
-    graph_ = build_model(config_.model.spec);
+    graph_ = build_graph(config_);
     std::vector<PlannedDevice> devices;
     if (group_.is_worker()) devices = plan_devices(config_, graph_, data_, roster, hardware_);
     if (!devices.empty()) planned_bytes_ = devices.front().bytes;
@@ -86,16 +89,37 @@ class Job {
     state_ = role_->state();
   }
 
+  void allow_image_cache(const Roster& roster) const {
+    const std::optional<int> asked = config_.data.cache_megabytes;
+    if (!asked && config_.optimizer.schedule.epochs == 1) return;
+    const size_t bytes = asked ? size_t{1'000'000} * *asked : free_memory() / 4 / roster.workers_on_machine;
+    const auto images = static_cast<size_t>(data_.train->size() + data_.val->size());
+    for (Dataset* part : {data_.train.get(), data_.val.get()})
+      part->keep_in_memory(bytes / images * part->size());
+  }
+
+  /// Of a new run, on rank 0.
+  ModelState starting_model(const Roster& roster) {
+    if (config_.output.resume) return {};
+    ModelState model = group_.is_root() ? init_weights_.take(graph_, config_.seed, notices_) : ModelState{};
+    if (config_.tuning.fits_classifier) {
+      const Stopwatch watch;
+      fit_classifier(model, {config_, graph_, data_, roster, group_, hardware_});
+      fit_seconds_ = watch.seconds();
+    }
+    return model;
+  }
+
   /// Each rank says which buffers it has, and gets its share of the new or saved ones. Rank 0 returns them
   /// all.
-  Snapshot share_starting_state() {
+  Snapshot share_starting_state(ModelState model) {
     std::vector<Snapshot> outlines;
     Snapshot job, start;
     for (const Bytes& theirs : group_.gather(Snapshot::outline(state_).pack()))
       job.merge(outlines.emplace_back(Snapshot::unpack(theirs)));
     if (group_.is_root()) {
       start = saved_ ? read_saved_state(config_.output.folder, graph_, job)
-                     : Snapshot::of_model(init_weights_.take(graph_, config_.seed, notices_));
+                     : Snapshot::of_model(std::move(model));
       start.fit_to(job);
     }
     Snapshot::unpack(group_.scatter([&](int rank) {
@@ -117,6 +141,7 @@ class Job {
     if (!config_.layout.uses_gpus() && hardware_.count_gpus() > 0)
       note({"this host has a GPU: add --gpus 0 to use it"});
     recorder_.emplace(std::move(*folder_), config_, graph_, data, system, saved_);
+    if (fit_seconds_) recorder_->fitted_classifier(*fit_seconds_);
     recorder_->begin(start, notices_);
   }
 
@@ -143,8 +168,9 @@ class Job {
       }
       average_statistics();
       report.add(gather_reports(role_->validate()));
+      const Tallies tallies = gather_tallies();
       const Snapshot state = gather_state();
-      if (recorder_) recorder_->epoch(report, state);
+      if (recorder_) recorder_->epoch(report, tallies, state);
     }
     if (recorder_) recorder_->finished();
     return 0;
@@ -182,6 +208,13 @@ class Job {
     return reports.empty() ? EpochReport{} : combine(reports);
   }
 
+  Tallies gather_tallies() const {
+    Tallies all;
+    for (const Bytes& theirs : group_.gather(copy_of(bytes_of(role_->tallies()))))
+      add_tallies(all, values_of<ClassTally>(theirs));
+    return all;
+  }
+
   double gather_least_waits() const {
     std::vector<float> least;
     for (const Bytes& theirs : group_.gather(copy_of(bytes_of(role_->step_waits())))) {
@@ -214,6 +247,7 @@ class Job {
   Data data_;
   Graph graph_;
   size_t planned_bytes_ = 0;
+  std::optional<double> fit_seconds_;
   std::unique_ptr<Role> role_;
   State state_;
   std::optional<Trace> trace_;

@@ -4,6 +4,7 @@
 
 #include "lib/kvstore/server.h"
 #include "lib/run/epoch_report.h"
+#include "lib/run/tallies.h"
 
 namespace trainctl {
 
@@ -23,6 +24,8 @@ class Role {
   /// The training examples that it skipped as bad in that epoch.
   virtual std::vector<int64_t> skipped() const { return {}; }
   virtual EpochReport validate() { return {}; }
+  /// Of that validation.
+  virtual Tallies tallies() const { return {}; }
 
   /// One for each thread that trains or serves.
   std::deque<Track> tracks;

@@ -9,7 +9,8 @@
 namespace trainctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, name, train_examples, val_examples, class_names, fingerprint,
-                                   notices, skipped_images, large_images, streams)
+                                   notices, skipped_images, large_images, streams, class_counts, aspect,
+                                   held_out)
 
 namespace {
 

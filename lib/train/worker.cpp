@@ -100,16 +100,21 @@ class Worker final : public Role {
   }
 
   EpochReport validate() override {
-    return on_each_replica([&](int i) {
+    const EpochReport report = on_each_replica([&](int i) {
       const Stopwatch watch;
       Replica& replica = *replicas_[i];
-      Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape_, {},
-                    loader_threads(),
+      Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape_,
+                    {.resizing = config_.data.augmentation.resizing}, loader_threads(),
                     replica.keeps_images() ? std::optional(data_.train->size()) : std::nullopt);
       for (int64_t batch = 0; batch < loader.batches(); ++batch) replica.infer(loader.next());
       return EpochReport{.val = replica.take_metrics(), .val_seconds = watch.seconds()};
     });
+    tallies_.clear();
+    for (const auto& replica : replicas_) add_tallies(tallies_, replica->take_tallies());
+    return report;
   }
+
+  Tallies tallies() const override { return tallies_; }
 
  private:
   int replica_count() const { return static_cast<int>(replicas_.size()); }
@@ -117,6 +122,17 @@ class Worker final : public Role {
     return {group_.worker_index() * replica_count() + i, group_.workers() * replica_count()};
   }
   int loader_threads() const { return ceil_div(config_.devices.data_threads, replica_count()); }
+
+  /// Every rank knows the labels of a whole step, so PyTorch's weighted mean needs no message.
+  float loss_scale(const std::vector<int64_t>& order, int64_t step_of_epoch) const {
+    const std::vector<float>& weights = config_.optimizer.class_weights;
+    if (weights.empty()) return 1;
+    const int batch = config_.layout.global_batch;
+    double sum = 0;
+    for (const int64_t example : std::span(order).subspan(step_of_epoch * batch, batch))
+      sum += weights[data_.train->label(example)];
+    return sum > 0 ? static_cast<float>(batch / sum) : 0;
+  }
 
   /// The first replica works on the calling thread. A failure on one wakes the others from their waits.
   EpochReport on_each_replica(const std::function<EpochReport(int)>& work) {
@@ -172,7 +188,10 @@ class Worker final : public Role {
     const auto next_batch = [&]() -> const Batch& {
       const ScopedTimer timer(report.data_seconds);
       const Span span(&track, Activity::data);
-      return loader.next();
+      Batch& batch = loader.next();
+      const float scale = loss_scale(order, first_step + report.steps);
+      for (ExampleInfo& example : batch.examples) example.loss_scale = scale;
+      return batch;
     };
     for (bool stop = false; !stop && first_step + report.steps < rates.steps_per_epoch; ++report.steps) {
       const auto step = static_cast<int>((epoch - 1) * rates.steps_per_epoch + first_step + report.steps + 1);
@@ -214,6 +233,7 @@ class Worker final : public Role {
   Links links_;
   Stores stores_;
   std::deque<std::optional<Optimizer>> optimizers_;  // None where the store brings weights.
+  Tallies tallies_;
   std::vector<float> step_waits_;
   std::vector<std::vector<int64_t>> skipped_;  // By replica.
 };

@@ -22,7 +22,8 @@ void fill(const Memory& memory, const View& view, float low, float high) {
 
 /// Tensors that end inside a word and a vector, span several runs, and are small enough to travel plain.
 Bucket awkward_bucket() {
-  return {0, 12400, {{0, 10, false}, {16, 9001, true}, {9024, 1024, true, 32}, {10048, 2343, false, 33}}};
+  return {
+      0, 12400, {{0, 10, false}, {16, 9001, true}, {9024, 1024, true, 32, 0.25F}, {10048, 2343, false, 33}}};
 }
 
 OpCase update_case(const std::string& name, UpdateRule rule) {
@@ -32,13 +33,13 @@ OpCase update_case(const std::string& name, UpdateRule rule) {
               memory.allocate(space, bucket.count * sizeof(float));
               fill(memory, memory.whole(space), space == Space::codec ? 0.1F : -2, 2);
             }
-            memory.allocate(Space::control, 12);
+            memory.allocate(Space::control, sizeof(StepControl) + 4);
             const View control = View::bytes(Space::control, 0, sizeof(StepControl));
-            memory.upload(control, bytes_of_value(StepControl{0.3F, 7}));
-            const View second = rule.kind == OptimizerKind::adam ? bucket.in(Space::codec) : View{};
-            return std::vector<Op>{op::Update{bucket.in(Space::weights), bucket.in(Space::gradients),
-                                              bucket.in(Space::optimizer), second, control,
-                                              View::bytes(Space::control, 8, 4), rule, bucket.slices}};
+            memory.upload(control, bytes_of_value(StepControl{0.3F, 7, 1.5F, 3}));
+            const View second = type_of(rule.kind).moments == 2 ? bucket.in(Space::codec) : View{};
+            return std::vector<Op>{op::Update{
+                bucket.in(Space::weights), bucket.in(Space::gradients), bucket.in(Space::optimizer), second,
+                control, View::bytes(Space::control, sizeof(StepControl), 4), rule, bucket.slices}};
           }};
 }
 
@@ -241,6 +242,13 @@ Value branches(GraphBuilder& b, Value x) {
   return b.add(b.add(b.add(pooled, dropped), rectified), b.batch_norm("bn", x));
 }
 
+/// The first stage ends inside a unit, between a BatchNorm and the convolution that would recompute it.
+Value two_stages(GraphBuilder& b, Value x) {
+  const Value y = norm_relu(b, "bn0", b.conv("conv0", b.max_pool(x, 3, 1, 1, false), {16, 3, 1, 1}));
+  b.begin_stage("second");
+  return postactivation_unit(b, b.add(b.conv("conv", y, {16, 3, 1, 1}), x));
+}
+
 std::vector<OpCase> make_cases() {
   return {
       conv_case({6, 8, 8, 16}, {16, 3, 1, 1}),
@@ -291,6 +299,20 @@ std::vector<OpCase> make_cases() {
       {"dense_block", dense_block, {4, 9, 9, 12}, 2},
       {"dense_block_inference", dense_block, {4, 9, 9, 12}, 1, false},
       {.name = "dense_block_kept", .layers = dense_block, .input = {4, 9, 9, 13}, .keeps_normalized = true},
+      {.name = "frozen_stage", .layers = two_stages, .frozen_stages = 1},
+      {.name = "preactivation_unit_frozen_statistics",
+       .layers = preactivation_unit,
+       .freezes_statistics = true},
+      {.name = "postactivation_unit_frozen_statistics",
+       .layers = postactivation_unit,
+       .freezes_statistics = true},
+      {.name = "dense_block_frozen_statistics",
+       .layers = dense_block,
+       .input = {4, 9, 9, 12},
+       .freezes_statistics = true},
+      in_bfloat16(
+          {.name = "all_frozen", .layers = two_stages, .freezes_statistics = true, .frozen_stages = 1}),
+      {.name = "class_weights", .layers = fire, .class_weights = {0.5F, 2, 1, 0, 1.25F}},
       {"fire", fire},
       {"branches", branches, {3, 5, 5, 13}},
       {"branches_inference", branches, {3, 5, 5, 13}, 1, false},
@@ -298,6 +320,7 @@ std::vector<OpCase> make_cases() {
       update_case("nag_clipped", {OptimizerKind::nag, 0.9F, 0.1F, 0.2F, 0.25F}),
       update_case("signum", {OptimizerKind::signum, 0.8F, 0.1F, 0, 0.25F}),
       update_case("adam", {OptimizerKind::adam, 0, 0.1F, 0, 0.25F}),
+      update_case("adamw_clipped", {OptimizerKind::adamw, 0.8F, 0.1F, 0.3F, 0.25F}),
       codec_case("one_bit_threshold", {CodecKind::one_bit, 0.5F, Pull::compact, 3}),
       codec_case("two_bit_threshold_full", {CodecKind::two_bit, 0.5F, Pull::full, 3}),
       codec_case("one_bit_auto_momentum", {CodecKind::one_bit, std::nullopt, Pull::compact, 4, 0.5F}),
@@ -331,7 +354,9 @@ Graph graph_of(const OpCase& row) {
   // A head as large as the map gives every position a gradient of its own.
   const int side = std::min(b.shape(y).h, b.shape(y).w);
   b.linear("fc", b.global_mean(b.conv("head", y, {4, side})), kClasses);
-  return b.finish();
+  Graph graph = b.finish();
+  graph.frozen_stages = row.frozen_stages;
+  return graph;
 }
 
 std::vector<Op> set_up(const OpCase& row, Memory& memory) {
@@ -347,7 +372,9 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
                                        1,
                                        row.bfloat16,
                                        row.resident ? 2 * row.input.n : 0,
-                                       row.keeps_normalized});
+                                       row.keeps_normalized,
+                                       row.class_weights,
+                                       row.freezes_statistics});
   allocate_for(memory, graph, {&program});
   Random random(3);
   std::vector<float> weights = graph.parameters.initial_values(1);
@@ -365,7 +392,8 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
                    1 - n % 4,
                    n % 2,
                    random.next(),
-                   row.resident ? 2 * (row.input.n - n) - 1 : -1};
+                   row.resident ? 2 * (row.input.n - n) - 1 : -1,
+                   row.class_weights.empty() ? 1 : 0.75F};
   std::vector<uint8_t> images(program.images.extent());
   for (uint8_t& value : images) value = static_cast<uint8_t>(random.next());
   memory.upload(program.examples, bytes_of(examples));

@@ -19,6 +19,9 @@ struct OpCase {
   bool resident = false;  ///< The batch names its images among more that the device keeps.
   bool keeps_normalized = false;
   bool is_for_cpu = true;
+  bool freezes_statistics = false;
+  int frozen_stages = 0;
+  std::vector<float> class_weights;
   /// Allocates and fills the memory for the ops that it returns.
   std::function<std::vector<Op>(Memory&)> ops;
 };

@@ -16,7 +16,11 @@ namespace trainctl::testing {
 namespace {
 
 std::vector<double> numbers_in(const View& view, ByteSpan space) {
-  if (view.space == Space::metrics) return values_of<double>(space);
+  if (view.space == Space::metrics) {
+    if (view.offset == 0) return values_of<double>(space.first(sizeof(Metrics)));
+    const auto tallies = values_of<uint32_t>(space.subspan(view.offset, view.extent()));
+    return {tallies.begin(), tallies.end()};
+  }
   std::vector<double> numbers;
   for (int64_t i = 0; i < view.shape.elements(); ++i) {
     const size_t at = view.offset + (i / view.shape.c * view.stride + i % view.shape.c) * size_of(view.type);

@@ -133,7 +133,7 @@ TEST_F(Recorded, ARunThatDoesNotSayWhatWasTypedKeepsItsValuesWithANotice) {
   const Json second = repeat(record, "--seed 1");
   EXPECT_THAT(notes, IsEmpty());
   EXPECT_EQ(repeat(second, "--optimizer adam")["config"]["lr"], 0.1);
-  EXPECT_THAT(notes, HasSubstr("keeps --lr 0.1."));
+  EXPECT_THAT(notes, HasSubstr("keeps --lr 0.1"));
 }
 
 TEST_F(Recorded, OnlyAFlagThatAffectsTheResultStopsAResume) {

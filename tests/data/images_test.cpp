@@ -3,7 +3,7 @@
 #include <set>
 
 #include "data/dataset.h"
-#include "data/decode.h"
+#include "lib/image/decode.h"
 #include "tests/support/sandbox.h"
 
 namespace trainctl::testing {
@@ -14,7 +14,41 @@ using ::testing::HasSubstr;
 using ::testing::SizeIs;
 
 std::string image_file(const std::string& name) { return read_text(fixture("images/" + name)); }
-DecodedImage decode(const std::string& name) { return {bytes_of(image_file(name)), name}; }
+Image decode(const std::string& name, const Tones& tones = {}) {
+  return decode_image(bytes_of(image_file(name)), name, tones);
+}
+std::vector<uint8_t> pixels_of(const std::string& content) {
+  return decode_image(bytes_of(content), "x").pixels;
+}
+
+std::vector<std::string> fixtures_named(const std::string& start) {
+  std::vector<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(fixture("images"))) {
+    if (entry.path().filename().string().starts_with(start)) names.push_back(entry.path().filename());
+  }
+  return names;
+}
+
+/// The middle of each quarter.
+std::vector<int> corners_of(const Image& image) {
+  std::vector<int> values(12);
+  for (int i = 0; i < 12; ++i)
+    values[i] = image.pixels[3 * ((1 + i / 6 * 2) * image.height / 4 * image.width +
+                                  (1 + i / 3 % 2 * 2) * image.width / 4) +
+                             i % 3];
+  return values;
+}
+
+void expect_corners(const Image& image, const std::vector<int>& expected) {
+  const std::vector<int> corners = corners_of(image);
+  for (size_t i = 0; i < corners.size(); ++i) EXPECT_NEAR(corners[i], expected[i], 4) << i;
+}
+
+/// Both the look before training and the decoding must refuse it.
+std::string image_refusal(const std::string& content) {
+  refusal_of([&] { check_image(bytes_of(content), "x.jpg"); });
+  return refusal_of([&] { decode_image(bytes_of(content), "x.jpg"); });
+}
 
 std::vector<int> labels_of(const Dataset& dataset) {
   std::vector<int> labels(dataset.size());
@@ -25,62 +59,133 @@ std::vector<int> labels_of(const Dataset& dataset) {
 TEST(Decode, EveryFormOfOnePictureGivesThatPicture) {
   const std::vector<int> colours{200, 30, 30, 30, 200, 30, 30, 30, 200, 220, 220, 40};
   const std::vector<int> greys{81, 81, 81, 130, 130, 130, 49, 49, 49, 199, 199, 199};
-  int seen = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(fixture("images"))) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with("colour") && !name.starts_with("grey")) continue;
-    const DecodedImage image = decode(name);
-    ASSERT_EQ(std::pair(image.view().height, image.view().width), std::pair(16, 32)) << name;
-    for (int i = 0; i < 12; ++i) {
-      const int pixel = (i / 6 * 8 + 4) * 32 + i / 3 % 2 * 16 + 8;
-      EXPECT_NEAR(image.view().pixels[3 * pixel + i % 3], (name.starts_with("grey") ? greys : colours)[i], 4)
-          << name;
+  for (const auto& [kind, count, expected] : {std::tuple{"colour", 38, colours},
+                                              {"grey", 6, greys},
+                                              {"veiled", 5, corners_of(decode("on-white.png"))}}) {
+    EXPECT_THAT(fixtures_named(kind), SizeIs(count));
+    for (const std::string& name : fixtures_named(kind)) {
+      SCOPED_TRACE(name);
+      const Image image = decode(name);
+      const ImageFacts facts = check_image(bytes_of(image_file(name)), name);
+      ASSERT_THAT((std::vector{image.height, image.width, facts.height, facts.width}),
+                  ElementsAre(16, 32, 16, 32));
+      expect_corners(image, expected);
     }
-    ++seen;
   }
-  EXPECT_EQ(seen, 18);
+  expect_corners(decode("veiled.png", {Alpha::drop}), colours);
+}
+
+TEST(Decode, NetpbmIsScaledByItsMaxval) {
+  using namespace std::string_literals;
+  EXPECT_THAT(pixels_of("P5\n2 1\n1000\n\x01\x90\x03\xe8"), ElementsAre(102, 102, 102, 255, 255, 255));
+  EXPECT_THAT(pixels_of("P6 1 1 15\n\0\5\17"s), ElementsAre(0, 85, 255));
+  EXPECT_THAT(pixels_of("P3\r\n# GIMP\r\n1 1\r\n5\r\n1 2 3\r\n"), ElementsAre(51, 102, 153));
+  EXPECT_THAT(pixels_of("P4\n2 1\n\x80"), ElementsAre(0, 0, 0, 255, 255, 255));
+  EXPECT_THAT(pixels_of("P5\n512 512\n65535\n" + std::string(1 << 19, '\x40')), ::testing::Each(0x40));
+}
+
+TEST(Decode, APixelRangeSpreadsFewBitsOverEight) {
+  expect_corners(decode("twelve-bits.png", {.range = {1000, 1300}}),
+                 {0, 0, 0, 85, 85, 85, 170, 170, 170, 255, 255, 255});
+}
+
+TEST(Decode, AJpegMayHavePaddingOrLackItsEndMark) {
+  const std::string whole = image_file("colour.jpg");
+  const std::string body = whole.substr(0, whole.size() - 2);
+  for (const std::string& padded :
+       {body + std::string("\1\2\3\xff\0\4\5\xff\xd9", 9), whole + std::string(900, 0), body})
+    EXPECT_EQ(pixels_of(padded), pixels_of(whole));
+}
+
+TEST(Decode, AJpegIsDecodedNoLargerThanItIsUsed) {
+  const Image image = decode_image(bytes_of(image_file("large.jpg")), "x", {}, Framing{{1, 64, 64, 3}});
+  EXPECT_EQ(image.height, 128);
+  expect_corners(image, corners_of(decode("colour.png")));
 }
 
 TEST(Decode, WhatCannotBeReadIsNamed) {
-  const auto refusal = [](const std::string& content) {
-    return refusal_of([&] { const DecodedImage image(bytes_of(content), "x.jpg"); });
-  };
-  EXPECT_THAT(refusal(image_file("unsupported.webp")), HasSubstr("x.jpg: WebP is not supported"));
-  EXPECT_THAT(refusal(std::string("\0\0\0\30ftypheic", 12)), HasSubstr("HEIC"));
-  EXPECT_THAT(refusal("<html>Not found</html>"), HasSubstr("not an image"));
-  EXPECT_THAT(refusal(""), HasSubstr("empty"));
-  EXPECT_THAT(refusal("P6\n20000 20000\n255\n"), HasSubstr("limit"));
-  for (const char* name : {"colour.jpg", "colour-progressive.jpg", "colour.png", "colour.bmp"}) {
+  EXPECT_THAT(image_refusal("\xff\x0a..."), HasSubstr("x.jpg: JPEG XL is not supported"));
+  EXPECT_THAT(image_refusal(std::string("\0\0\0\30ftypheic", 12)), HasSubstr("damaged or cut HEIC"));
+  EXPECT_THAT(image_refusal("<html>Not found</html>"), HasSubstr("not an image"));
+  EXPECT_THAT(image_refusal(""), HasSubstr("empty"));
+}
+
+TEST(Decode, ACutFileIsRefusedOrHasLostNoPixel) {
+  for (const char* name :
+       {"colour.jpg", "colour-progressive.jpg", "colour.png", "colour.bmp", "colour.gif", "colour.ppm",
+        "colour.webp", "colour.tif", "colour-exif2.tif", "grey-16bit.tif", "colour.heic", "colour.avif"}) {
     const std::string whole = image_file(name);
-    EXPECT_THAT(refusal(whole.substr(0, whole.size() - 25)), HasSubstr("damaged or cut")) << name;
+    const std::vector<uint8_t> pixels = pixels_of(whole);
+    EXPECT_THAT(image_refusal(whole.substr(0, whole.size() * 2 / 3)), HasSubstr("damaged or cut")) << name;
+    for (size_t size = 1; size<whole.size(); size += size + 40> whole.size() ? 1 : 13) {
+      try {
+        EXPECT_TRUE(pixels_of(whole.substr(0, size)) == pixels) << name << " at " << size;
+      } catch (const BadImage&) {
+      }
+    }
   }
+}
+
+TEST(Decode, AnOversizedImageIsRefusedFromItsHeader) {
+  using namespace std::string_literals;
+  // Each writes a width and a height of 16,384 or so after a mark in the file.
+  const auto patched = [](const char* name, const std::string& mark, size_t offset,
+                          const std::string& bytes) {
+    std::string file = image_file(name);
+    return file.replace(file.find(mark) + offset, bytes.size(), bytes);
+  };
+  const std::string big = "\0\0\x40\0\0\0\x40\0"s;
+  std::string tiff = patched("colour.tif", "\0\1\4\0\1\0\0\0"s, 8, raw(16384));
+  tiff.replace(tiff.find("\1\1\4\0\1\0\0\0"s) + 8, 4, raw(16384));
+  for (const std::string& file :
+       {"P6\n20000 20000\n255\n"s, patched("colour.jpg", "\xff\xc0", 5, "\x40\0\x40\0"s),
+        patched("colour.png", "IHDR", 4, big), patched("colour.gif", "GIF8", 6, "\0\x40\0\x40"s),
+        patched("colour.bmp", "BM", 18, raw(16384) + raw(16384)),
+        patched("colour.webp", "VP8L", 9, "\xff\xff\xff\x0f"), patched("colour.avif", "ispe", 8, big), tiff})
+    EXPECT_THAT(image_refusal(file), HasSubstr("past the limit of 200 million"))
+        << image_format(bytes_of(file));
 }
 
 TEST(Framing, ResamplesAsPillowDoes) {
-  for (const int side : {7, 64}) {
-    const DecodedImage expected = decode(fmt::format("noise-to-{}.png", side));
-    std::vector<uint8_t> pixels(size_t{3} * side * side);
-    frame_image(decode("noise.png").view(), {{1, side, side, 3}}, pixels);
+  for (const auto& [name, resizing] : {std::pair{"noise-to-7.png", Resizing{}},
+                                       {"noise-to-64.png", {}},
+                                       {"noise-cropped.png", {.crop_fraction = 0.8}},
+                                       {"noise-squashed.png", {Fit::squash, Filter::bicubic}}}) {
+    const Image expected = decode(name);
+    std::vector<uint8_t> pixels(expected.pixels.size());
+    frame_image(decode("noise.png").view(), {{1, expected.height, expected.width, 3}, std::nullopt, resizing},
+                pixels);
     // Pillow rounds between its two passes.
-    for (size_t i = 0; i < pixels.size(); ++i) ASSERT_NEAR(pixels[i], expected.view().pixels[i], 1) << side;
+    for (size_t i = 0; i < pixels.size(); ++i) ASSERT_NEAR(pixels[i], expected.pixels[i], 1) << name;
   }
 }
 
-TEST(Framing, RandomCropsCoverInceptionsRange) {
+TEST(Framing, PaddingKeepsAllOfAnImageOnBlack) {
+  const std::vector<uint8_t> wide(size_t{3} * 8 * 16, 200);
+  std::vector<uint8_t> pixels(size_t{3} * 4 * 4), expected(pixels.size());
+  frame_image({8, 16, wide.data()}, {{1, 4, 4, 3}, std::nullopt, {Fit::pad}}, pixels);
+  std::fill_n(expected.begin() + 12, 24, 200);
+  EXPECT_EQ(pixels, expected);
+}
+
+TEST(Framing, RandomCropsCoverTheirRange) {
   std::vector<uint8_t> coordinates;
   for (int i = 0; i < 256 * 256; ++i)
     coordinates.insert(coordinates.end(), {static_cast<uint8_t>(i / 256), static_cast<uint8_t>(i % 256), 0});
-  std::set<double> areas;
-  std::vector<uint8_t> out(size_t{64} * 64 * 3);
-  for (uint64_t draw = 0; draw < 300; ++draw) {
-    frame_image({256, 256, coordinates.data()}, {{1, 64, 64, 3}, Random(draw)}, out);
-    const double height = (out[out.size() - 3] - out[0]) * 64.0 / 63;
-    const double width = (out[out.size() - 2] - out[1]) * 64.0 / 63;
-    EXPECT_NEAR(std::log(height / width), 0, std::log(4.0 / 3) + 0.03);
-    areas.insert(height * width / (256 * 256));
+  for (const auto& [least, most] : {std::pair{0.08F, 1.0F}, {0.5F, 0.7F}}) {
+    std::set<double> areas;
+    std::vector<uint8_t> out(size_t{64} * 64 * 3);
+    for (uint64_t draw = 0; draw < 300; ++draw) {
+      frame_image({256, 256, coordinates.data()}, {{1, 64, 64, 3}, RandomCrop{Random(draw), least, most}},
+                  out);
+      const double height = (out[out.size() - 3] - out[0]) * 64.0 / 63;
+      const double width = (out[out.size() - 2] - out[1]) * 64.0 / 63;
+      EXPECT_NEAR(std::log(height / width), 0, std::log(4.0 / 3) + 0.03);
+      areas.insert(height * width / (256 * 256));
+    }
+    EXPECT_NEAR(*areas.begin(), least + 0.01, 0.02);
+    EXPECT_NEAR(*areas.rbegin(), 0.95 * most, 0.05);
   }
-  EXPECT_NEAR(*areas.begin(), 0.09, 0.02);
-  EXPECT_NEAR(*areas.rbegin(), 0.95, 0.05);
 }
 
 TEST(Folders, LitterAndOddNamesChangeNothing) {
@@ -131,10 +236,11 @@ TEST(Folders, ProblemsAreNamedOrCounted) {
   EXPECT_THAT(skipped.problems, SizeIs(2));
 
   fs::create_directory(box / "photos/train/Extra");
-  EXPECT_THAT(refusal(), HasSubstr("train has Extra, which"));
-  fs::create_directory(box / "photos/val/Extra");
   EXPECT_THAT(refusal(), HasSubstr("train/Extra is empty"));
-  EXPECT_THAT(open_data({.data_dir = folder, .use = DataSpec::Use::check}).problems, SizeIs(4));
+  EXPECT_THAT(open_data({.data_dir = folder, .use = DataSpec::Use::check}).problems, SizeIs(3));
+  fs::remove(box / "photos/train/Extra");
+  box.write("photos/val/Extra/a.ppm", made_up_ppm(0, 4));
+  EXPECT_THAT(refusal(), HasSubstr("val has Extra, which"));
 }
 
 TEST(Folders, AnImageThatGoesBadLaterIsNamedOrSkipped) {
@@ -146,6 +252,27 @@ TEST(Folders, AnImageThatGoesBadLaterIsNamedOrSkipped) {
   std::vector<uint8_t> pixels(3072);
   EXPECT_THAT(refusal_of([&] { strict.train->read(0, {kSmallImage}, pixels); }), HasSubstr("00.ppm"));
   EXPECT_FALSE(lenient.train->read(0, {kSmallImage}, pixels));
+}
+
+TEST(Folders, ImagesAreKeptInMemoryAsFarAsTheyFitAndAreTheSame) {
+  const Sandbox box;
+  const Data data = open_data({.data_dir = write_class_folders(box, 200), .skip_bad_images = true});
+  for (const Framing& framing :
+       {Framing{kSmallImage}, Framing{{1, 64, 64, 3}, RandomCrop{Random(1), 0.6F}}}) {
+    write_class_folders(box, 200);
+    const auto read = [&](int64_t index) {
+      std::vector<uint8_t> pixels(framing.shape.elements());
+      return data.train->read(index, framing, pixels) ? pixels : std::vector<uint8_t>{};
+    };
+    data.train->keep_in_memory(0);
+    const std::vector<uint8_t> from_disk = read(0);
+    data.train->keep_in_memory(framing.crop ? 40'000 : 4000);
+    EXPECT_EQ(read(0), from_disk);
+    read(1);
+    fs::remove_all(box / "photos");
+    EXPECT_EQ(read(0), from_disk);
+    EXPECT_THAT(read(1), SizeIs(0));
+  }
 }
 
 TEST(RecordIo, PutsTheMagicWordsBack) {

@@ -1,6 +1,7 @@
 #include "tests/fuzz/parsers.h"
 
 #include "data/cifar.h"
+#include "data/label_list.h"
 #include "data/recordio.h"
 #include "lib/checkpoint/checkpoint.h"
 #include "lib/checkpoint/model_card.h"
@@ -101,6 +102,32 @@ void parse_cifar(std::string_view input, const Sandbox& scratch) {
   }
 }
 
+std::vector<std::string> pnm_seeds() {
+  return {"P1 # c\n2 1\n01", "P2\n2 1\n9\n0 9", "P4\n9 1\nab", "P5\n1 1\n300\n\1\2", made_up_ppm(0, 2)};
+}
+
+void parse_pnm(std::string_view input, const Sandbox& /*scratch*/) {
+  if (image_format(bytes_of(input)) != "PNM") return;
+  const Image image = decode_image(bytes_of(input), "a.pnm");
+  if (image.pixels.size() != size_t{3} * image.height * image.width)
+    throw std::logic_error("pixels are missing");
+}
+
+std::vector<std::string> label_list_seeds() {
+  return {"id,label,split\r\na,\"x,y\",train\nb.ppm,z,val\n", "sep=;\nx;train\\a.ppm\n",
+          "a.ppm 1\nval/b 2 3"};
+}
+
+void parse_label_list(std::string_view input, const Sandbox& scratch) {
+  for (const char* image : {"set/train/a.ppm", "set/val/b.ppm"}) scratch.write(image, "");
+  for (const Listing& part :
+       LabelLists(scratch / "set", "").read(scratch.write("a.csv", input), SplitName::Role::train)) {
+    for (const auto& [label, files] : part.files) {
+      if (label.empty() || files.size() > 2) throw std::logic_error("a class is made up");
+    }
+  }
+}
+
 std::vector<std::string> hostfile_seeds() {
   return {"here slots=2 # first\r\nann@far.example max_slots=3\n\nthird\n"};
 }
@@ -148,6 +175,8 @@ const std::vector<Parser>& parsers() {
   static const std::vector<Parser> all{{"safetensors", safetensors_seeds, parse_safetensors},
                                        {"recordio", recordio_seeds, parse_recordio},
                                        {"cifar", cifar_seeds, parse_cifar},
+                                       {"pnm", pnm_seeds, parse_pnm},
+                                       {"label-list", label_list_seeds, parse_label_list},
                                        {"hostfile", hostfile_seeds, parse_hostfile},
                                        {"mxnet-log", log_seeds, parse_log},
                                        {"wire", wire_seeds, parse_wire}};

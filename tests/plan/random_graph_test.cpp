@@ -94,7 +94,8 @@ std::vector<std::vector<float>> results_on(const std::string& name, const OpCase
   Executable(ops, memory).launch();
   return {memory.download<float>(memory.whole(Space::gradients)),
           memory.download<float>(memory.whole(Space::statistics)),
-          {static_cast<float>(memory.download<Metrics>(memory.whole(Space::metrics)).front().loss)}};
+          {static_cast<float>(
+              memory.download<Metrics>(View::bytes(Space::metrics, 0, sizeof(Metrics))).front().loss)}};
 }
 
 double relative_error(const std::vector<float>& got, const std::vector<float>& want) {

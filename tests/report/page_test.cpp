@@ -1,12 +1,10 @@
 #include <gmock/gmock.h>
 
 #include "tests/report/results.h"
-#include "tests/support/process.h"
+#include "tests/support/browser.h"
 
 namespace trainctl::testing {
 namespace {
-
-using ::testing::HasSubstr;
 
 // Loads the report at two widths and each SVG file alone, and says what the browser made of them.
 constexpr const char* kInspector = R"(<!doctype html><body>
@@ -32,7 +30,7 @@ constexpr const char* kInspector = R"(<!doctype html><body>
 
 TEST(Page, ReadsWellInChromiumAtPhoneAndDeskWidth) {
   const Sandbox box;
-  if (run(box, "chromium --version").status != 0) GTEST_SKIP() << "chromium is not installed";
+  if (!has_browser(box)) GTEST_SKIP() << "chromium is not installed";
   int index = 0;
   for (const std::string& codec :
        {std::string("none"), std::string("<img src=x>&amp;"), std::string(90, 'n')}) {
@@ -43,16 +41,7 @@ TEST(Page, ReadsWellInChromiumAtPhoneAndDeskWidth) {
     }
   }
   box.write("report.html", run(box, "trainctl compare runs --epochs 2 --format html --plots plots").out);
-  box.write("inspect.html", kInspector);
-  // Its sandbox refuses root, and it needs none for our own files. It has no business on the network.
-  const Outcome browser =
-      run(box,
-          "env HOME=. chromium --headless --no-sandbox --disable-gpu --user-data-dir=profile "
-          "--disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND' "
-          "--allow-file-access-from-files --dump-dom inspect.html");
-  ASSERT_THAT(browser.out, HasSubstr("BEGIN{")) << browser.err;
-  const size_t begin = browser.out.find("BEGIN{") + 5;
-  const auto seen = nlohmann::json::parse(browser.out.substr(begin, browser.out.rfind("END") - begin));
+  const nlohmann::json seen = inspect_in_browser(box, kInspector);
   EXPECT_EQ(seen["images"], 6);
   ASSERT_EQ(seen["pages"].size(), 2);
   for (const auto& page : seen["pages"]) {

@@ -97,7 +97,15 @@ TEST_F(Release83baf1d, RunsResumeWithAllOfTheirState) {
       EXPECT_EQ(saved_again.tensors.at(key).dims, tensor.dims) << key;
       EXPECT_TRUE(saved_again.tensors.at(key).bytes == tensor.bytes) << key;
     }
-    EXPECT_TRUE(weights(name) == read_text(fixture("release-83baf1d") / name / "model.safetensors"));
+    const TensorFile model = read_safetensors(fixture("release-83baf1d") / name / "model.safetensors");
+    const TensorFile model_again = read_safetensors(folder / "model.safetensors");
+    for (const auto& [key, tensor] : model.tensors)
+      EXPECT_TRUE(model_again.tensors.at(key).bytes == tensor.bytes) << key;
+    const auto card = nlohmann::json::parse(model_again.metadata.at("trainctl"));
+    auto with_old_values = card;
+    with_old_values.merge_patch(nlohmann::json::parse(model.metadata.at("trainctl")));
+    EXPECT_EQ(card, with_old_values);
+    EXPECT_EQ(card["alpha"], "drop");
     ASSERT_EQ(run(box, resume + " --num-epochs 3").status, 0);
     const auto result = read_json(folder / "result.json");
     EXPECT_NEAR(result["epochs"].at(2)["train_loss"], train_loss, 1e-4);
@@ -118,7 +126,7 @@ TEST_F(Release83baf1d, ARepeatWritesEveryKeyThatItWrote) {
     }
   }
   EXPECT_THAT(run(box, "trainctl train --config topk --optimizer adam").err,
-              HasSubstr("does not say which flags were typed, so this run keeps --lr 0.1."));
+              HasSubstr("does not say which flags were typed, so this run keeps --lr 0.1, --wd 0.0001."));
 }
 
 TEST_F(Release83baf1d, ItsSweepComparesAndKnowsItsFinishedRuns) {

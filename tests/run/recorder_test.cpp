@@ -36,7 +36,7 @@ class Recording : public ::testing::Test {
   /// Every weight is the number of its epoch.
   void run_to(int last) {
     for (int epoch = recorder->next().epoch; epoch <= last; ++epoch)
-      recorder->epoch(report(epoch == kBest ? 50 : 1), state_of(static_cast<float>(epoch)));
+      recorder->epoch(report(epoch == kBest ? 50 : 1), {}, state_of(static_cast<float>(epoch)));
   }
   float epoch_in(const std::string& file) const {
     return read_safetensors(box / ("run/" + file)).tensors.at("fc.weight").floats().front();
@@ -86,9 +86,9 @@ TEST_F(Recording, NothingNonFiniteIsSaved) {
   EpochReport bad_loss = report();
   bad_loss.train.loss = NAN;
   using ::testing::ThrowsMessage;
-  EXPECT_THAT([&] { recorder->epoch(report(), state_of(INFINITY)); },
+  EXPECT_THAT([&] { recorder->epoch(report(), {}, state_of(INFINITY)); },
               ThrowsMessage<Error>(HasSubstr("non-finite weights")));
-  EXPECT_THAT([&] { recorder->epoch(bad_loss, state_of(2)); },
+  EXPECT_THAT([&] { recorder->epoch(bad_loss, {}, state_of(2)); },
               ThrowsMessage<Error>(HasSubstr("training loss")));
   EXPECT_THAT([&] { recorder->interrupted(report(), state_of(NAN)); },
               ThrowsMessage<Error>(HasSubstr("non-finite weights")));

@@ -45,7 +45,9 @@ Errors errors_of(const std::string& name, const std::string& device, const std::
     double squares = 0;
     for (size_t i = 0; i < sample.size(); ++i)
       squares += std::pow(values[i * 7919 % values.size()] - sample[i], 2);
-    by_tensor.push_back(std::sqrt(squares / sample.size()) / item.value()["moved"].get<double>());
+    // A frozen tensor may differ only as the fixture's nine digits do.
+    const double moved = item.value()["moved"];
+    by_tensor.push_back(std::sqrt(squares / sample.size()) / (moved > 0 ? moved : 1e-6));
   }
   std::sort(by_tensor.begin(), by_tensor.end());
   errors.worst_tensor = by_tensor.back();
@@ -77,7 +79,8 @@ std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType
 // "reference" runs the program that is planned for CUDA.
 INSTANTIATE_TEST_SUITE_P(EveryBackEnd, PyTorchParity,
                          ::testing::Combine(::testing::Values("resnet8", "resnet8_three_workers",
-                                                              "densenet16", "nag", "adam", "signum"),
+                                                              "densenet16", "nag", "adam", "signum", "adamw",
+                                                              "class_weights"),
                                             ::testing::Values("reference", "cpu", "gpu")),
                          name_of_case);
 

@@ -34,6 +34,9 @@ CASES = {
     "nag": f"--network resnet8 --optimizer nag --lr 0.02 {STEP} --clip-gradient 0.02 --label-smoothing 0.2",
     "adam": "--network resnet8 --optimizer adam --lr 0.0001 --wd 0.05 --lr-schedule cosine --warmup-epochs 1",
     "signum": f"--network resnet8 --optimizer signum --lr 0.0001 {STEP}",
+    "adamw": f"--network resnet8 --optimizer adamw --lr 0.0002 {STEP} --wd 20 --body-lr-factor 0.5 --freeze 2",
+    "class_weights": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2 --freeze-statistics 1"
+    " --kv-store dist_sync --num-workers 3 --label-smoothing 0.2 --class-weights 1,4,0.5,2,1,0,3,1,0.25,2",
 }
 
 
@@ -76,12 +79,49 @@ def parse(flags: str) -> Namespace:
     parser.add_argument("--clip-gradient", type=float, default=float("inf"))
     parser.add_argument("--optimizer", default="sgd")
     parser.add_argument("--lr-schedule")
+    parser.add_argument("--body-lr-factor", type=float, default=1)
+    for name in ("--freeze", "--freeze-statistics"):
+        parser.add_argument(name, type=int, default=0)
+    parser.add_argument("--class-weights", type=lambda text: torch.tensor(json.loads(f"[{text}]")).double())
     return parser.parse_known_args(shlex.split(flags))[0]
+
+
+class AdamW:
+    """torch.optim.AdamW, with the body at a rate of its own and no decay of biases."""
+
+    def __init__(self, model: nn.Module, options: Namespace) -> None:
+        groups = [
+            {
+                "params": [tensor],
+                "factor": 1 if name.startswith("fc.") else options.body_lr_factor,
+                "weight_decay": 0 if name.endswith("bias") else options.wd,
+            }
+            for name, tensor in model.named_parameters()
+        ]
+        self.optimizer = torch.optim.AdamW(groups)
+
+    def step(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["factor"]
+        self.optimizer.step()
+
+
+def begin_training(model: nn.Module, options: Namespace) -> None:
+    model.train()
+    for stage in list(model.children())[: options.freeze]:
+        stage.eval().requires_grad_(False)
+    for module in model.modules():
+        if options.freeze_statistics and isinstance(module, nn.BatchNorm2d):
+            module.eval()
 
 
 def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) -> dict[str, list[float]]:
     """Each worker is a pass with running statistics of its own, which are averaged at an epoch's end."""
-    optimizer = networks.MxnetOptimizer(model, options.wd, options.optimizer, options.clip_gradient)
+    optimizer = (
+        AdamW(model, options)
+        if options.optimizer == "adamw"
+        else networks.MxnetOptimizer(model, options.wd, options.optimizer, options.clip_gradient)
+    )
     batch = options.batch_size * options.num_workers
     steps = options.num_examples // batch
     losses: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
@@ -89,19 +129,17 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
     for factors in [(0.5, 1), (1, 0.5)] if options.lr_schedule == "cosine" else [(1, 1), (0.5, 0.5)]:
         statistics = [{k: v.clone() for k, v in model.named_buffers()} for _ in range(options.num_workers)]
         total = 0.0
-        model.train()
+        begin_training(model, options)
         for step in range(steps):
             model.zero_grad()
-            for worker, buffers in enumerate(statistics):
-                first = step * batch + worker * options.batch_size
-                part = slice(first, first + options.batch_size)
-                logits = torch.func.functional_call(model, buffers, (images[part],))
-                loss = nn.functional.cross_entropy(
-                    logits, labels[part], label_smoothing=options.label_smoothing
-                )
-                loss = loss / options.num_workers
-                torch.autograd.backward(loss)
-                total += loss.item() / steps
+            part = slice(step * batch, (step + 1) * batch)
+            shares = zip(statistics, images[part].split(options.batch_size), strict=True)
+            logits = torch.cat([torch.func.functional_call(model, buffers, (x,)) for buffers, x in shares])
+            loss = nn.functional.cross_entropy(
+                logits, labels[part], options.class_weights, label_smoothing=options.label_smoothing
+            )
+            torch.autograd.backward(loss)
+            total += loss.item() / steps
             optimizer.step(options.lr * factors[step])
         for name, buffer in model.named_buffers():
             buffer.copy_(torch.stack([worker[name].double() for worker in statistics]).mean(0))

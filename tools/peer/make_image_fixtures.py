@@ -6,7 +6,9 @@ usage: tools/python tools/peer/make_image_fixtures.py
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps
+from torchvision.transforms import v2
 
 TARGET = Path(__file__).resolve().parents[2] / "tests/fixtures/images"
 # What to store, so that a viewer which obeys the EXIF orientation shows the picture upright.
@@ -19,13 +21,19 @@ STORED_AS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_270,
 }
+LOSSLESS: dict[str, dict[str, object]] = {
+    ".png": {},
+    ".webp": {"lossless": True},
+    ".heic": {"quality": 100, "chroma": 444},
+    ".avif": {"quality": 100, "subsampling": "4:4:4"},
+}
 
 
 def main() -> None:
+    pillow_heif.register_heif_opener()
     TARGET.mkdir(exist_ok=True)
     corners = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 40]]], dtype=np.uint8)
     picture = Image.fromarray(corners.repeat(8, axis=0).repeat(16, axis=1))
-    picture.save(TARGET / "colour.png")
     picture.save(TARGET / "colour.bmp")
     picture.save(TARGET / "colour.gif")
     picture.save(TARGET / "colour.jpg", quality=95, subsampling=0)
@@ -40,12 +48,40 @@ def main() -> None:
         picture.transpose(change).save(path, quality=95, subsampling=0, optimize=True, exif=exif)
         upright = np.array(ImageOps.exif_transpose(Image.open(path)), dtype=int)
         assert abs(upright - np.array(picture)).max() < 8
+        picture.transpose(change).save(path.with_suffix(".tif"), compression="tiff_lzw", exif=exif)
+        if orientation in (2, 6):
+            for suffix, options in LOSSLESS.items():
+                picture.transpose(change).save(path.with_suffix(suffix), exif=exif.tobytes(), **options)
+    for suffix, options in LOSSLESS.items():
+        picture.save(TARGET / f"colour{suffix}", **options)
+    picture.save(
+        TARGET / "colour-animated.webp", save_all=True, append_images=[picture.rotate(180)], lossless=True
+    )
+    picture.save(TARGET / "colour.tif")
+    picture.save(TARGET / "colour.ppm")
+    picture.convert("CMYK").save(TARGET / "colour-cmyk.tif", compression="tiff_adobe_deflate")
+    picture.quantize(4).save(TARGET / "colour-palette.tif", compression="packbits")
+
+    veiled = picture.copy()
+    veiled.putalpha(
+        Image.fromarray(np.array([[255, 128], [64, 0]], dtype=np.uint8).repeat(8, 0).repeat(16, 1))
+    )
+    Image.alpha_composite(Image.new("RGBA", picture.size, "white"), veiled).convert("RGB").save(
+        TARGET / "on-white.png"
+    )
+    for suffix, options in (LOSSLESS | {".tif": {"compression": "tiff_lzw"}}).items():
+        veiled.save(TARGET / f"veiled{suffix}", **options)
 
     grey = picture.convert("L")
     grey.save(TARGET / "grey.jpg", quality=95)
     grey.convert("LA").save(TARGET / "grey-alpha.png")
-    Image.fromarray(np.array(grey, dtype=np.uint16) * 257).save(TARGET / "grey-16bit.png")
-    picture.save(TARGET / "unsupported.webp")
+    grey.convert("LA").save(TARGET / "grey-alpha.tif")
+    for suffix in ("png", "tif", "pgm"):
+        Image.fromarray(np.array(grey, dtype=np.uint16) * 257).save(TARGET / f"grey-16bit.{suffix}")
+    # Twelve bits in sixteen: the four corners hold 1000, 1100, 1200 and 1300.
+    narrow = np.array([[1000, 1100], [1200, 1300]], dtype=np.uint16).repeat(8, 0).repeat(16, 1)
+    Image.fromarray(narrow).save(TARGET / "twelve-bits.png")
+    picture.resize((1024, 512), Image.Resampling.NEAREST).save(TARGET / "large.jpg", optimize=True)
 
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), dtype=np.uint8))
     noise.save(TARGET / "noise.png")
@@ -53,6 +89,8 @@ def main() -> None:
     noise.resize((64, 64), Image.Resampling.BILINEAR, box=(6.25, 1.25, 23.75, 18.75)).save(
         TARGET / "noise-to-64.png"
     )
+    v2.CenterCrop(9)(v2.Resize(int(9 / 0.8))(noise)).save(TARGET / "noise-cropped.png")
+    noise.resize((9, 9), Image.Resampling.BICUBIC).save(TARGET / "noise-squashed.png")
 
 
 if __name__ == "__main__":

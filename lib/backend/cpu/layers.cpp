@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "lib/backend/cpu/chunk_stages.h"
 #include "lib/backend/cpu/prepare.h"
 
@@ -192,10 +194,26 @@ Kernel prepare(const op::Dropout& op, const Memory& memory, ScratchPlan& scratch
 
 Kernel prepare(const op::Loss& op, const Memory& memory, ScratchPlan& /*scratch*/) {
   return [op, logits = memory.tensor(op.logits), dlogits = memory.tensor(op.dlogits),
-          examples = memory.at<ExampleInfo>(op.examples), metrics = memory.at<Metrics>(op.metrics)] {
+          examples = memory.at<ExampleInfo>(op.examples), metrics = memory.at<Metrics>(op.metrics),
+          tallies = memory.at<ClassTally>(op.tallies), mean_weight = op.mean_weight()] {
+    const int classes = logits.shape.c;
+    const float* weights = op.class_weights.empty() ? nullptr : op.class_weights.data();
     for (int n = 0; n < logits.shape.n; ++n) {
-      *metrics += math::softmax_loss(logits.row(n), logits.shape.c, examples[n].label, op.smoothing, op.top_k,
-                                     dlogits ? dlogits.row(n) : nullptr);
+      const int label = examples[n].label;
+      if (label < 0) {
+        if (dlogits) std::fill_n(dlogits.row(n), classes, 0.0F);
+        continue;
+      }
+      const float* row = logits.row(n);
+      const math::LossTarget target(weights, mean_weight, classes, label, op.smoothing,
+                                    examples[n].loss_scale);
+      const Metrics one =
+          math::softmax_loss(row, classes, label, target, op.top_k, dlogits ? dlogits.row(n) : nullptr);
+      *metrics += one;
+      if (tallies == nullptr) continue;
+      ++tallies[label].examples;
+      tallies[label].correct += static_cast<uint32_t>(one.correct);
+      ++tallies[std::max_element(row, row + classes) - row].predicted;
     }
   };
 }

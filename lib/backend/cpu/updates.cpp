@@ -20,7 +20,9 @@ Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch)
       const Run& run = runs[index];
       const op::Slice& slice = op.slices[run.tensor];
       const int64_t at = slice.offset + run.first;
-      if (!context.state.update(op.rule, control.rate, slice.decays, run.count, memory.at(op.gradients) + at,
+      StepControl step = control;
+      step.rate *= slice.rate_factor;
+      if (!context.state.update(op.rule, step, slice.decays, run.count, memory.at(op.gradients) + at,
                                 memory.at(op.weights) + at, memory.at(op.first_moment) + at,
                                 offset_or_null(memory.at(op.second_moment), at))) {
         finite = false;
@@ -60,7 +62,7 @@ Kernel prepare(const op::RowUpdate& op, const Memory& memory, ScratchPlan& scrat
         const int64_t row = op.lazy ? rows[i] : i;
         const float* gradient =
             slot < std::ssize(rows) && rows[slot] == row ? gradient_of(slot++, sums[thread]) : zeros.data();
-        if (!context.state.update(op.rule, control.rate, true, width, gradient, weights + row * width,
+        if (!context.state.update(op.rule, control, true, width, gradient, weights + row * width,
                                   first + row * width, offset_or_null(second, row * width)))
           finite = false;
       }

@@ -224,11 +224,20 @@ void run(const op::Loss& op, const Memory& memory) {
     const double largest = logits(n, ranking[0]);
     double partition = 0;
     for (int c = 0; c < classes; ++c) partition += std::exp(logits(n, c) - largest);
+    std::vector<double> targets(classes, double{op.smoothing} / classes);
+    targets[label] += 1.0 - op.smoothing;
+    for (size_t c = 0; c < op.class_weights.size(); ++c)
+      targets[c] *= double{op.class_weights[c]} * memory.at<ExampleInfo>(op.examples)[n].loss_scale;
+    const double total = std::accumulate(targets.begin(), targets.end(), 0.0);
     for (int c = 0; c < classes; ++c) {
       const double log_probability = logits(n, c) - largest - std::log(partition);
-      const double target = (c == label ? 1.0 - op.smoothing : 0.0) + double{op.smoothing} / classes;
-      metrics.loss -= target * log_probability;
-      dlogits(n, c) = std::exp(log_probability) - target;
+      metrics.loss -= targets[c] * log_probability;
+      dlogits(n, c) = total * std::exp(log_probability) - targets[c];
+    }
+    if (auto* tallies = memory.at<ClassTally>(op.tallies)) {
+      ++tallies[label].examples;
+      tallies[label].correct += ranking[0] == label ? 1 : 0;
+      ++tallies[ranking[0]].predicted;
     }
     const auto rank = std::find(ranking.begin(), ranking.end(), label) - ranking.begin();
     metrics.correct += rank == 0 ? 1 : 0;

@@ -38,8 +38,8 @@ RowKernels row_kernels();
 /// Passes over a run of the flat buffers.
 struct StateKernels {
   /// Returns whether every gradient was finite.
-  bool (*update)(UpdateRule rule, float rate, bool decays, int count, const float* gradient, float* weight,
-                 float* first, float* second);
+  bool (*update)(UpdateRule rule, StepControl step, bool decays, int count, const float* gradient,
+                 float* weight, float* first, float* second);
   /// Returns the sum of statistic_term. Without `codes` it changes nothing.
   float (*encode)(Quantizer quantizer, math::Level level, int count, const float* gradient, float* velocity,
                   float* residual, uint32_t* codes);

@@ -19,7 +19,7 @@ constexpr std::array<uint32_t, kWordElements> code_bits(int bits) {
 constexpr auto kOneBitCodes = code_bits(1);
 constexpr auto kTwoBitCodes = code_bits(2);
 
-HWY_FLATTEN bool update(UpdateRule rule, float rate, bool decays, int count, const float* gradient,
+HWY_FLATTEN bool update(UpdateRule rule, StepControl step, bool decays, int count, const float* gradient,
                         float* weight, float* first, float* second) {
   bool finite = true;
   for_lanes(count, [&](auto d, int i) HWY_ATTR {
@@ -28,7 +28,7 @@ HWY_FLATTEN bool update(UpdateRule rule, float rate, bool decays, int count, con
     auto w = LoadU(d, weight + i);
     auto m = LoadU(d, first + i);
     auto v = second != nullptr ? LoadU(d, second + i) : Zero(d);
-    update_weight(rule, rate, decays, g, w, m, v);
+    update_weight(rule, step, decays, g, w, m, v);
     StoreU(w, d, weight + i);
     StoreU(m, d, first + i);
     if (second != nullptr) StoreU(v, d, second + i);

@@ -14,6 +14,9 @@ struct Loss {
   uint32_t batch;
   float smoothing;
   int top_k;
+  const float* class_weights;
+  float mean_weight;
+  ClassTally* tallies;
   Score* scores;
   Metrics* totals;
   unsigned* counter;
@@ -41,25 +44,43 @@ struct Loss {
     });
     for (int distance = kWarpThreads / 2; distance > 0; distance /= 2)
       largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, distance));
+    const math::LossTarget target(class_weights, mean_weight, row.count, label < 0 ? 0 : label, smoothing,
+                                  examples[n].loss_scale);
     float exponentials = 0;
     float shifted_sum = 0;
-    for_classes(row, [&](int, float logit) {
+    int likeliest = row.count - 1;
+    for_classes(row, [&](int c, float logit) {
       exponentials += expf(logit - largest);
-      shifted_sum += logit - largest;
+      shifted_sum += (logit - largest) * target.weight(c);
+      if (logit == largest && c < likeliest) likeliest = c;
     });
     exponentials = warp_sum(exponentials);
-    const float spread = smoothing / static_cast<float>(row.count);
     for (int c = warp_lane() * 4; c < dlogits.channels; c += kWarpThreads * 4) {
       const Pack<float> pack = row.load(c);
       dlogits[n].store(c, pack_of<float>([&](int i) {
-                         const float target = spread + (c + i == label ? 1 - smoothing : 0);
-                         return label < 0 ? 0 : expf(pack[i] - largest) / exponentials - target;
+                         if (label < 0 || c + i >= row.count) return 0.0F;
+                         const float wanted =
+                             target.spread * target.weight(c + i) + (c + i == label ? target.at_label : 0);
+                         return expf(pack[i] - largest) * target.total / exponentials - wanted;
                        }));
     }
-    const float loss =
-        logf(exponentials) - (1 - smoothing) * (labelled - largest) - spread * warp_sum(shifted_sum);
+    const float loss = target.total * logf(exponentials) - target.at_label * (labelled - largest) -
+                       target.spread * warp_sum(shifted_sum);
     ahead = warp_sum(ahead);
+    if (tallies != nullptr && label >= 0) tally(label, likeliest, ahead == 0);
     return {loss, label < 0 ? -1 : ahead};
+  }
+
+  /// Atomics that only count give the same result in any order.
+  __device__ void tally(int label, int likeliest, bool is_right) const {
+    for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
+      const int theirs = __shfl_xor_sync(kWholeWarp, likeliest, distance);
+      if (theirs < likeliest) likeliest = theirs;
+    }
+    if (warp_lane() != 0) return;
+    atomicAdd(&tallies[label].examples, 1U);
+    atomicAdd(&tallies[label].correct, is_right ? 1U : 0U);
+    atomicAdd(&tallies[likeliest].predicted, 1U);
   }
 
   __device__ void operator()() const {
@@ -90,6 +111,9 @@ Kernel prepare_kernel(Stream& stream, const op::Loss& op, const Memory& m) {
                           batch,
                           op.smoothing,
                           op.top_k,
+                          op.class_weights.empty() ? nullptr : stream.keep(op.class_weights),
+                          op.mean_weight(),
+                          m.at<ClassTally>(op.tallies),
                           stream.keep(std::vector<Loss::Score>(batch)),
                           m.at<Metrics>(op.metrics),
                           stream.counters()});

@@ -38,7 +38,7 @@ struct UpdatedState {
       float w = in.w[i];
       float m = in.m[i];
       float v = in.v[i];
-      math::update_weight(rule, step.rate, decays, in.gradient[i], w, m, v);
+      math::update_weight(rule, step, decays, in.gradient[i], w, m, v);
       in.w.set(i, w);
       in.m.set(i, m);
       in.v.set(i, v);
@@ -60,8 +60,10 @@ struct Update {
   float* gradients;
 
   __device__ void operator()() const {
-    const StepControl step = *state.control;
+    const StepControl common = *state.control;
     runs.for_each([&](const op::Slice& slice, const Run& run, uint32_t) {
+      StepControl step = common;
+      step.rate *= slice.rate_factor;
       stream_over<2>(
           {threadIdx.x * 4, static_cast<uint32_t>(run.count), kBlockThreads * 4},
           [&](uint32_t i) {

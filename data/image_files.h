@@ -1,0 +1,23 @@
+#pragma once
+
+#include "lib/image/decode.h"
+#include "lib/os/files.h"
+
+// Finding and reading image files.
+namespace trainctl {
+
+/// A folder's entries, sorted by name, without hidden ones and what file managers leave behind.
+std::vector<fs::directory_entry> visible_entries(const fs::path& folder);
+std::vector<fs::path> subfolders(const fs::path& folder);
+
+struct FoundImages {
+  std::vector<std::string> paths;  ///< From the folder that was searched.
+  int64_t other_files = 0;
+};
+/// At any depth, in the order of their names. It stops at `most`.
+FoundImages images_under(const fs::path& folder, size_t most = SIZE_MAX);
+
+/// Throws BadImage. Reads at most `most` bytes, from the file's start or its end.
+Bytes read_image_file(const fs::path& path, size_t most, bool from_end = false);
+
+}  // namespace trainctl

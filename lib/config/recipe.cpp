@@ -1,0 +1,110 @@
+#include "lib/config/recipe.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/config/options.h"
+#include "lib/optim/optimizer.h"
+#include "lib/text/units.h"
+
+namespace trainctl {
+namespace {
+
+using Flags = std::vector<std::pair<std::string, std::string>>;
+
+bool gives_batch(const Settings& given) {
+  return has(given, "batch-size") || has(given, "device-batch-size") || has(given, "global-batch-size");
+}
+
+/// The nearest global batch that the layout can split, and that the examples fill if any does.
+int fitting_batch(int64_t wanted, const RunConfig& c, const Settings& given, int64_t examples) {
+  const Layout& l = c.layout;
+  const int64_t unit =
+      int64_t{l.workers} * l.devices_per_worker() * l.passes * (is_typed(given, "bn-group") ? l.bn_group : 1);
+  return static_cast<int>(std::max(unit, std::min(round_up(wanted, unit), examples / unit * unit)));
+}
+
+bool wants_fine_tuning(const Settings& given, const RunConfig& c, const Facts& facts) {
+  if (has(given, kRecipeKey)) return c.tuning.recipe == Recipe::fine_tune;
+  const int64_t classes =
+      has(given, "num-classes") ? c.model.spec.classes : std::ssize(facts.data->class_names);
+  return facts.weights && facts.weights->spec.classes != classes && !has(given, "optimizer") &&
+         !has(given, "lr") && !has(given, "lr-base-batch");
+}
+
+bool is_lopsided(std::vector<int64_t> counts) {
+  std::erase(counts, 0);
+  const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
+  return !counts.empty() && *most >= 2 * *least;
+}
+
+/// docs/reference/fine-tuning.md gives the reasons.
+Flags fine_tuning(const Settings& given, const RunConfig& c, const DataSummary& data) {
+  constexpr double kStepsWanted = 80;
+  constexpr int kFewestEpochs = 4;
+  constexpr int kMostEpochs = 20;
+  constexpr int64_t kImagesThatTellEpochsApart = 500;
+  const int64_t examples = data.train_examples;
+  const int64_t usual_batch = examples < 100 ? 8 : examples < 2000 ? 16 : examples < 20'000 ? 32 : 64;
+  const int batch =
+      gives_batch(given) ? c.layout.global_batch : fitting_batch(usual_batch, c, given, examples);
+  const auto steps_an_epoch = static_cast<double>(std::max<int64_t>(1, examples / batch));
+  const int epochs = has(given, "num-epochs")
+                         ? c.optimizer.schedule.epochs
+                         : std::clamp(static_cast<int>(std::lround(kStepsWanted / steps_an_epoch)),
+                                      kFewestEpochs, kMostEpochs);
+  const bool normalizes = !has(given, "optimizer") || type_of(c.optimizer.rule.kind).normalizes;
+  const bool is_weighted =
+      has(given, "class-weights") ? c.optimizer.class_weighting != "none" : is_lopsided(data.class_counts);
+  const bool trusts_validation = data.val_examples >= kImagesThatTellEpochsApart || c.optimizer.patience;
+  const bool has_norms = family_of(c.model.spec.network).has_batch_norm;
+
+  Flags flags{
+      {"fit-classifier", "1"},
+      {"optimizer", "adamw"},
+      {"lr", fmt::format("{:.2g}", (normalizes ? 1.5e-3 : 1e-2) * std::sqrt(std::min(batch, 64) / 16.0))},
+      {"body-lr-factor", "0.1"},
+      {"num-epochs", std::to_string(epochs)},
+      {"warmup-epochs", fmt::format("{:g}", epochs / 10.0)},
+      {"label-smoothing", "0.1"},
+      {"best-by", !trusts_validation ? "last"
+                  : is_weighted      ? "balanced"
+                                     : "accuracy"}};
+  if (!gives_batch(given)) flags.emplace_back("global-batch-size", std::to_string(batch));
+  if (!has(given, "lr-step-epochs") && !has(given, "lr-factor")) flags.emplace_back("lr-schedule", "cosine");
+  if (has_norms && !is_typed(given, "bn-group")) flags.emplace_back("freeze-statistics", "1");
+  if (!is_small_image(c.model.spec.image) && c.data.augmentation.random_crop)
+    flags.emplace_back("crop-scale", "0.6,1");
+  if (is_weighted) flags.emplace_back("class-weights", "balanced");
+  return flags;
+}
+
+}  // namespace
+
+DataDefaults add_data_defaults(Settings& given, const RunConfig& c, const Facts& facts) {
+  const DataSummary& data = *facts.data;
+  const auto add = [&](const std::string& key, const std::string& value) {
+    if (has(given, key)) return false;
+    given[key] = {value};
+    mark_inherited(given, key);
+    return true;
+  };
+  DataDefaults added;
+  if (wants_fine_tuning(given, c, facts)) {
+    if (c.model.init_weights.empty())
+      refuse("--recipe fine-tune needs weights to start from. Add --init-weights");
+    for (const auto& [key, value] : fine_tuning(given, c, data)) {
+      if (add(key, value)) added.of_recipe += fmt::format(" --{} {}", key, value);
+    }
+    add(kRecipeKey, "fine-tune");
+  } else if (const int batch = fitting_batch(c.layout.global_batch, c, given, data.train_examples);
+             !gives_batch(given) && batch < c.layout.global_batch && batch <= data.train_examples) {
+    add("global-batch-size", std::to_string(batch));
+    added.notices.push_back(fmt::format("with only {}, the batch is {} and not {}",
+                                        counted(data.train_examples, "training image"), batch,
+                                        c.layout.global_batch));
+  }
+  return added;
+}
+
+}  // namespace trainctl

@@ -1,0 +1,48 @@
+#include "lib/evaluate/evaluation.h"
+
+#include <algorithm>
+
+#include "data/skipped.h"
+#include "lib/math/scalar.h"
+
+namespace trainctl {
+namespace {
+
+void keep_if_confident(std::vector<Mistake>& kept, const Mistake& mistake) {
+  constexpr size_t kKept = 48;
+  const auto is_worse = [](const Mistake& a, const Mistake& b) { return a.probability > b.probability; };
+  kept.insert(std::upper_bound(kept.begin(), kept.end(), mistake, is_worse), mistake);
+  if (kept.size() > kKept) kept.pop_back();
+}
+
+}  // namespace
+
+int64_t Evaluation::count(int label, int predicted) const {
+  const auto found = confusion.find({label, predicted});
+  return found == confusion.end() ? 0 : found->second;
+}
+
+Evaluation evaluate(const TrainedModel& model, const Dataset& dataset, const std::vector<int>& outputs,
+                    const InferenceOptions& options, const Hardware& hardware, int top_k) {
+  const int classes = model.graph.classes();
+  Evaluation result{.tallies = Tallies(classes)};
+  classify(model, dataset, options, hardware, [&](int64_t index, std::span<const float> logits) {
+    if (logits.empty()) return;
+    const int label = outputs[dataset.label(index)];
+    const auto predicted = static_cast<int>(std::max_element(logits.begin(), logits.end()) - logits.begin());
+    result.totals +=
+        math::softmax_loss(logits.data(), classes, label, {nullptr, 1, classes, label, 0, 1}, top_k, nullptr);
+    ++result.confusion[{label, predicted}];
+    ++result.tallies[label].examples;
+    ++result.tallies[predicted].predicted;
+    if (predicted == label) {
+      ++result.tallies[label].correct;
+    } else {
+      keep_if_confident(result.mistakes, {index, label, predicted, probabilities(logits)[predicted]});
+    }
+  });
+  check_share_read(std::llround(result.totals.examples), dataset.size(), "validation images");
+  return result;
+}
+
+}  // namespace trainctl

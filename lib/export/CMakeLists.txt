@@ -1,0 +1,1 @@
+trainctl_library(export USES checkpoint PRIVATE onnx_proto protobuf::libprotobuf)

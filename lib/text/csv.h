@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace trainctl {
+
+using CsvRow = std::vector<std::string>;
+
+/// Trimmed cells, between tabs, commas, semicolons or spaces, as the first row shows. Blank rows are left
+/// out, and so are comments and Excel's "sep=" before the first.
+std::vector<CsvRow> parse_csv(std::string_view text);
+
+/// A cell that a spreadsheet takes as text, never as a formula.
+std::string csv_text(const std::string& text);
+
+}  // namespace trainctl

@@ -1,0 +1,201 @@
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "data/survey.h"
+#include "tests/support/photos.h"
+
+// Data sets laid out as people download them.
+namespace trainctl::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class Downloads : public ::testing::Test {
+ protected:
+  Data open(DataSpec spec = {}, const std::string& folder = "set") const {
+    spec.data_dir = box / folder;
+    return open_data(spec);
+  }
+  /// The classes, and each one's training and validation images.
+  std::string found(const DataSpec& spec = {}, const std::string& folder = "set") const {
+    const Data data = open(spec, folder);
+    std::string text;
+    for (size_t c = 0; c < data.class_names.size(); ++c) {
+      text +=
+          fmt::format("{} {}+{} ", data.class_names[c], data.train->class_counts(data.class_names.size())[c],
+                      data.val->class_counts(data.class_names.size())[c]);
+    }
+    return text;
+  }
+  std::string refusal(const DataSpec& spec = {}) const {
+    return refusal_of([&] { open(spec); });
+  }
+  /// FOLDER/p0.jpg and so on.
+  void write_flat(const std::string& folder, int count) const {
+    for (int i = 0; i < count; ++i)
+      box.write(fmt::format("{}/p{}.jpg", folder, i), tinted_ppm(i % 2, i + 100 * folder.size()));
+  }
+
+  Sandbox box;
+};
+
+TEST_F(Downloads, SplitsGoByAnyUsualNameAndNesting) {
+  int index = 0;
+  for (const auto& [train, val] : {std::pair{"seg_train/seg_train", "seg_test/seg_test"},
+                                   {"Training", "Testing"},
+                                   {"training_set", "test_set"},
+                                   {"archive/data/TRAIN", "archive/data/Valid"},
+                                   {"train2017", "val2017"},
+                                   {"trainImages", "testImages"}}) {
+    const std::string top = std::to_string(++index) + "/";
+    write_classes(box, top + train, {3, 4});
+    write_classes(box, top + val, {1, 2});
+    if (index == 1) write_flat(top + "seg_pred/seg_pred", 2);
+    EXPECT_EQ(found({}, top), "cat 3+1 dog 4+2 ") << train;
+  }
+}
+
+TEST_F(Downloads, SplitsMayLieInsideTheClasses) {
+  write_flat("set/cat/train", 3);
+  write_flat("set/cat/test", 1);
+  write_flat("set/mouse/train", 4);
+  write_flat("set/mouse/test", 2);
+  EXPECT_EQ(found(), "cat 3+1 mouse 4+2 ");
+}
+
+TEST_F(Downloads, NamesOfSplitsAreNeverClassesButATrainIsOne) {
+  write_flat("set/train", 4);
+  write_flat("set/test", 4);
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("no labelled training images"), HasSubstr("--labels")));
+  write_classes(box, "vehicles", {2, 2, 2}, {"bus", "car", "train"});
+  EXPECT_EQ(found({}, "vehicles"), "bus 1+1 car 1+1 train 1+1 ");
+}
+
+TEST_F(Downloads, TheOnlyFolderWithClassesIsTheData) {
+  write_classes(box, "set/flower_photos", {3, 3});
+  box.write("set/annotations/a.xml", "<a/>");
+  EXPECT_EQ(found(), "cat 2+1 dog 2+1 ");
+}
+
+TEST_F(Downloads, AnUnlabelledTestFolderIsLeftOutWithANotice) {
+  write_classes(box, "set/Train", {20, 20});
+  write_flat("set/Test", 3);
+  EXPECT_EQ(found(), "cat 18+2 dog 18+2 ");
+  EXPECT_THAT(open().notices, ElementsAre(HasSubstr("Test has no labels"), HasSubstr("is held out")));
+  EXPECT_EQ(found({.val_fraction = 0.25}), "cat 15+5 dog 15+5 ");
+}
+
+TEST_F(Downloads, ValidationMayLackAClass) {
+  write_classes(box, "set/train", {2, 2, 2});
+  write_classes(box, "set/val", {1, 0, 1});
+  EXPECT_EQ(found(), "cat 2+1 dog 2+0 fox 2+1 ");
+  EXPECT_THAT(open().notices, ElementsAre(HasSubstr("no image of dog")));
+}
+
+TEST_F(Downloads, AnAmbiguousLayoutNamesWhatSettlesIt) {
+  write_classes(box, "set/train", {2, 2});
+  write_classes(box, "set/test_a", {1, 1});
+  write_classes(box, "set/test_b", {3, 3});
+  EXPECT_THAT(refusal(),
+              AllOf(HasSubstr("test_a and"), HasSubstr("test_b could be"), HasSubstr("--val-dir")));
+  EXPECT_EQ(found({.val_dir = box / "set/test_b"}), "cat 2+3 dog 2+3 ");
+}
+
+TEST_F(Downloads, TinyImageNetsValidationLabelsComeFromItsList) {
+  write_classes(box, "set/train", {3, 3}, {"cat/images", "dog/images"});
+  box.write("set/train/cat/cat_boxes.txt", "0.ppm\t0\t0\t7\t7\n");
+  box.write("set/wnids.txt", "cat\ndog\n");
+  write_flat("set/val/images", 3);
+  write_flat("set/test/images", 3);
+  box.write("set/val/val_annotations.txt",
+            "p0.jpg\tdog\t0\t0\t7\t7\np1.jpg\tcat\t0\t0\t7\t7\np2.jpg\tdog\t0\t0\t7\t7\n");
+  EXPECT_EQ(found(), "cat 3+1 dog 3+2 ");
+  EXPECT_EQ(open().val->name(0), box / "set/val/images/p1.jpg");
+}
+
+TEST_F(Downloads, AListGivesTheSameDataHoweverItIsSaved) {
+  write_flat("set/images", 4);
+  std::set<uint64_t> fingerprints;
+  for (const std::string& list : std::vector<std::string>{
+           "file,label\np0.jpg,cat\np1.jpg,dog\np2.jpg,cat\np3.jpg,dog\n",
+           "\xef\xbb\xbfImage ID;Class\r\n\r\np3;dog\r\np0;cat\r\np1; dog \r\np2;cat\r\n;\r\n",
+           "images/p0.jpg cat\n./images/p1.jpg  dog\nimages\\p2.jpg cat\nP3.JPG dog",
+           ",label,path,note\n0,cat,\"/home/ann/images/p0.jpg\",\"a, "
+           "b\"\n1,dog,p1.jpg,\n2,cat,p2.jpg,\n3,dog,p3.jpg,\n"}) {
+    box.write("set/labels.csv", list);
+    EXPECT_EQ(found(), "cat 1+1 dog 1+1 ") << list;
+    fingerprints.insert(open().train->fingerprint());
+  }
+  EXPECT_EQ(fingerprints.size(), 1);
+}
+
+TEST_F(Downloads, KagglesLayoutAndAColumnOfSplits) {
+  write_flat("set/train", 4);
+  write_flat("set/test", 2);
+  box.write("set/train.csv", "id,target\np0,10\np1,2\np2,10\np3,2\n");
+  box.write("set/test.csv", "id\np0\np1\n");
+  box.write("set/sample_submission.csv", "id,target\np0,2\np1,2\n");
+  EXPECT_EQ(found(), "2 1+1 10 1+1 ");
+  write_flat("other", 4);
+  box.write("other/meta.csv",
+            "file,class,split\np0.jpg,a,train\np1.jpg,b,train\np2.jpg,b,train\np3.jpg,a,valid\n");
+  EXPECT_EQ(found({}, "other"), "a 1+1 b 2+0 ");
+}
+
+TEST_F(Downloads, WhatIsWrongWithAListIsNamed) {
+  write_flat("set", 4);
+  const std::string rows = "p0.jpg,a,x\np1.jpg,b,x\np2.jpg,a,y\np3.jpg,b,y\n";
+  const auto with = [&](const std::string& list) {
+    box.write("set/labels.csv", list);
+    return refusal();
+  };
+  EXPECT_THAT(with(std::string("\xff\xfep\0", 4)), HasSubstr("Save it as UTF-8"));
+  EXPECT_THAT(with(rows + "p0.jpg,b,x\n"), HasSubstr("gives p0.jpg two labels, a and b"));
+  EXPECT_THAT(with(rows + "p0.jpg,A,x\n"), HasSubstr("differ only in case"));
+  EXPECT_THAT(with("gone.jpg,b,x\n" + rows),
+              AllOf(HasSubstr("labels.csv lists \"gone.jpg\""), HasSubstr("--skip-bad-images")));
+  EXPECT_EQ(found({.skip_bad_images = true}), "a 1+1 b 1+1 ");
+  EXPECT_THAT(with("file,kind,place\n" + rows),
+              AllOf(HasSubstr("(file, kind, place)"), HasSubstr("--label-column")));
+  EXPECT_EQ(found({.label_column = "Place"}), "x 1+1 y 1+1 ");
+  EXPECT_THAT(refusal({.label_column = "colour"}), HasSubstr("--label-column"));
+}
+
+TEST_F(Downloads, CopiesStayOnOneSideAndAreCounted) {
+  for (int i = 0; i < 64; ++i) box.write(fmt::format("set/{}/{}.ppm", i % 2, i), tinted_ppm(i % 2, i / 16));
+  for (const uint64_t seed : {0, 1, 2}) {
+    EXPECT_THAT(survey(open({.seed = seed, .use = DataSpec::Use::check})),
+                AllOf(HasSubstr("48 training and 16 validation"), HasSubstr("duplicates: 56 images"),
+                      HasSubstr("leaks: none")));
+  }
+  EXPECT_THAT(survey(open({.use = DataSpec::Use::check, .split_rules = SplitRules::first})),
+              HasSubstr("leaks: 6 validation"));
+}
+
+TEST_F(Downloads, ASurveyShowsBalanceSizesAndLeaks) {
+  write_classes(box, "set/train", {6, 1});
+  box.write("set/train/dog/a.png", read_text(fixture("images/colour.png")));
+  box.write("set/val/cat/b.bmp", read_text(fixture("images/colour.bmp")));
+  box.write("set/val/dog/c.ppm", tinted_ppm(1, 0, 3, 5));
+  const std::string text = survey(open({.use = DataSpec::Use::check}));
+  EXPECT_THAT(text, ::testing::ContainsRegex("cat +6 +1 +75.0%"));
+  EXPECT_THAT(text, HasSubstr("smallest 3x5, median 8x8, largest 32x16"));
+  EXPECT_THAT(text, ::testing::ContainsRegex(
+                        "leaks: 1 validation image [^\n]*\n[^\n]*val/cat/b.bmp = [^\n]*train/dog/a.png"));
+  EXPECT_THAT(text, HasSubstr("conflicts: 1 duplicate"));
+}
+
+TEST_F(Downloads, TwelveBitsInSixteenGetANoticeWithTheirRange) {
+  for (const char* name : {"train/a", "train/b", "val/a"})
+    box.write(fmt::format("set/{}/x.png", name), read_text(fixture("images/twelve-bits.png")));
+  EXPECT_THAT(open().notices, Contains(HasSubstr("Add --pixel-range 1000,1300")));
+  EXPECT_THAT(open({.tones = {.range = {0, 4095}}}).notices, Not(Contains(HasSubstr("--pixel-range"))));
+  EXPECT_THAT(refusal({.tones = {.range = {9, 9}}}), HasSubstr("--pixel-range takes"));
+}
+
+}  // namespace
+}  // namespace trainctl::testing
