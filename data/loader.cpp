@@ -78,6 +78,9 @@ void Loader::fill(int64_t position) {
   info.shift_y = static_cast<int>(random.below(2 * pad + 1)) - pad;
   info.shift_x = static_cast<int>(random.below(2 * pad + 1)) - pad;
   info.mirror = static_cast<int>(random.below(a.random_mirror ? 2 : 1));
+  if (a.random_mirror && a.alternates_mirror)
+    info.mirror = static_cast<int>((Random(a.seed, Purpose::augmentation).at(example) + a.epoch) % 2);
+  info.reflects = a.reflects ? 1 : 0;
   info.dropout_key = Random(a.seed, Purpose::dropout).fork(a.epoch).at(example);
   if (first_resident_) {
     info.image = *first_resident_ + example;

@@ -26,6 +26,9 @@ struct Augmentation {
   bool replaces_skipped = false;
   Resizing resizing;
   std::vector<double> crop_scale{0.08, 1};  ///< The least and most area of a large image's random crop.
+  bool reflects = false;
+  /// An image's mirroring is drawn once, and then alternates by epoch.
+  bool alternates_mirror = false;
 };
 
 /// Reads a list of examples in batches, on threads of its own, a few batches ahead. A large image is cropped

@@ -6,11 +6,11 @@
 
 namespace trainctl {
 
-extern const Family kPreactivationResNet, kResNet, kDenseNet, kSqueezeNet;
+extern const Family kPreactivationResNet, kResNet, kDenseNet, kSqueezeNet, kAirbench;
 
 namespace {
 
-constexpr std::array kFamilies{&kPreactivationResNet, &kResNet, &kDenseNet, &kSqueezeNet};
+constexpr std::array kFamilies{&kPreactivationResNet, &kResNet, &kDenseNet, &kSqueezeNet, &kAirbench};
 
 constexpr int kMostLayers = 1202;
 
@@ -40,7 +40,7 @@ std::string canonical_network(const std::string& typed, int layers) {
   if (!is_in_zoo(name)) {
     refuse(
         "--network {} is not in the zoo, which has resnet(6n+2), resnet18 to 152, densenet(6n+4), "
-        "squeezenet1.0 and 1.1.{} See `trainctl models`",
+        "squeezenet1.0 and 1.1, and airbench.{} See `trainctl models`",
         layers == 0 ? typed : name, suggestion(name, well_known_networks()));
   }
   if (layers != 0 && (layers != layers_of(name) || name.find('.') != std::string::npos))

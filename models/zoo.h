@@ -10,6 +10,8 @@ namespace trainctl {
 
 constexpr int kDefaultGrowthRate = 12;
 constexpr int kMostGrowthRate = 256;
+constexpr double kLeastWidth = 0.125, kMostWidth = 16;
+constexpr const char* kAirbenchName = "airbench";
 
 struct ModelSpec {
   std::string network = "resnet20";
@@ -17,6 +19,7 @@ struct ModelSpec {
   Shape image = kSmallImage;
   int growth_rate = kDefaultGrowthRate;  ///< DenseNet's.
   std::optional<double> dropout;         ///< Nothing: the model's own.
+  double width = 1;                      ///< airbench's.
 };
 
 /// What the rest of trainctl knows of some networks. Each model's file defines one, and zoo.cpp lists them.

@@ -23,6 +23,7 @@ add_library(trainctl_device_tests OBJECT
   support/backends.cpp
   support/jobs.cpp
   support/process.cpp
+  train/airbench_test.cpp
   train/cards_test.cpp
   train/fine_tuning_test.cpp
   train/pytorch_parity_test.cpp
@@ -31,6 +32,7 @@ target_link_libraries(trainctl_device_tests PUBLIC
   trainctl_cpu trainctl_experiment trainctl_explain trainctl_parsers GTest::gtest_main)
 
 add_executable(trainctl_tests
+  backend/cpu_work_test.cpp
   bench/bench_test.cpp
   doctor/doctor_test.cpp
   explain/explain_test.cpp

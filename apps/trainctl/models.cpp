@@ -77,7 +77,7 @@ Command models_command() {
       text_flag("network", *network, "NAME", "The network to describe (none: list them all)")};
   for (Flag& flag : train_flags(*o)) {
     for (const char* name :
-         {"--num-layers", "--growth-rate", "--num-classes", "--image-shape", "--batch-size"}) {
+         {"--num-layers", "--growth-rate", "--width", "--num-classes", "--image-shape", "--batch-size"}) {
       if (flag.name() == name) flags.push_back(flag);
     }
   }

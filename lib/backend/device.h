@@ -128,8 +128,10 @@ class Device {
   virtual Kernel prepare_sequence(const std::vector<Op>& ops, const Memory& memory);
 
   virtual OpMethod method_of(const Op& /*op*/) const { return {}; }
-  /// FLOP/s of bare float32 multiply-adds, if it can time those.
-  virtual std::optional<double> measure_peak() { return std::nullopt; }
+  /// On a CPU, the number of pieces that the threads share in the op's main loop.
+  virtual std::optional<int64_t> tasks_of(const Op& /*op*/, const Memory& /*memory*/) { return std::nullopt; }
+  /// FLOP/s of bare multiply-adds, if it can time those.
+  virtual std::optional<double> measure_peak(bool /*bfloat16*/) { return std::nullopt; }
 };
 
 /// The buffers of one replica, on its device.
@@ -153,7 +155,7 @@ class Memory {
     return {at<T>(view), view.shape, view.stride};
   }
   NormTensors tensors(const op::Norm& norm) const {
-    return {tensor(norm.mean), tensor(norm.variance), at(norm.gamma), at(norm.beta)};
+    return {tensor(norm.mean), tensor(norm.variance), at(norm.gamma), at(norm.beta), norm.epsilon};
   }
 
   /// Transfers cover the view's extent exactly.

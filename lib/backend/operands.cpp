@@ -34,7 +34,7 @@ class Collector {
     part(o.norm).read(o.weights, o.bias).write(o.folded_weights, o.folded_bias);
   }
   void operator()(op::ConvForward& o) {
-    part(o.input_norm).read(o.x, o.weights).write(o.y).part(o.finish).part(o.moments);
+    part(o.input_norm).read(o.x, o.weights).write(o.y).part(o.finish).part(o.pool).part(o.moments);
   }
   void operator()(op::ConvBackwardData& o) { read(o.dy, o.weights).output(o.dx, o.accumulate); }
   void operator()(op::ConvBackwardWeights& o) { read(o.x, o.dy).write(o.dweights); }
@@ -53,6 +53,8 @@ class Collector {
   void operator()(op::ConvBackward& o) {
     part(o.correction)
         .part(o.mask)
+        .part(o.unpool)
+        .part(o.output_norm)
         .read(o.x, o.weights, o.dy)
         .write(o.dweights)
         .output(o.dx, o.accumulate)
@@ -67,6 +69,9 @@ class Collector {
   void operator()(op::Loss& o) { read(o.logits, o.examples).write(o.dlogits).modify(o.metrics, o.tallies); }
   void operator()(op::Update& o) {
     read(o.gradients, o.control).modify(o.weights, o.first_moment, o.second_moment, o.first_bad_step);
+  }
+  void operator()(op::Muon& o) {
+    read(o.gradients, o.control).modify(o.weights, o.first_moment, o.first_bad_step);
   }
   void operator()(op::Encode& o) {
     read(o.gradients, o.levels).modify(o.residuals, o.velocity).write(o.codes, o.floats);
@@ -144,7 +149,8 @@ std::string_view name_of(const Op& op) {
                                      "Decode",       "LowRank",          "SelectLargest",
                                      "Scatter",      "NormCorrection",   "Recast",
                                      "ConvBackward", "RowUpdate",        "NormDirect",
-                                     "CountCodes",   "Requantize",       "AddEntries"};
+                                     "CountCodes",   "Requantize",       "AddEntries",
+                                     "Muon"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

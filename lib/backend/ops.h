@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -40,6 +41,7 @@ struct Moments {
 /// BatchNorm's operands: batch moments in training, running statistics in inference.
 struct Norm {
   View mean, variance, gamma, beta;
+  float epsilon = kNormEpsilon;
 
   int groups() const { return mean.shape.n; }
 };
@@ -59,7 +61,7 @@ struct NormSums {
   Norm norm;
   Activation activation = Activation::identity;
   View mean_dy, slope, dgamma, dbeta;
-  View mask;  ///< First, dy is zeroed in place where this is zero. Not for a Target that fuses.
+  View mask;  ///< First, dy is zeroed in place where this is zero.
 };
 
 struct NormBackward {
@@ -77,13 +79,14 @@ struct NormCorrection {
   View x, mean, offset, slope, dx;
 };
 
-/// Where the gradient of relu(norm(x)) goes, besides the part of dx that does not pass through the moments.
-/// The rest of dx is left to a NormCorrection.
+/// Where the gradient of activation(norm(x)) goes, besides the part of dx that does not pass through the
+/// moments. The rest of dx is left to a NormCorrection.
 struct ThroughNorm {
   Norm norm;
   View offset, slope, dgamma, dbeta;
   bool accumulate_correction = false;
   bool accumulate_parameters = false;
+  Activation activation = Activation::relu;  ///< Any other is only for a Target that fuses.
 };
 
 /// That in one pass, for a Target whose convolutions do not do it.
@@ -120,38 +123,6 @@ struct Recast {
   std::vector<Entry> entries;
 };
 
-/// All after `window` is only for a Target that fuses.
-struct ConvForward {
-  View x, weights, y;
-  Window window;
-  std::optional<Norm> input_norm;   ///< The input is relu(norm(x)), which is never stored.
-  std::optional<Pointwise> finish;  ///< In place on y.
-  std::optional<Moments> moments;   ///< Of y.
-  bool rounds = false;              ///< The factors of each product are rounded to bfloat16.
-};
-
-/// Both gradients of a convolution in one pass, which a Target that fuses gets in place of the next two ops.
-struct ConvBackward {
-  std::optional<NormCorrection> correction;  ///< First, in place on dy.
-  std::optional<PointwiseBackward> mask;     ///< Next, in place on dy.
-  View x, weights, dy, dweights, dx;
-  Window window;
-  bool accumulate = false;
-  bool rounds = false;
-  std::optional<ThroughNorm> through;  ///< The input was relu(norm(x)).
-};
-
-struct ConvBackwardData {
-  View dy, weights, dx;
-  Window window;
-  bool accumulate = false;
-};
-
-struct ConvBackwardWeights {
-  View x, dy, dweights;
-  Window window;
-};
-
 /// Mean pooling has no padding. `argmax` keeps the winning tap of max pooling, one byte an output.
 struct PoolForward {
   View x, y, argmax;
@@ -166,12 +137,53 @@ struct PoolBackward {
   bool accumulate = false;
 };
 
+/// All after `window` is only for a Target that fuses.
+struct ConvForward {
+  View x, weights, y;
+  Window window;
+  std::optional<Norm> input_norm;   ///< The input is input_activation(norm(x)), which is never stored.
+  std::optional<Pointwise> finish;  ///< In place on y.
+  std::optional<Moments> moments;   ///< Of y, or of the pool's.
+  /// The factors of each product are rounded to bfloat16: x and the filters, or what a back end makes of
+  /// them.
+  bool rounds = false;
+  Activation input_activation = Activation::relu;
+  std::optional<PoolForward> pool;  ///< Of y, which then has only a shape. Not with `finish`.
+};
+
+/// Both gradients of a convolution in one pass, which a Target that fuses gets in place of the next two ops.
+struct ConvBackward {
+  std::optional<NormCorrection> correction;  ///< First, in place on dy.
+  std::optional<PointwiseBackward> mask;     ///< Next, in place on dy.
+  View x, weights, dy, dweights, dx;
+  Window window;
+  bool accumulate = false;
+  bool rounds = false;
+  std::optional<ThroughNorm> through;  ///< The input was activation(norm(x)).
+  /// One of these may make dy, which then has only a shape. A correction comes before that, and there is no
+  /// mask.
+  std::optional<PoolBackward> unpool;
+  std::optional<NormBackward> output_norm;
+};
+
+struct ConvBackwardData {
+  View dy, weights, dx;
+  Window window;
+  bool accumulate = false;
+};
+
+struct ConvBackwardWeights {
+  View x, dy, dweights;
+  Window window;
+};
+
 /// The mask is a function of the example and the layer, so the same op runs forward and backward.
 struct Dropout {
   View x, examples, y;
   float rate = 0;
   int layer = 0;
   bool accumulate = false;
+  float factor = 1;  ///< Of all that is kept. At a rate of 0 the op only scales.
 };
 
 /// Softmax cross-entropy. Adds to the Metrics at `metrics`.
@@ -196,11 +208,32 @@ struct Slice {
   bool decays = false;
   int rows = 1;  ///< As a matrix: its output channels, or 1 for a vector.
   float rate_factor = 1;
+  float decay_factor = 1;
+  bool ends_early = false;
+  bool is_orthogonalized = false;  ///< By op::Muon, in place of op::Update.
+
+  int short_side() const { return static_cast<int>(std::min<int64_t>(rows, count / rows)); }
+  TRAINCTL_HD StepControl own(StepControl step) const {
+    step.rate = (ends_early ? step.early_rate : step.rate) * rate_factor;
+    return step;
+  }
+  TRAINCTL_HD UpdateRule own(UpdateRule rule) const {
+    rule.decay *= decay_factor;
+    return rule;
+  }
 };
 
 /// An optimizer step. A non-finite gradient puts the step's number in `first_bad_step`, if that is still 0.
 struct Update {
   View weights, gradients, first_moment, second_moment, control, first_bad_step;
+  UpdateRule rule;
+  std::vector<Slice> slices;
+};
+
+/// Muon's step on each slice, as a matrix. Its Nesterov direction is scaled to a norm of 1 and
+/// orthogonalized. The weights are scaled to a norm of sqrt(rows), and take a step of that.
+struct Muon {
+  View weights, gradients, first_moment, control, first_bad_step;
   UpdateRule rule;
   std::vector<Slice> slices;
 };
@@ -317,11 +350,12 @@ struct AddEntries {
 
 namespace trainctl {
 
-using Op = std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize,
-                        op::NormSums, op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward,
-                        op::ConvBackwardData, op::ConvBackwardWeights, op::PoolForward, op::PoolBackward,
-                        op::Dropout, op::Loss, op::Update, op::Encode, op::Decode, op::LowRank,
-                        op::SelectLargest, op::Scatter, op::NormCorrection, op::Recast, op::ConvBackward,
-                        op::RowUpdate, op::NormDirect, op::CountCodes, op::Requantize, op::AddEntries>;
+using Op =
+    std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize, op::NormSums,
+                 op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward, op::ConvBackwardData,
+                 op::ConvBackwardWeights, op::PoolForward, op::PoolBackward, op::Dropout, op::Loss,
+                 op::Update, op::Encode, op::Decode, op::LowRank, op::SelectLargest, op::Scatter,
+                 op::NormCorrection, op::Recast, op::ConvBackward, op::RowUpdate, op::NormDirect,
+                 op::CountCodes, op::Requantize, op::AddEntries, op::Muon>;
 
 }  // namespace trainctl

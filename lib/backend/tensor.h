@@ -20,6 +20,9 @@ struct TensorOf {
   TensorOf examples(int first, int count) const {
     return {data == nullptr ? nullptr : pixel(first, 0, 0), {count, shape.h, shape.w, shape.c}, stride};
   }
+  TensorOf channels(int first, int count) const {
+    return {data == nullptr ? nullptr : data + first, {shape.n, shape.h, shape.w, count}, stride};
+  }
 };
 
 using Tensor = TensorOf<float>;
@@ -28,6 +31,7 @@ struct NormTensors {
   Tensor mean, variance;
   const float* gamma = nullptr;
   const float* beta = nullptr;
+  float epsilon = 0;
 };
 
 }  // namespace trainctl

@@ -42,6 +42,8 @@ struct View {
   static View dense(Space space, size_t offset, const Shape& shape, DType type = DType::f32) {
     return {space, offset, shape, shape.c, type};
   }
+  /// For a tensor that an op makes and uses without storing it.
+  static View unstored(const Shape& shape) { return dense(Space::none, 0, shape); }
   /// `count` floats from element `first` of a buffer.
   static View floats(Space space, int64_t first, int64_t count) {
     return count == 0 ? View{} : dense(space, first * sizeof(float), vector_shape(count));

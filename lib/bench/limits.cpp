@@ -63,8 +63,8 @@ double measure_bandwidth(Device& device) {
 double measure_peak_flops(Device& device, bool bfloat16) {
   const DeviceInfo info = device.info();
   double peak = 0;
-  for (int i = 0; i < kRepeats; ++i) peak = std::max(peak, device.measure_peak().value_or(0));
-  if (peak > 0 && !(bfloat16 && info.multiplies_bfloat16)) return peak;
+  for (int i = 0; i < kRepeats; ++i) peak = std::max(peak, device.measure_peak(bfloat16).value_or(0));
+  if (peak > 0) return peak;
 
   const DType type = bfloat16 && info.target.has_tensor_cores ? DType::bf16 : DType::f32;
   constexpr int kChannels = 512;

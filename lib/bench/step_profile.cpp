@@ -30,7 +30,22 @@ Work convolution(const View& x, const View& y, const Window& window, int directi
           2.0 * directions * static_cast<double>(y.shape.elements()) * window.h * window.w * x.shape.c};
 }
 
+/// From the slices, since the views span the whole bucket.
+Work update_work(const std::vector<op::Slice>& slices, int moments) {
+  Work work;
+  for (const op::Slice& slice : slices) {
+    const auto count = static_cast<double>(slice.count);
+    const double side = slice.short_side();
+    work.bytes += (3 + 2 * moments) * count * sizeof(float);
+    if (slice.is_orthogonalized) work.flops += 2 * kMuonIterations * side * (2 * count + side * side);
+  }
+  return work;
+}
+
 Work work_of(Op op) {
+  if (const auto* update = std::get_if<op::Update>(&op))
+    return update_work(update->slices, update->second_moment ? 2 : 1);
+  if (const auto* muon = std::get_if<op::Muon>(&op)) return update_work(muon->slices, 1);
   Work work;
   if (const auto* c = std::get_if<op::ConvForward>(&op)) work = convolution(c->x, c->y, c->window, 1);
   if (const auto* c = std::get_if<op::ConvBackward>(&op))
@@ -70,19 +85,17 @@ class TimedStep {
     allocate_for(memory_, graph, {&program});
     optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, c.optimizer.rule);
     std::vector<Op> all = program.ops();
+    all.insert(all.end(), optimizer_->ops(0).begin(), optimizer_->ops(0).end());
     for (const Op& op : all) {
       ops.push_back({std::string(name_of(op)),
                      work_of(op),
                      device.method_of(op),
+                     device.tasks_of(op, memory_),
                      device.prepare(op, memory_),
                      device.make_timer(),
                      {}});
     }
-    all.push_back(optimizer_->op(0));
     whole_ = Executable(all, memory_);
-    const auto moved =
-        static_cast<double>(3 * memory_.size(Space::weights) + 2 * memory_.size(Space::optimizer));
-    ops.push_back({"Update", {"", 0, moved}, {}, [this] { optimizer_->update(0); }, device.make_timer(), {}});
     for (int space = 1; space < kSpaces; ++space) bytes += memory_.size(static_cast<Space>(space));
 
     const ModelState initial = ModelState::initial(graph, c.seed);
@@ -110,6 +123,7 @@ class TimedStep {
     std::string name;
     Work work;
     OpMethod method;
+    std::optional<int64_t> tasks;
     Kernel kernel;
     std::unique_ptr<DeviceTimer> timer;
     std::vector<double> times;
@@ -136,6 +150,7 @@ Json rows_of(const std::vector<TimedStep::Timed>& ops, double peak, double bandw
                 Json{{"op", op.name}, {"shape", op.work.shape}, {"method", op.method.name}, {"count", 0}})
             .first->second;
     const double arithmetic = op.work.flops * op.method.share_of_products / peak;
+    if (op.tasks) row["tasks"] = std::min(*op.tasks, row.value("tasks", INT64_MAX));
     row["count"] = row["count"].get<int>() + 1;
     for (const auto& [key, value] : {std::pair{"seconds", median_of(op.times)},
                                      {"flops", op.work.flops},
@@ -147,7 +162,10 @@ Json rows_of(const std::vector<TimedStep::Timed>& ops, double peak, double bandw
   }
   std::vector<Json> rows;
   rows.reserve(by_kind.size());
-  for (auto& entry : by_kind) rows.push_back(std::move(entry.second));
+  for (auto& [kind, row] : by_kind) {
+    row["bound"] = row["flop_limit_s"] > row["bandwidth_limit_s"] ? "products" : "memory";
+    rows.push_back(std::move(row));
+  }
   const auto gap = [](const Json& row) {
     return row["seconds"].get<double>() - row["limit_s"].get<double>();
   };
@@ -165,9 +183,14 @@ Json profile_step(const Settings& typed, const Hardware& hardware, int repeats,
   const InitWeights weights(c.model.init_weights);
   const Data data = open_data(c.data.source);
   for (const std::string& notice : data.notices) note(notice);
+  const bool is_bfloat16_faster =
+      prefers_bfloat16(typed, resolve(typed, {.weights = weights.card()}), hardware);
+  c = resolve(typed, {.weights = weights.card(),
+                      .data = summarize(data),
+                      .core_share = core_pool().cores,
+                      .is_bfloat16_faster = is_bfloat16_faster});
   if (c.layout.global_batch != c.layout.pass_size() || c.layout.is_distributed())
     note("this is one pass on one device. `trainctl explain` covers codecs and links");
-  c = resolve(typed, {.weights = weights.card(), .data = summarize(data), .core_share = core_pool().cores});
   const Graph graph = build_graph(c);
   const auto device = make_worker_device(c, 0, 0, hardware);
   const double bandwidth = measure_bandwidth(*device);
@@ -204,9 +227,12 @@ std::string profile_text(const Json& profile) {
   const auto share = [](const Json& part, const Json& whole) {
     return fmt::format("{:.0f}%", 100 * part.get<double>() / whole.get<double>());
   };
-  Table table{{{"op", "shape", "method", "count", "ms", "FLOP limit", "memory limit", "reached"}}, 3};
+  Table table{{{"op", "shape", "method", "bound by", "count", "tasks", "ms", "FLOP limit", "memory limit",
+                "reached"}},
+              4};
   for (const Json& row : profile["ops"]) {
-    table.rows.push_back({row["op"], row["shape"], row["method"], row["count"].dump(), ms(row["seconds"]),
+    table.rows.push_back({row["op"], row["shape"], row["method"], row["bound"], row["count"].dump(),
+                          as_typed(row.value("tasks", Json()), "-"), ms(row["seconds"]),
                           ms(row["flop_limit_s"]), ms(row["bandwidth_limit_s"]),
                           share(row["limit_s"], row["seconds"])});
   }

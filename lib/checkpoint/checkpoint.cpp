@@ -80,8 +80,11 @@ std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, 
     if (outputs == weight.dims.front() || dims != weight.dims) return std::nullopt;
   }
   const std::vector<float> fresh = graph.parameters.initial_values(seed);
-  for (const Parameter& p : {weight, graph.parameters[head.bias]})
+  for (const int index : {head.weight, head.bias}) {
+    if (index == kNone) continue;
+    const Parameter& p = graph.parameters[index];
     file.tensors[p.name] = StoredTensor::of_floats(p.dims, extract_tensor(p, fresh));
+  }
   return outputs;
 }
 

@@ -27,6 +27,10 @@ int depth(const TensorFile& file) {
 }
 
 ModelSpec guess_spec(const TensorFile& file) {
+  if (file.tensors.contains("whiten.weight"))
+    return {.network = kAirbenchName,
+            .classes = extent(file, "fc.weight", 0),
+            .width = extent(file, "blocks.0.conv1.weight", 0) / 64.0};
   if (const int stem = extent(file, "features.0.weight", 2)) {
     return {stem == 7 ? "squeezenet1.0" : "squeezenet1.1", extent(file, "classifier.1.weight", 0),
             kLargeImage};
@@ -104,7 +108,8 @@ bool ModelCard::is_sound() const {
          within(spec.growth_rate, kMostGrowthRate) && within(spec.image.h, kMostImageSide) &&
          within(spec.image.w, kMostImageSide) && spec.image.c == kImageChannels && mean.size() == 3 &&
          deviation.size() == 3 && *std::min_element(deviation.begin(), deviation.end()) > 0 &&
-         fraction >= kLeastCropFraction && fraction <= 1 && tones.is_sound();
+         fraction >= kLeastCropFraction && fraction <= 1 && tones.is_sound() && spec.width >= kLeastWidth &&
+         spec.width <= kMostWidth && tta >= 0 && tta <= kMostTta;
 }
 
 std::string ModelCard::to_text() const {
@@ -120,7 +125,9 @@ std::string ModelCard::to_text() const {
             {"resize", fit_names()[static_cast<size_t>(resizing.fit)]},
             {"interpolation", filter_names()[static_cast<size_t>(resizing.filter)]},
             {"alpha", alpha_names()[static_cast<size_t>(tones.alpha)]},
-            {"pixel-range", tones.range}};
+            {"pixel-range", tones.range},
+            {"width", spec.width},
+            {"tta", tta}};
   if (resizing.crop_fraction) json["crop-fraction"] = *resizing.crop_fraction;
   if (data) json["data"] = json_of(*data);
   return json_text(json);
@@ -147,6 +154,8 @@ ModelCard ModelCard::from_text(std::string_view text, const std::string& source)
     card.tones.alpha = named<Alpha>(alpha_names(), json.value("alpha", "drop"), source);
     for (const Json& value : json.value("pixel-range", Json::array()))
       card.tones.range.push_back(whole(value));
+    card.spec.width = json.value("width", 1.0);
+    card.tta = whole(json.value("tta", Json(0)));
     if (json.contains("data")) card.data = data_of(json["data"], source);
     if (card.is_sound()) return card;
     refuse("{} describes a model that this trainctl cannot build. Read it with a newer one", source);

@@ -7,6 +7,8 @@
 
 namespace trainctl {
 
+constexpr int kMostTta = 2;
+
 /// On the 0-255 scale.
 struct Normalization {
   std::vector<double> mean, deviation;
@@ -26,6 +28,7 @@ struct ModelCard {
   int epoch = 0;
   Resizing resizing;
   Tones tones;
+  int tta = 0;
 
   /// Whether trainctl can build the model and prepare its images.
   bool is_sound() const;

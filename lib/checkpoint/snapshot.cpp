@@ -41,7 +41,7 @@ Row row_of(const StateKey& key, const Graph& graph) {
       key.layout == StateKey::Layout::as_statistics ? graph.statistics : graph.parameters;
   Row row{table.entries(), static_cast<size_t>(table.flat_size())};
   if (key.layout == StateKey::Layout::as_buckets || key.layout == StateKey::Layout::one_a_tensor) {
-    std::erase_if(row.tensors, [&](const Parameter& tensor) { return tensor.stage < graph.frozen_stages; });
+    std::erase_if(row.tensors, [&](const Parameter& tensor) { return !graph.trains(tensor); });
     row.length =
         row.tensors.front().offset + round_up(row.tensors.front().count(), ParameterTable::kAlignment);
   }

@@ -27,6 +27,8 @@ struct Facts {
   std::optional<ModelCard> weights;  ///< Of --init-weights.
   std::optional<DataSummary> data;
   int core_share = 1;
+  /// On every worker's device. It is looked for only where a default follows it.
+  bool is_bfloat16_faster = false;
 };
 
 }  // namespace trainctl

@@ -10,8 +10,15 @@ struct DataDefaults {
   std::vector<std::string> notices;
 };
 
-/// Adds the defaults that follow from the data: a recipe's flags, and a smaller batch for few images.
-/// `config` has the model and the layout of `given` alone.
-DataDefaults add_data_defaults(Settings& given, const RunConfig& config, const Facts& facts);
+/// Whether these flags could lead to a recipe that chooses the batch.
+bool may_get_a_batch(const Settings& given);
+/// Whether they could lead to one that chooses the precision.
+bool may_get_a_precision(const Settings& given, const RunConfig& config);
+
+/// Adds a recipe's flags, which follow from the data. `config` has the model and the devices of `given`
+/// alone.
+DataDefaults add_recipe(Settings& given, const RunConfig& config, const Facts& facts);
+/// Where nothing has chosen the batch and the images are too few for the usual one. Returns a notice.
+std::optional<std::string> shrink_batch(Settings& given, const RunConfig& config, const DataSummary& data);
 
 }  // namespace trainctl

@@ -105,6 +105,13 @@ Settings repeated(const Json& record, const Settings& typed, const Origin& origi
   // A recipe stays, and is worked out again for other data.
   if (config_in(record).at(kRecipeKey) != "none" && any_changed(meaning_of(kRecipeKey).follows))
     changed.insert(kRecipeKey);
+  // But airbench's comes and goes with that network.
+  if (changed.contains("network") && !lists_as_typed(record, kRecipeKey) &&
+      (config_in(record).at(kRecipeKey) == kAirbenchName ||
+       lower_case(as_given(typed).model.spec.network) == kAirbenchName)) {
+    changed.insert(kRecipeKey);
+    carried.erase(kRecipeKey);
+  }
   const auto has_lost_its_leader = [&](const Meaning& meaning) {
     return meaning.carry == Carry::pinned ? changed.contains(kRecipeKey) && meaning.depends_on(kRecipeKey)
                                           : any_changed(meaning.follows);
@@ -214,8 +221,10 @@ std::vector<std::string> check_resumable(const Json& record, const RunConfig& co
                                   fmt::join(inexact, ", ")));
   }
   if (const Schedule& schedule = config.optimizer.schedule;
-      schedule.cosine && saved.at("num-epochs") != schedule.epochs)
-    notices.emplace_back("the cosine now stretches over the new number of epochs, so the rate rises here");
+      schedule.kind != Schedule::Kind::step && saved.at("num-epochs") != schedule.epochs)
+    notices.push_back(
+        fmt::format("the {} now stretches over the new number of epochs, so the rate rises here",
+                    schedule.kind == Schedule::Kind::cosine ? "cosine" : "linear schedule"));
   return notices;
 }
 

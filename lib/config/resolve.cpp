@@ -25,6 +25,7 @@ void resolve_network(ModelConfig& model, const Settings& given, const Facts& fac
   if (spec.network.empty()) return;
   spec.network = canonical_network(spec.network, model.layers.value_or(0));
   if (facts.weights && !has(given, "growth-rate")) spec.growth_rate = facts.weights->spec.growth_rate;
+  if (facts.weights && !has(given, "width")) spec.width = facts.weights->spec.width;
   spec.dropout = spec.dropout.value_or(family_of(spec.network).default_dropout);
 }
 
@@ -56,12 +57,17 @@ void resolve_optimizer(RunConfig& c, const Settings& given) {
     o.rate = family_of(network).has_batch_norm ? type_of(o.rule.kind).rate
                                                : type_of(o.rule.kind).rate_without_norms;
   if (!has(given, "wd")) o.decay = type_of(o.rule.kind).decay;
+  if (!has(given, "mom")) o.momentum = type_of(o.rule.kind).momentum;
+  if (o.rule.kind == OptimizerKind::muon && c.layout.is_asynchronous())
+    refuse(
+        "muon needs whole filters, and --kv-store dist_async cuts them up among its servers. Use dist_sync, "
+        "or another --optimizer");
   if (o.patience && o.best_by == BestBy::last)
     refuse(
         "--patience waits for a better epoch, and under --best-by last every epoch is one. Drop one of them");
   const int batch = c.layout.global_batch;
   o.schedule.base_rate = o.rate * (o.base_batch ? static_cast<double>(batch) / *o.base_batch : 1);
-  if (!o.schedule.cosine && !has(given, "lr-step-epochs"))
+  if (o.schedule.kind == Schedule::Kind::step && !has(given, "lr-step-epochs"))
     o.schedule.step_epochs = default_step_epochs(o.schedule.epochs);
   o.rule = {o.rule.kind, static_cast<float>(o.momentum), static_cast<float>(o.decay),
             static_cast<float>(o.clip.value_or(0)), 1.0F / static_cast<float>(batch)};
@@ -146,25 +152,25 @@ RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   return c;
 }
 
-int frozen_stages(const std::string& freeze, const Graph& graph, const std::string& network) {
-  const int body = static_cast<int>(graph.stages.size()) - 1;
-  const int count = freeze == "body" ? body : freeze == "none" ? 0 : parse_number<int>(freeze).value_or(-1);
-  if (count < 0 || count > body) {
-    refuse(
-        "--freeze {} does not fit {}, which has {} stages before its classifier: {}. Use 1 to {}, body or "
-        "none",
-        freeze, network, body, fmt::join(std::span(graph.stages).first(body), ", "), body);
+/// With a batch that any layout can split, while a recipe may still choose one.
+RunConfig resolve_before_recipe(Settings given, const Facts& facts) {
+  if (may_get_a_batch(given)) {
+    const Layout typed = as_given(given).layout;
+    given["device-batch-size"] = {
+        std::to_string(int64_t{typed.passes} * (is_typed(given, "bn-group") ? typed.bn_group : 1))};
   }
-  return count;
+  return resolve_model_and_layout(given, facts);
 }
 
 }  // namespace
 
 RunConfig resolve(const Settings& typed, const Facts& facts) {
   Settings given = typed;
-  RunConfig c = resolve_model_and_layout(given, facts);
+  RunConfig c = resolve_before_recipe(given, facts);
   if (facts.data) {
-    const DataDefaults defaults = add_data_defaults(given, c, facts);
+    DataDefaults defaults = add_recipe(given, c, facts);
+    if (const auto notice = shrink_batch(given, resolve_model_and_layout(given, facts), *facts.data))
+      defaults.notices.push_back(*notice);
     c = resolve_model_and_layout(given, facts);
     c.tuning.added = defaults.of_recipe;
     c.notices.insert(c.notices.end(), defaults.notices.begin(), defaults.notices.end());
@@ -176,24 +182,6 @@ RunConfig resolve(const Settings& typed, const Facts& facts) {
   return c;
 }
 
-Graph build_graph(const RunConfig& c) {
-  Graph graph = build_model(c.model.spec);
-  const std::string& network = c.model.spec.network;
-  if (c.tuning.freezes_statistics && graph.statistics.entries().empty())
-    refuse("--freeze-statistics is for BatchNorm, which {} does not have. Drop it", network);
-  graph.frozen_stages = frozen_stages(c.tuning.freeze, graph, network);
-  const size_t body = graph.stages.size() - 1;
-  std::vector<double> factors = c.tuning.body_rate_factors;
-  if (factors.size() == 1) factors.resize(body, double{factors.front()});
-  if (factors.size() != body) {
-    refuse("--body-lr-factor has {} numbers. Give one, or one for each stage of {}: {}", factors.size(),
-           network, fmt::join(std::span(graph.stages).first(body), ", "));
-  }
-  factors.push_back(1);
-  graph.parameters.set_rate_factors(factors);
-  return graph;
-}
-
 ModelCard model_card(const RunConfig& c, const DataSummary& data) {
   DataSpec source = c.data.source;
   for (std::string* path : {&source.data_dir, &source.data_train, &source.data_val, &source.val_dir,
@@ -201,8 +189,14 @@ ModelCard model_card(const RunConfig& c, const DataSummary& data) {
     if (!path->empty()) *path = fs::absolute(*path).lexically_normal();
   }
   source.held_out = data.held_out;
-  return {c.model.spec, c.data.normalization, data.class_names, source, 0, c.data.augmentation.resizing,
-          source.tones};
+  return {c.model.spec,
+          c.data.normalization,
+          data.class_names,
+          source,
+          0,
+          c.data.augmentation.resizing,
+          source.tones,
+          c.data.tta};
 }
 
 PlanOptions plan_options(const RunConfig& c, const Target& target) {

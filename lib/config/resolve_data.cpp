@@ -21,6 +21,14 @@ void refuse_idle_flags(const RunConfig& c, const Settings& given, const DataSumm
     refuse(
         "--crop-scale is for the --random-crop of images of at least 64 pixels; --pad-size shifts smaller "
         "ones. Drop it");
+  const Augmentation& a = c.data.augmentation;
+  const Shape& image = c.model.spec.image;
+  if (a.reflects && is_typed(given, "pad-mode") && !(a.random_crop && is_small_image(image)))
+    refuse("--pad-mode is for the --random-crop of images under 64 pixels. Drop it");
+  if (a.alternates_mirror && is_typed(given, "alternate-mirror") && !a.random_mirror)
+    refuse("--alternate-mirror has no effect under --random-mirror 0. Drop one of them");
+  if (std::max(a.reflects && a.random_crop ? a.pad : 0, c.data.tta / kMostTta) >= std::min(image.h, image.w))
+    refuse("images of {}x{} pixels are too small to reflect. Lower --pad-size or --tta", image.h, image.w);
   if (is_typed(given, "val-fraction") && data.held_out.empty())
     refuse(
         "--val-fraction is for data with no validation part, and this has one. Drop it, or use "

@@ -9,7 +9,8 @@
 // A run in plain values. options.cpp binds a flag to each, and resolve.cpp works out the rest.
 namespace trainctl {
 
-enum class Recipe { none, fine_tune };
+enum class Recipe { none, fine_tune, airbench };
+inline std::vector<std::string> recipe_names() { return {"none", "fine-tune", "airbench"}; }
 
 struct ModelConfig {
   ModelSpec spec{.network = ""};
@@ -35,6 +36,7 @@ struct DataConfig {
   Normalization normalization;
   bool keeps_order = false;
   std::optional<int> cache_megabytes;
+  int tta = 0;
 };
 
 struct OptimizerConfig {

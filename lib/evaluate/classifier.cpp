@@ -7,7 +7,7 @@
 #include "data/sharding.h"
 #include "lib/os/machine.h"
 #include "lib/runtime/footprint.h"
-#include "lib/runtime/replica.h"
+#include "lib/runtime/views.h"
 #include "lib/text/progress.h"
 #include "lib/text/terminal.h"
 
@@ -19,6 +19,9 @@ void classify(const TrainedModel& model, const Dataset& dataset, const Inference
   std::unique_ptr<Device> device = options.gpu ? hardware.gpu({*options.gpu, true}) : hardware.cpu(threads);
   Shape batch = model.card.spec.image;
   batch.n = static_cast<int>(std::min<int64_t>(options.batch_size, dataset.size()));
+  const int tta = options.tta.value_or(model.card.tta);
+  if (tta == kMostTta && std::min(batch.h, batch.w) == 1)
+    refuse("images of one pixel cannot be shifted. Use --tta 1");
   const PlanOptions plan{.training = false,
                          .batch = batch.n,
                          .pixels = model.card.normalization.as_statistics(),
@@ -36,8 +39,7 @@ void classify(const TrainedModel& model, const Dataset& dataset, const Inference
     std::vector<bool> is_read;
     // The data's labels need not be the model's outputs.
     for (ExampleInfo& example : next.examples) is_read.push_back(std::exchange(example.label, 0) >= 0);
-    replica.infer(next);
-    const std::vector<float> logits = replica.logits();
+    const std::vector<float> logits = logits_over_views(replica, next, tta);
     progress.erase_bar();
     for (int row = 0; row < batch.n && done < dataset.size(); ++row)
       visit(done++, std::span(logits).subspan(row * classes, is_read[row] ? classes : 0));

@@ -10,6 +10,7 @@ struct InferenceOptions {
   int batch_size = 64;
   std::optional<int> gpu;
   std::optional<int> threads;
+  std::optional<int> tta;  ///< Nothing: the run's.
 };
 
 /// Gets an example's index and its logits, or none if it turned out to be bad and is skipped.

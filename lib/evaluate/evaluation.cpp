@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/skipped.h"
-#include "lib/math/scalar.h"
+#include "lib/runtime/views.h"
 
 namespace trainctl {
 namespace {
@@ -24,22 +24,14 @@ int64_t Evaluation::count(int label, int predicted) const {
 
 Evaluation evaluate(const TrainedModel& model, const Dataset& dataset, const std::vector<int>& outputs,
                     const InferenceOptions& options, const Hardware& hardware, int top_k) {
-  const int classes = model.graph.classes();
-  Evaluation result{.tallies = Tallies(classes)};
+  Evaluation result{.tallies = Tallies(model.graph.classes())};
   classify(model, dataset, options, hardware, [&](int64_t index, std::span<const float> logits) {
     if (logits.empty()) return;
     const int label = outputs[dataset.label(index)];
-    const auto predicted = static_cast<int>(std::max_element(logits.begin(), logits.end()) - logits.begin());
-    result.totals +=
-        math::softmax_loss(logits.data(), classes, label, {nullptr, 1, classes, label, 0, 1}, top_k, nullptr);
+    const int predicted = score(logits, label, top_k, result.totals, result.tallies);
     ++result.confusion[{label, predicted}];
-    ++result.tallies[label].examples;
-    ++result.tallies[predicted].predicted;
-    if (predicted == label) {
-      ++result.tallies[label].correct;
-    } else {
+    if (predicted != label)
       keep_if_confident(result.mistakes, {index, label, predicted, probabilities(logits)[predicted]});
-    }
   });
   check_share_read(std::llround(result.totals.examples), dataset.size(), "validation images");
   return result;

@@ -140,6 +140,8 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
   const Roster roster = exchange_roster(group, group.is_worker() ? &data : nullptr);
   facts.data = stretched(roster.data, c, note);
   facts.core_share = roster.core_share;
+  facts.is_bfloat16_faster =
+      agree_on_bfloat16(group, plain, resolve(plain, {facts.ranks, facts.weights}), hardware);
   c = resolve(plain, facts);
   const Graph graph = build_graph(c);
 

@@ -2,6 +2,8 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <numbers>
+
 #include "lib/core/version.h"
 #include "lib/text/json.h"
 #include "lib/text/units.h"
@@ -117,6 +119,18 @@ class GraphWriter {
     return add("Div", {centred, constant("rgb_std", dims, pixels.deviation)});
   }
 
+  std::string scalar(float value) {
+    return constant(fmt::format("scalar_{}", out_.initializer_size()), {}, std::span(&value, 1));
+  }
+
+  /// In the form that runtimes know, and fuse. It has an operator only from opset 20.
+  onnx::NodeProto& gelu(const std::string& x) {
+    const std::string erf =
+        add("Erf", {add("Div", {x, scalar(std::numbers::sqrt2_v<float>)}).output(0)}).output(0);
+    const std::string doubled = add("Mul", {x, add("Add", {erf, scalar(1)}).output(0)}).output(0);
+    return add("Mul", {doubled, scalar(0.5F)});
+  }
+
   onnx::NodeProto& linear(Names inputs) {
     inputs.front() = add("Flatten", {inputs.front()}).output(0);
     onnx::NodeProto& op = add("Gemm", inputs);
@@ -143,8 +157,11 @@ class GraphWriter {
       case NodeKind::conv:
         return graph_.parameters[node.weight].dims.size() == 2 ? linear(inputs)
                                                                : sliding("Conv", node, inputs);
-      case NodeKind::batch_norm: return with("BatchNormalization", "epsilon", kNormEpsilon);
-      case NodeKind::activation: return add(facts_of(node.activation).onnx_operator, inputs);
+      case NodeKind::batch_norm: return with("BatchNormalization", "epsilon", graph_.norm_epsilon);
+      case NodeKind::activation:
+        return node.activation == Activation::gelu ? gelu(inputs.front())
+                                                   : add(facts_of(node.activation).onnx_operator, inputs);
+      case NodeKind::scale: return add("Mul", {inputs.front(), scalar(node.factor)});
       case NodeKind::add: return add("Add", inputs);
       case NodeKind::concat: return with("Concat", "axis", 1);
       case NodeKind::pool: return pool(node, inputs);

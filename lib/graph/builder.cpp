@@ -1,6 +1,7 @@
 #include "lib/graph/builder.h"
 
 #include <cmath>
+#include <utility>
 
 #include "lib/core/error.h"
 
@@ -18,6 +19,8 @@ Init filter_init(WeightInit kind, const Shape& filters) {
     case WeightInit::kaiming_normal_fan_in: return {Init::Kind::normal, std::sqrt(2 / fan_in)};
     case WeightInit::kaiming_normal_fan_out: return {Init::Kind::normal, std::sqrt(2 / fan_out)};
     case WeightInit::kaiming_uniform: return {Init::Kind::uniform, std::sqrt(6 / fan_in)};
+    case WeightInit::identity: return {Init::Kind::identity, 1 / std::sqrt(fan_in)};
+    case WeightInit::whitening: return {Init::Kind::whitening, 1 / std::sqrt(fan_in)};
     case WeightInit::small_normal: break;
   }
   return {Init::Kind::normal, 0.01F};
@@ -69,26 +72,44 @@ Value GraphBuilder::conv(const std::string& name, Value x, const ConvSpec& spec)
                                {filters.n, filters.c, filters.h, filters.w},
                                filters,
                                filter_init(spec.init, filters)});
-  if (spec.bias) node.bias = add_parameter(vector_parameter(name + ".bias", spec.channels, {}));
+  Parameter& weight = graph_.parameters[node.weight];
+  weight.is_fixed = spec.init == WeightInit::whitening;
+  const Init bias = weight.is_fixed ? Init{Init::Kind::uniform, weight.init.scale} : Init{};
+  if (spec.bias) node.bias = add_parameter(vector_parameter(name + ".bias", spec.channels, bias));
   return last();
+}
+
+Node& GraphBuilder::append_linear(const std::string& name, Value x, int outputs, Init::Kind init) {
+  if (shape(x).pixels() != 1) fail("{} needs a pooled input", name);
+  Node& node = append(NodeKind::conv, {x}, name);
+  const int inputs = std::exchange(node.shape.c, outputs);
+  node.weight = add_parameter({name + ".weight",
+                               {outputs, inputs},
+                               {outputs, 1, 1, inputs},
+                               {init, 1 / std::sqrt(static_cast<float>(inputs))}});
+  return node;
 }
 
 Value GraphBuilder::linear(const std::string& name, Value x, int outputs, bool zero_bias) {
-  if (shape(x).pixels() != 1) fail("{} needs a pooled input", name);
-  Node& node = append(NodeKind::conv, {x}, name);
-  const int inputs = node.shape.c;
-  const Init init{Init::Kind::uniform, 1 / std::sqrt(static_cast<float>(inputs))};
-  node.shape.c = outputs;
-  node.weight = add_parameter({name + ".weight", {outputs, inputs}, {outputs, 1, 1, inputs}, init});
-  node.bias = add_parameter(vector_parameter(name + ".bias", outputs, zero_bias ? Init{} : init));
+  Node& node = append_linear(name, x, outputs, Init::Kind::uniform);
+  node.bias = add_parameter(
+      vector_parameter(name + ".bias", outputs, zero_bias ? Init{} : graph_.parameters[node.weight].init));
   return last();
 }
 
-Value GraphBuilder::batch_norm(const std::string& name, Value x) {
+Value GraphBuilder::averaging_linear(const std::string& name, Value x, int outputs) {
+  append_linear(name, x, outputs, Init::Kind::standardized);
+  const float factor = 1 / static_cast<float>(shape(x).c);
+  append(NodeKind::scale, {last()}).factor = factor;
+  return last();
+}
+
+Value GraphBuilder::batch_norm(const std::string& name, Value x, bool fixed_scale) {
   Node& node = append(NodeKind::batch_norm, {x}, name);
   const int channels = node.shape.c;
   const Init one{Init::Kind::constant, 1};
   node.weight = add_parameter(vector_parameter(name + ".weight", channels, one));
+  graph_.parameters[node.weight].is_fixed = fixed_scale;
   node.bias = add_parameter(vector_parameter(name + ".bias", channels, {}));
   node.running_mean = graph_.statistics.add(vector_parameter(name + ".running_mean", channels, {}));
   node.running_variance = graph_.statistics.add(vector_parameter(name + ".running_var", channels, one));
@@ -130,6 +151,17 @@ Value GraphBuilder::mean_pool(Value x, int kernel) {
 
 Value GraphBuilder::global_mean(Value x) {
   return pool(x, PoolKind::mean, {shape(x).h, shape(x).w, 1, 0}, false);
+}
+
+// A byte names the winning tap, so a large map is pooled along its rows and then down them.
+Value GraphBuilder::global_max(Value x) {
+  constexpr int kMostTaps = 256;
+  if (std::max(shape(x).h, shape(x).w) > kMostTaps) {
+    refuse("images of {}x{} pixels are too large for this network. Give a smaller --image-shape",
+           graph_.input_shape().h, graph_.input_shape().w);
+  }
+  if (shape(x).pixels() > kMostTaps) x = pool(x, PoolKind::max, {1, shape(x).w, 1, 0}, false);
+  return pool(x, PoolKind::max, {shape(x).h, shape(x).w, 1, 0}, false);
 }
 
 Value GraphBuilder::dropout(Value x, float rate) {

@@ -9,6 +9,9 @@ enum class WeightInit {
   kaiming_normal_fan_out,
   kaiming_uniform,
   small_normal,  ///< Deviation 0.01.
+  identity,      ///< PyTorch's default, but the first filters each pass one input through.
+  /// Fixed filters, of the image itself: as many as a patch has values, and their negatives.
+  whitening,
 };
 
 struct ConvSpec {
@@ -16,7 +19,7 @@ struct ConvSpec {
   int kernel = 1;
   int stride = 1;
   int pad = 0;
-  bool bias = false;  ///< It starts at zero.
+  bool bias = false;  ///< It starts at zero, or behind whitening as in PyTorch.
   WeightInit init = WeightInit::kaiming_normal_fan_in;
 };
 
@@ -34,7 +37,9 @@ class GraphBuilder {
   Value conv(const std::string& name, Value x, const ConvSpec& spec);
   /// Starts as PyTorch's does, unless `zero_bias`.
   Value linear(const std::string& name, Value x, int outputs, bool zero_bias = false);
-  Value batch_norm(const std::string& name, Value x);
+  /// With no bias, and weights of deviation 1. Its outputs are divided by the number of its inputs.
+  Value averaging_linear(const std::string& name, Value x, int outputs);
+  Value batch_norm(const std::string& name, Value x, bool fixed_scale = false);
   Value activate(Value x, Activation activation);
   Value relu(Value x) { return activate(x, Activation::relu); }
   Value add(Value a, Value b);
@@ -44,6 +49,7 @@ class GraphBuilder {
   Value max_pool(Value x, int kernel, int stride, int pad, bool ceil_mode);
   Value mean_pool(Value x, int kernel);
   Value global_mean(Value x);
+  Value global_max(Value x);
   Value dropout(Value x, float rate);
 
   /// The last node added gives the logits.
@@ -52,6 +58,7 @@ class GraphBuilder {
  private:
   Node& append(NodeKind kind, std::vector<Value> inputs, const std::string& name = "");
   int add_parameter(Parameter parameter);
+  Node& append_linear(const std::string& name, Value x, int outputs, Init::Kind init);
   Value last() const { return static_cast<Value>(graph_.nodes.size()) - 1; }
   Value pool(Value x, PoolKind kind, const Window& window, bool ceil_mode);
   void slide(Node& node, const Window& window, bool ceil_mode) const;

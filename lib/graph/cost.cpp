@@ -16,6 +16,7 @@ std::string kind_of(const Node& node) {
     case NodeKind::add: return "add";
     case NodeKind::concat: return "concat";
     case NodeKind::dropout: return "dropout";
+    case NodeKind::scale: return "scale";
     case NodeKind::input: break;
   }
   return "image";

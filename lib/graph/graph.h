@@ -6,7 +6,7 @@
 
 #include "lib/core/shape.h"
 #include "lib/graph/parameters.h"
-#include "lib/math/activation.h"
+#include "lib/math/types.h"
 
 namespace trainctl {
 
@@ -14,7 +14,7 @@ namespace trainctl {
 using Value = int;
 constexpr int kNone = -1;
 
-enum class NodeKind { input, conv, batch_norm, activation, add, concat, pool, dropout };
+enum class NodeKind { input, conv, batch_norm, activation, add, concat, pool, dropout, scale };
 
 struct Node {
   NodeKind kind = NodeKind::input;
@@ -25,6 +25,7 @@ struct Node {
   PoolKind pool = PoolKind::max;
   Activation activation = Activation::identity;
   float dropout_rate = 0;
+  float factor = 1;    ///< Of a scale.
   int weight = kNone;  ///< In Graph::parameters, as is `bias`.
   int bias = kNone;
   int running_mean = kNone;  ///< In Graph::statistics, as is `running_variance`.
@@ -41,6 +42,12 @@ struct Graph {
   std::vector<std::string> stages{"stem"};
   /// So many of the first run as in inference, and are not trained.
   int frozen_stages = 0;
+  float norm_epsilon = kNormEpsilon, norm_momentum = kNormMomentum;
+  int early_epochs = 0;
+
+  bool trains(const Parameter& parameter) const {
+    return !parameter.is_fixed && parameter.stage >= frozen_stages;
+  }
 
   /// The convolution or linear layer with an output for each class.
   const Node& classifier() const {

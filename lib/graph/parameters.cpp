@@ -1,5 +1,7 @@
 #include "lib/graph/parameters.h"
 
+#include <cmath>
+
 #include "lib/core/fingerprint.h"
 #include "lib/core/random.h"
 
@@ -21,13 +23,25 @@ void for_each_element(const Parameter& parameter, Visit visit) {
   }
 }
 
-float draw(const Init& init, Random& random) {
-  switch (init.kind) {
-    case Init::Kind::normal: return init.scale * random.normal();
-    case Init::Kind::uniform: return random.uniform(-init.scale, init.scale);
-    case Init::Kind::constant: break;
+void standardize(std::span<float> values) {
+  const auto count = static_cast<double>(values.size());
+  double sum = 0;
+  double squares = 0;
+  for (const double value : values) {
+    sum += value;
+    squares += value * value;
   }
-  return init.scale;
+  const double deviation = std::sqrt((squares - sum * sum / count) / (count - 1));
+  for (float& value : values) value = static_cast<float>(value / deviation);
+}
+
+void pass_inputs_through(const Shape& filters, std::span<float> values) {
+  const int64_t size = filters.elements() / filters.n;
+  const int64_t centre = int64_t{filters.h / 2 * filters.w + filters.w / 2} * filters.c;
+  for (int64_t k = 0; k < std::min(filters.n, filters.c); ++k) {
+    std::fill_n(&values[k * size], size, 0.0F);
+    values[k * size + centre + k] = 1;
+  }
 }
 
 }  // namespace
@@ -39,14 +53,13 @@ int ParameterTable::add(Parameter parameter) {
 
 void ParameterTable::assign_offsets() {
   flat_size_ = 0;
-  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-    entry->offset = flat_size_;
-    flat_size_ += round_up(entry->count(), kAlignment);
+  for (const bool fixed : {false, true}) {
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      if (entry->is_fixed != fixed) continue;
+      entry->offset = flat_size_;
+      flat_size_ += round_up(entry->count(), kAlignment);
+    }
   }
-}
-
-void ParameterTable::set_rate_factors(const std::vector<double>& factors) {
-  for (Parameter& entry : entries_) entry.rate_factor = static_cast<float>(factors.at(entry.stage));
 }
 
 int64_t ParameterTable::count() const {
@@ -57,11 +70,20 @@ int64_t ParameterTable::count() const {
 
 std::vector<float> ParameterTable::initial_values(uint64_t seed) const {
   std::vector<float> flat(flat_size_);
-  for (const Parameter& entry : entries_) {
-    Random random = Random(seed, Purpose::weights).fork(fingerprint(bytes_of(entry.name)));
-    for (int64_t i = 0; i < entry.count(); ++i) flat[entry.offset + i] = draw(entry.init, random);
-  }
+  for (const Parameter& entry : entries_) initialize(entry, seed, flat);
   return flat;
+}
+
+void initialize(const Parameter& parameter, uint64_t seed, std::span<float> flat) {
+  const auto [kind, scale] = parameter.init;
+  const std::span<float> values = flat.subspan(parameter.offset, parameter.count());
+  Random random = Random(seed, Purpose::weights).fork(fingerprint(bytes_of(parameter.name)));
+  for (float& value : values)
+    value = kind == Init::Kind::constant ? scale
+            : kind == Init::Kind::normal ? scale * random.normal()
+                                         : random.uniform(-scale, scale);
+  if (kind == Init::Kind::standardized) standardize(values);
+  if (kind == Init::Kind::identity) pass_inputs_through(parameter.shape, values);
 }
 
 std::vector<float> extract_tensor(const Parameter& parameter, std::span<const float> flat) {

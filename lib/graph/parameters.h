@@ -9,7 +9,14 @@
 namespace trainctl {
 
 struct Init {
-  enum class Kind { constant, normal, uniform };
+  enum class Kind {
+    constant,
+    normal,
+    uniform,
+    standardized,  ///< Uniform, and then scaled to a deviation of exactly 1.
+    identity,      ///< Uniform, but the first filters each pass one input through.
+    whitening,     ///< Uniform, until training replaces it from the images' patches.
+  };
   Kind kind = Kind::constant;
   float scale = 0;  ///< The value, the deviation or the bound.
 };
@@ -22,16 +29,22 @@ struct Parameter {
   Init init;
   int64_t offset = 0;  ///< In elements.
   int stage = 0;
-  float rate_factor = 1;
+  bool is_fixed = false;  ///< It is never trained.
+  bool decays = !name.ends_with("bias");
+  float rate_factor = 1, decay_factor = 1;
+  bool ends_early = false;  ///< Its schedule ends after Graph::early_epochs.
+  /// Under Muon, unless it is a filter: its rate on the summed gradient over the filters' rate, if the model
+  /// says.
+  double muon_ratio = 0;
+  bool is_orthogonalized = false;
 
   int64_t count() const { return shape.elements(); }
   /// As a matrix of output channels by the rest; a vector is one row.
   int rows() const { return dims.size() > 1 ? static_cast<int>(dims.front()) : 1; }
-  bool decays() const { return !name.ends_with("bias"); }
 };
 
 /// The slices of one flat buffer. They lie in the reverse of the order in which they were added, which is the
-/// order in which backward finishes them, so that a bucket of gradients is one range.
+/// order in which backward finishes them, so that a bucket of gradients is one range. Fixed ones come last.
 class ParameterTable {
  public:
   /// Slices start at multiples of this many elements, which suits SIMD loads and cuDNN.
@@ -39,10 +52,10 @@ class ParameterTable {
 
   int add(Parameter parameter);
   void assign_offsets();
-  /// One for each stage.
-  void set_rate_factors(const std::vector<double>& factors);
 
   const Parameter& operator[](int index) const { return entries_.at(index); }
+  /// Not to change its size, or after assign_offsets, whether it is fixed.
+  Parameter& operator[](int index) { return entries_.at(index); }
   const std::vector<Parameter>& entries() const { return entries_; }
   /// The buffer's length, with padding.
   int64_t flat_size() const { return flat_size_; }
@@ -54,6 +67,8 @@ class ParameterTable {
   std::vector<Parameter> entries_;
   int64_t flat_size_ = 0;
 };
+
+void initialize(const Parameter& parameter, uint64_t seed, std::span<float> flat);
 
 /// Copies a tensor out of, or into, a flat buffer, in PyTorch's element order.
 std::vector<float> extract_tensor(const Parameter& parameter, std::span<const float> flat);

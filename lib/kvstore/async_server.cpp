@@ -75,7 +75,7 @@ class AsyncServer final : public Server {
     }
     PieceClock& clock = found->second;
     codec_->accept(piece, add_payloads({push.payload}, config_.codec.format()));
-    optimizer_.begin_step(++clock.updates, config_.schedule.rate(step));
+    optimizer_.begin_step(++clock.updates, config_.schedule.rate(step), config_.schedule.early_rate(step));
     optimizer_.update(piece);
     if (optimizer_.first_bad_step() != 0) fail_diverged(step, config_.schedule.steps_per_epoch);
 

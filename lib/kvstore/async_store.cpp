@@ -109,8 +109,11 @@ std::vector<Bucket> split_among_servers(const std::vector<Bucket>& buckets, int 
       for (const op::Slice& slice : bucket.slices) {
         const int64_t first = std::max(begin, slice.offset);
         const int64_t last = std::min(end, slice.offset + slice.count);
-        if (first < last)
-          piece.slices.push_back({first - begin, last - first, slice.decays, 1, slice.rate_factor});
+        if (first >= last) continue;
+        op::Slice& part = piece.slices.emplace_back(slice);
+        part.offset = first - begin;
+        part.count = last - first;
+        part.rows = 1;
       }
     }
   }

@@ -3,8 +3,8 @@
 // The including namespace supplies Constant, IfThenElse, Min, Max and Sqrt.
 
 template <class T>
-TRAINCTL_HD inline T inverse_deviation(T variance) {
-  return Constant(variance, 1.0F) / Sqrt(variance + Constant(variance, kNormEpsilon));
+TRAINCTL_HD inline T inverse_deviation(T variance, float epsilon) {
+  return Constant(variance, 1.0F) / Sqrt(variance + Constant(variance, epsilon));
 }
 
 /// `scale` is gamma over the deviation.
@@ -26,11 +26,49 @@ TRAINCTL_HD inline T rectified_gradient(T dy, T y) {
   return IfThenElse(y > zero, dy, zero);
 }
 
+/// The coefficients go from the constant up.
+template <class T, class... Higher>
+TRAINCTL_HD inline T polynomial(T x, float constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return Constant(x, constant);
+  } else {
+    return polynomial(x, higher...) * x + Constant(x, constant);
+  }
+}
+
+// The normal distribution function and GELU's slope are each a half plus an odd rational function. These are
+// minimax fits, within 3.1e-7 in float32, and need no exponential. Past the reach, both are 0 or 1.
+constexpr float kGeluReach = 5.5F;
+
+template <class T>
+TRAINCTL_HD inline T gelu(T x) {
+  const T near = Min(x, Constant(x, kGeluReach));
+  const T t = near * near;
+  const T ratio =
+      polynomial(t, 0.398942232F, 0.0338527896F, 0.00467726961F, 0.000168827188F, 6.352132e-06F,
+                 2.27493189e-08F) /
+      polynomial(t, 1.0F, 0.251522273F, 0.028645955F, 0.00188445335F, 7.36480069e-05F, 1.19750359e-06F);
+  return IfThenElse(x < Constant(x, -kGeluReach), Constant(x, 0.0F), x * (near * ratio + Constant(x, 0.5F)));
+}
+
+template <class T>
+TRAINCTL_HD inline T gelu_slope(T x) {
+  const T near = Max(Min(x, Constant(x, kGeluReach)), Constant(x, -kGeluReach));
+  const T t = near * near;
+  return near *
+             polynomial(t, 0.797885299F, -0.0309439059F, 0.0142190382F, 2.05933866e-05F, 3.58031866e-05F,
+                        1.90872044e-07F) /
+             polynomial(t, 1.0F, 0.294558764F, 0.0409885198F, 0.00352182006F, 0.000192060383F,
+                        8.88711475e-06F) +
+         Constant(x, 0.5F);
+}
+
 template <class T>
 TRAINCTL_HD inline T activated(Activation activation, T x) {
   switch (activation) {
     case Activation::identity: break;
     case Activation::relu: return rectified(x);
+    case Activation::gelu: return gelu(x);
     case Activation::hardswish:
       return x * Min(rectified(x * Constant(x, 1.0F / 6) + Constant(x, 0.5F)), Constant(x, 1.0F));
   }
@@ -43,6 +81,7 @@ TRAINCTL_HD inline T activation_gradient(Activation activation, T dy, T x) {
   switch (activation) {
     case Activation::identity: break;
     case Activation::relu: return rectified_gradient(dy, x);
+    case Activation::gelu: return dy * gelu_slope(x);
     case Activation::hardswish: {
       const T curved = dy * (x * Constant(x, 1.0F / 3) + Constant(x, 0.5F));
       return IfThenElse(x < Constant(x, 3.0F), IfThenElse(x > Constant(x, -3.0F), curved, Constant(x, 0.0F)),
@@ -58,14 +97,26 @@ TRAINCTL_HD inline T norm_input_gradient(T dy, T x, T mean, T scale, T mean_dy, 
   return (dy - mean_dy - (x - mean) * slope) * scale;
 }
 
+template <class T>
+TRAINCTL_HD inline T clipped_mean(const UpdateRule& rule, T summed) {
+  const T g = summed * Constant(summed, rule.gradient_scale);
+  return rule.clip > 0 ? Min(Max(g, Constant(g, -rule.clip)), Constant(g, rule.clip)) : g;
+}
+
+/// Moves the momentum on, and returns the direction of PyTorch's Nesterov step.
+template <class T>
+TRAINCTL_HD inline T nesterov_direction(float momentum, T g, T& m) {
+  m = Constant(g, momentum) * m + g;
+  return g + Constant(g, momentum) * m;
+}
+
 /// `v` is Adam's second moment; the other optimizers leave it alone.
 template <class T>
 TRAINCTL_HD inline void update_weight(const UpdateRule& rule, const StepControl& step, bool decays, T summed,
                                       T& w, T& m, T& v) {
   const T lr = Constant(w, step.rate);
   const T momentum = Constant(w, rule.momentum);
-  T g = summed * Constant(w, rule.gradient_scale);
-  if (rule.clip > 0) g = Min(Max(g, Constant(w, -rule.clip)), Constant(w, rule.clip));
+  T g = clipped_mean(rule, summed);
   if (decays && rule.kind == OptimizerKind::adamw) {
     w = w - Constant(w, step.rate * rule.decay) * w;
   } else if (decays) {
@@ -80,6 +131,7 @@ TRAINCTL_HD inline void update_weight(const UpdateRule& rule, const StepControl&
       m = momentum * m - lr * g;
       w = w + (momentum * m - lr * g);
       break;
+    case OptimizerKind::muon: w = w - lr * nesterov_direction(kMuonOthersMomentum, g, m); break;
     case OptimizerKind::signum: {
       const T zero = Constant(w, 0.0F);
       m = momentum * m - Constant(w, 1 - rule.momentum) * g;

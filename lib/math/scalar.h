@@ -35,20 +35,29 @@ TRAINCTL_HD inline void track_statistics(const float* mean, const float* varianc
 
 /// Turns one group's sums of dy and of dy (x - mean) into BatchNorm's gradients for a channel.
 TRAINCTL_HD inline void finish_norm_sums(double sum, double product, int64_t count, float variance,
-                                         bool first_group, float& mean_dy, float& slope, float& dgamma,
-                                         float& dbeta) {
-  const double inverse = inverse_deviation(variance);
+                                         float epsilon, bool first_group, float& mean_dy, float& slope,
+                                         float& dgamma, float& dbeta) {
+  const double inverse = inverse_deviation(variance, epsilon);
   mean_dy = static_cast<float>(sum / static_cast<double>(count));
   slope = static_cast<float>(product * inverse * inverse / static_cast<double>(count));
   dgamma = (first_group ? 0.0F : dgamma) + static_cast<float>(product * inverse);
   dbeta = (first_group ? 0.0F : dbeta) + static_cast<float>(sum);
 }
 
-/// One value of the cropped, mirrored and normalized image. The padding is black.
+/// The edge itself is not repeated. A shift is shorter than the image.
+TRAINCTL_HD inline int reflected(int place, int size) {
+  return place < 0 ? -place : place < size ? place : 2 * size - 2 - place;
+}
+
+/// One value of the cropped, mirrored and normalized image.
 TRAINCTL_HD inline float augmented(const uint8_t* image, const Shape& shape, const ExampleInfo& info,
                                    const PixelStatistics& statistics, int y, int x, int channel) {
-  const int source_y = y + info.shift_y;
-  const int source_x = (info.mirror != 0 ? shape.w - 1 - x : x) + info.shift_x;
+  int source_y = y + info.shift_y;
+  int source_x = (info.mirror != 0 ? shape.w - 1 - x : x) + info.shift_x;
+  if (info.reflects != 0) {
+    source_y = reflected(source_y, shape.h);
+    source_x = reflected(source_x, shape.w);
+  }
   const bool inside = source_y >= 0 && source_y < shape.h && source_x >= 0 && source_x < shape.w;
   const float value =
       inside ? static_cast<float>(image[(source_y * shape.w + source_x) * shape.c + channel]) : 0;
@@ -105,6 +114,14 @@ TRAINCTL_HD inline Metrics softmax_loss(const float* logits, int classes, int la
   const float loss = target.total * logf(exponentials) - target.at_label * (logits[label] - largest) -
                      target.spread * shifted_sum;
   return {loss, ahead == 0 ? 1.0 : 0.0, ahead < top_k ? 1.0 : 0.0, 1.0};
+}
+
+/// What Muon multiplies its direction and the weights by, from their sums of squares.
+TRAINCTL_HD inline float muon_direction_scale(double squares, const UpdateRule& rule) {
+  return static_cast<float>(1 / (sqrt(squares) + kMuonEpsilon * rule.gradient_scale));
+}
+TRAINCTL_HD inline float muon_weight_scale(double squares, int rows) {
+  return squares > 0 ? static_cast<float>(sqrt(rows / squares)) : 0;
 }
 
 /// Where a tensor's residuals are cut, and what a sign is worth.

@@ -15,7 +15,14 @@ constexpr double kAdamBeta1 = 0.9;
 constexpr double kAdamBeta2 = 0.999;
 constexpr float kAdamEpsilon = 1e-8F;
 
-enum class OptimizerKind { sgd, nag, signum, adam, adamw };
+/// Muon's Newton-Schulz step is X = (a + b A + c A A) X, with A = X X'.
+constexpr int kMuonIterations = 3;
+constexpr float kMuonA = 3.4445F, kMuonB = -4.775F, kMuonC = 2.0315F;
+constexpr float kMuonEpsilon = 1e-7F;  ///< Beside the norm of the summed gradient.
+/// Of the Nesterov SGD that Muon leaves all but filters to.
+constexpr float kMuonOthersMomentum = 0.85F;
+
+enum class OptimizerKind { sgd, nag, signum, adam, adamw, muon };
 
 struct UpdateRule {
   OptimizerKind kind = OptimizerKind::sgd;
@@ -31,6 +38,7 @@ struct StepControl {
   int32_t step = 0;  ///< From 1, over the whole run.
   /// AdamW's bias corrections, as factors of the two moments.
   float first_scale = 1, second_scale = 1;
+  float early_rate = 0;  ///< For tensors whose schedule ends early.
 };
 
 /// Accumulated on the device over an epoch.
@@ -65,6 +73,7 @@ struct ExampleInfo {
       -1;  ///< Its place among the images that the device keeps. Negative: it came with the batch.
   /// Under class weights: the global batch's size over the sum of its examples' weights.
   float loss_scale = 1;
+  int32_t reflects = 0;  ///< What a shift uncovers is the image's reflection, and not black.
 };
 
 constexpr int kImageChannels = 3;

@@ -17,6 +17,7 @@ constexpr std::array kOptimizers{
     OptimizerType{"signum", 1, 1e-3, 1e-4, true},
     OptimizerType{"adam", 2, 1e-3, 3e-4, true, adam_correction},
     OptimizerType{"adamw", 2, 1e-3, 3e-4, true, nullptr, true, 0.01},
+    OptimizerType{"muon", 1, 0.05, 0.01, true, nullptr, false, 2e-6, 0.6, 4},
 };
 
 }  // namespace
@@ -37,11 +38,12 @@ OptimizerState::OptimizerState(Memory& memory, const UpdateRule& rule)
   bad_step_->start();
 }
 
-void OptimizerState::begin_step(int step, double rate) const {
-  if (type_.correction != nullptr) rate *= type_.correction(step);
+void OptimizerState::begin_step(int step, double rate, double early_rate) const {
+  const double correction = type_.correction != nullptr ? type_.correction(step) : 1;
   const auto unbias = [&](double beta) { return static_cast<float>(1 / (1 - std::pow(beta, step))); };
-  memory_.upload(control_view(), bytes_of_value(StepControl{static_cast<float>(rate), step, unbias(momentum_),
-                                                            unbias(kAdamBeta2)}));
+  memory_.upload(control_view(), bytes_of_value(StepControl{static_cast<float>(rate * correction), step,
+                                                            unbias(momentum_), unbias(kAdamBeta2),
+                                                            static_cast<float>(early_rate * correction)}));
 }
 
 int OptimizerState::first_bad_step(Reading reading) const {
@@ -63,8 +65,14 @@ Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const U
   for (const Bucket& bucket : buckets) {
     auto update = update_of<op::Update>(bucket.in(Space::weights), rule);
     update.gradients = bucket.in(Space::gradients);
-    update.slices = bucket.slices;
-    updates_.emplace_back(std::vector<Op>{ops_.emplace_back(update)}, memory);
+    op::Muon muon{update.weights, update.gradients,      update.first_moment,
+                  update.control, update.first_bad_step, rule};
+    for (const op::Slice& slice : bucket.slices)
+      (slice.is_orthogonalized ? muon.slices : update.slices).push_back(slice);
+    std::vector<Op>& ops = ops_.emplace_back();
+    if (!update.slices.empty()) ops.emplace_back(update);
+    if (!muon.slices.empty()) ops.emplace_back(muon);
+    updates_.emplace_back(ops, memory);
   }
 }
 

@@ -18,7 +18,8 @@ struct OptimizerType {
   double (*correction)(int step) = nullptr;
   /// Decay shrinks the weights at the rate, and is no part of the gradient.
   bool decouples_decay = false;
-  double decay = 1e-4;  ///< The default.
+  double decay = 1e-4, momentum = 0.9;  ///< The defaults.
+  int scratch_buffers = 0;              ///< Each at most the size of the weights.
 };
 
 const OptimizerType& type_of(OptimizerKind kind);
@@ -37,7 +38,7 @@ class OptimizerState {
   OptimizerState& operator=(const OptimizerState&) = delete;
 
   /// Steps count from 1 over the whole run.
-  void begin_step(int step, double rate) const;
+  void begin_step(int step, double rate, double early_rate = 0) const;
   /// The first step whose gradient was not finite, or 0.
   int first_bad_step(Reading reading = Reading::exact) const;
   void declare(State& state) const;
@@ -76,11 +77,11 @@ class Optimizer : public OptimizerState {
 
   /// Applies the bucket's gradient, which is the sum over the global batch.
   void update(int bucket) const { updates_[bucket].launch(); }
-  /// The same as an op, for a caller that launches it with others.
-  const Op& op(int bucket) const { return ops_[bucket]; }
+  /// The same as ops, for a caller that launches them with others.
+  const std::vector<Op>& ops(int bucket) const { return ops_[bucket]; }
 
  private:
-  std::vector<Op> ops_;
+  std::vector<std::vector<Op>> ops_;
   std::vector<Executable> updates_;
 };
 

@@ -28,6 +28,7 @@ class Backward {
       case NodeKind::input:
       case NodeKind::concat: break;
       case NodeKind::conv:
+        if (!l_.is_trained(node.weight) && !l_.needs_gradient(layer.x)) break;
         l_.options.target.fuses_convolutions ? fused_conv(layer, dy) : conv(layer, l_.padded(dy));
         break;
       case NodeKind::batch_norm: batch_norm(layer, dy, at ? Activation::identity : layer.activation); break;
@@ -36,9 +37,11 @@ class Backward {
         l_.ops.emplace_back(op::PoolBackward{dy, l_.argmax(layer), dx, node.window, node.pool, accumulate});
         break;
       }
-      case NodeKind::dropout: {
+      case NodeKind::dropout:
+      case NodeKind::scale: {
         const auto [dx, accumulate] = destination(layer.x);
-        l_.ops.emplace_back(op::Dropout{dy, l_.examples, dx, node.dropout_rate, layer.y, accumulate});
+        l_.ops.emplace_back(
+            op::Dropout{dy, l_.examples, dx, node.dropout_rate, layer.y, accumulate, node.factor});
         break;
       }
       case NodeKind::activation: hand_over(layer.x, dy); break;
@@ -90,6 +93,18 @@ class Backward {
     return taken;
   }
 
+  /// Spares a pass that would only write dy for this convolution to read.
+  void take_output_norm(op::ConvBackward& op, const Layer& layer) {
+    const auto* norm = std::get_if<op::NormBackward>(&l_.ops.back());
+    if (norm == nullptr || norm->dx != op.dy || norm->accumulate) return;
+    // The convolution may not add to a gradient that its other chunks still read.
+    const Layer* source = l_.recomputed(layer.x);
+    const auto written = gradients_.find(l_.place(source != nullptr ? source->x : layer.x).root);
+    if (written != gradients_.end() && written->second.block == norm->dy.block) return;
+    op.output_norm = take_back(op.dy, &op::NormBackward::dx);
+    op.dy = op.output_norm->dx = View::unstored(op.dy.shape);
+  }
+
   void fused_conv(const Layer& layer, const View& dy) {
     const Node& node = *layer.node;
     op::ConvBackward op{.x = l_.conv_input(layer.x).x,
@@ -98,7 +113,9 @@ class Backward {
                         .window = node.window,
                         .rounds = l_.rounds()};
     op.mask = take_back(dy, &op::PointwiseBackward::dy);
-    op.correction = take_back(dy, &op::NormCorrection::dx);
+    if (layer.is_pooled) op.unpool = take_back(dy, &op::PoolBackward::dx);
+    op.correction = take_back(op.unpool ? op.unpool->dy : dy, &op::NormCorrection::dx);
+    if (!op.mask && !op.correction && layer.addend == kNone) take_output_norm(op, layer);
     const Layer* source = l_.recomputed(layer.x);
     if (source != nullptr) op.through = through_norm(*source);
     if (l_.needs_gradient(layer.x)) {
@@ -120,7 +137,8 @@ class Backward {
     op::ThroughNorm op{.norm = l_.norm(*layer.node),
                        .dgamma = l_.parameter(layer.node->weight, Space::gradients),
                        .dbeta = l_.parameter(layer.node->bias, Space::gradients),
-                       .accumulate_parameters = !norms_begun_.insert(layer.node).second};
+                       .accumulate_parameters = !norms_begun_.insert(layer.node).second,
+                       .activation = layer.activation};
     if (!l_.measures(*layer.node)) {
       for (View* unread : {&op.offset, &op.slope}) *unread = l_.allocate(op.norm.mean.shape);
       return op;
@@ -179,6 +197,7 @@ class Backward {
   }
 
   View gradient(Value value) {
+    if (l_.is_unstored(value)) return View::unstored(l_.batch_shape(value));
     return l_.slice_of_root(gradients_, value, l_.batch_shape(value), l_.activation_type);
   }
 

@@ -30,8 +30,8 @@ void emit_conv(Lowering& l, const Layer& layer, const View& addend) {
   const View y = l.activation(layer.y);
   const View out = l.suits_convolutions(y) ? y : l.allocate_padded(y.shape);
   weights = l.padded_filters(weights);
-  l.ops.emplace_back(
-      op::ConvForward{input.x, weights, out, layer.node->window, input.norm, {}, {}, l.rounds()});
+  l.ops.emplace_back(op::ConvForward{
+      input.x, weights, out, layer.node->window, input.norm, {}, {}, l.rounds(), input.activation});
   if (bias || addend || layer.activation != Activation::identity || out != y)
     l.ops.emplace_back(op::Pointwise{out.channels(0, y.shape.c), bias, addend, y, layer.activation});
 }
@@ -54,8 +54,10 @@ void emit_layer(Lowering& l, const Layer& layer) {
       return;
     case NodeKind::dropout:
       if (!l.trains(node)) break;
+      [[fallthrough]];
+    case NodeKind::scale:
       l.ops.emplace_back(op::Dropout{l.activation(layer.x), l.examples, l.activation(layer.y),
-                                     node.dropout_rate, layer.y, false});
+                                     node.dropout_rate, layer.y, false, node.factor});
       return;
     case NodeKind::activation:
     case NodeKind::add: break;
@@ -65,7 +67,7 @@ void emit_layer(Lowering& l, const Layer& layer) {
 }
 
 void emit_tracking(Lowering& l) {
-  op::TrackStatistics track;
+  op::TrackStatistics track{{}, 1 - l.graph.norm_momentum, l.graph.norm_momentum};
   for (const Node& node : l.graph.nodes) {
     if (!l.measures(node)) continue;
     const op::Moments batch = l.moments(node.inputs[0]);

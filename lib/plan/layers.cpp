@@ -45,7 +45,7 @@ bool absorb(Layer& layer, const Node& node, bool training) {
 /// only a concatenation can be worth: keeping those makes DenseNet's memory quadratic in its depth.
 bool should_recompute(const Layer& layer, const Graph& graph, const Readers& readers,
                       const PlanOptions& options) {
-  if (!layer.recomputes_slope() || layer.activation != Activation::relu) return false;
+  if (!layer.recomputes_slope() || layer.activation == Activation::identity) return false;
   const auto& users = readers[layer.y];
   const bool trains = options.trains(graph, *layer.node);
   const auto can_recompute = [&](const Node* n) {
@@ -53,7 +53,16 @@ bool should_recompute(const Layer& layer, const Graph& graph, const Readers& rea
   };
   if (users.empty() || !std::all_of(users.begin(), users.end(), can_recompute)) return false;
   return options.target.fuses_convolutions ||
-         (trains && !options.keeps_normalized && graph.nodes[layer.x].kind == NodeKind::concat);
+         (trains && !options.keeps_normalized && layer.activation == Activation::relu &&
+          graph.nodes[layer.x].kind == NodeKind::concat);
+}
+
+/// Whether a bare convolution's output goes only to the next layer, a pooling.
+bool can_pool(const Layer& layer, const Layer& next, const Graph& graph, const Readers& readers,
+              const PlanOptions& options) {
+  return options.target.fuses_convolutions && layer.node->kind == NodeKind::conv &&
+         layer.node == &graph.nodes[layer.y] && layer.node->bias == kNone &&
+         next.node->kind == NodeKind::pool && readers[layer.y] == std::vector{next.node};
 }
 
 }  // namespace
@@ -75,6 +84,8 @@ std::vector<Layer> fuse_layers(const Graph& graph, const PlanOptions& options) {
     layers.back().y = value;
   }
   for (Layer& layer : layers) layer.recomputed = should_recompute(layer, graph, readers, options);
+  for (size_t i = 0; i + 1 < layers.size(); ++i)
+    layers[i].is_pooled = can_pool(layers[i], layers[i + 1], graph, readers, options);
   return layers;
 }
 

@@ -15,8 +15,10 @@ struct Layer {
   Activation activation = Activation::identity;
   /// In inference, the BatchNorm that a convolution takes into its filters.
   const Node* folded_norm = nullptr;
-  /// A BatchNorm + ReLU whose output is not kept: each convolution that reads it computes it anew.
+  /// A BatchNorm + activation whose output is not kept: each convolution that reads it computes it anew.
   bool recomputed = false;
+  /// A convolution that pools its output itself, for the next layer, and does not store it.
+  bool is_pooled = false;
 
   /// BatchNorm's backward kernels find the activation's input from x, unless a sum stands between them.
   bool recomputes_slope() const { return node->kind == NodeKind::batch_norm && addend == kNone; }

@@ -25,7 +25,7 @@ Lowering::Lowering(const Graph& model, const PlanOptions& plan_options)
     tallies = View::bytes(Space::metrics, sizeof(Metrics), graph.classes() * sizeof(ClassTally));
   for (const Node& node : graph.nodes) {
     needs_gradient_.push_back(
-        (node.weight != kNone && trains(node)) ||
+        (trains(node) && (is_trained(node.weight) || is_trained(node.bias))) ||
         std::any_of(node.inputs.begin(), node.inputs.end(), [&](Value x) { return needs_gradient(x); }));
   }
 
@@ -69,6 +69,7 @@ View Lowering::slice_of_root(std::map<Value, View>& roots, Value value, Shape ro
 }
 
 View Lowering::activation(Value value) {
+  if (is_unstored(value)) return View::unstored(batch_shape(value));
   return slice_of_root(activations_, value, batch_shape(value), activation_type);
 }
 
@@ -104,15 +105,26 @@ op::Moments Lowering::moments(Value value) {
 op::Norm Lowering::norm(const Node& node) {
   const View gamma = parameter(node.weight, Space::weights);
   const View beta = parameter(node.bias, Space::weights);
-  if (!measures(node)) return {statistic(node.running_mean), statistic(node.running_variance), gamma, beta};
+  if (!measures(node))
+    return {statistic(node.running_mean), statistic(node.running_variance), gamma, beta, graph.norm_epsilon};
   const op::Moments batch = moments(node.inputs[0]);
-  return {batch.mean, batch.variance, gamma, beta};
+  return {batch.mean, batch.variance, gamma, beta, graph.norm_epsilon};
+}
+
+const Layer* Lowering::layer_of(Value value) const {
+  const auto source =
+      std::lower_bound(layers.begin(), layers.end(), value, [](const Layer& l, Value y) { return l.y < y; });
+  return source != layers.end() && source->y == value ? &*source : nullptr;
 }
 
 const Layer* Lowering::recomputed(Value value) const {
-  const auto source =
-      std::lower_bound(layers.begin(), layers.end(), value, [](const Layer& l, Value y) { return l.y < y; });
-  return source != layers.end() && source->y == value && source->recomputed ? &*source : nullptr;
+  const Layer* source = layer_of(value);
+  return source != nullptr && source->recomputed ? source : nullptr;
+}
+
+bool Lowering::is_unstored(Value value) const {
+  const Layer* source = layer_of(value);
+  return source != nullptr && source->is_pooled;
 }
 
 Lowering::ConvInput Lowering::conv_input(Value value) {
@@ -120,7 +132,7 @@ Lowering::ConvInput Lowering::conv_input(Value value) {
   if (source == nullptr)
     return {padded(zero_padded_.contains(value) ? zero_padded_[value] : activation(value)), std::nullopt};
   const View x = activation(source->x);
-  if (options.target.fuses_convolutions) return {x, norm(*source->node)};
+  if (options.target.fuses_convolutions) return {x, norm(*source->node), source->activation};
   const View temporary = allocate_padded(x.shape);
   ops.emplace_back(op::Normalize{x, norm(*source->node), {}, temporary, Activation::relu});
   return {temporary, std::nullopt};

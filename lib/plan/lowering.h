@@ -33,6 +33,9 @@ class Lowering {
   const Place& place(Value value) const { return places_[value]; }
   Value logits() const { return static_cast<Value>(graph.nodes.size()) - 1; }
   bool trains(const Node& node) const { return options.trains(graph, node); }
+  bool is_trained(int parameter) const {
+    return parameter != kNone && graph.trains(graph.parameters[parameter]);
+  }
   /// Whether it is a BatchNorm that takes its statistics from the batch.
   bool measures(const Node& node) const {
     return node.kind == NodeKind::batch_norm && trains(node) && !options.freezes_statistics;
@@ -61,11 +64,14 @@ class Lowering {
   struct ConvInput {
     View x;
     std::optional<op::Norm> norm;
+    Activation activation = Activation::relu;  ///< After the norm.
   };
   /// May emit the op that recomputes the value.
   ConvInput conv_input(Value value);
-  /// The BatchNorm + ReLU whose output, the value, is not kept; else null.
+  /// The BatchNorm + activation whose output, the value, is not kept; else null.
   const Layer* recomputed(Value value) const;
+  /// Whether the value, and so its gradient, exists only inside a convolution that pools it.
+  bool is_unstored(Value value) const;
   /// Whether convolutions round their float32 operands.
   bool rounds() const { return options.bfloat16 && activation_type == DType::f32; }
 
@@ -79,6 +85,7 @@ class Lowering {
   View room_for_filters(const View& filters);
 
  private:
+  const Layer* layer_of(Value value) const;
   int padded_channels(int channels) const;
 
   std::vector<Place> places_;

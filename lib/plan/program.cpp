@@ -29,15 +29,19 @@ bool absorb(Op& previous, const Op& next, const Target& target) {
       conv->finish = *finish;
       return true;
     }
-    if (moments != nullptr && moments->x == conv->y) {
+    if (const auto* pool = std::get_if<op::PoolForward>(&next); pool != nullptr && !pool->x) {
+      conv->pool = *pool;
+      return true;
+    }
+    if (moments != nullptr && moments->x == (conv->pool ? conv->pool->y : conv->y)) {
       conv->moments = *moments;
       return true;
     }
   }
   const auto* mask = std::get_if<op::PointwiseBackward>(&previous);
   if (const auto* sums = std::get_if<op::NormSums>(&next);
-      !target.fuses_convolutions && sums != nullptr && mask != nullptr && !mask->dbias &&
-      mask->activation == Activation::relu && mask->dy == sums->dy) {
+      sums != nullptr && mask != nullptr && !mask->dbias && mask->activation == Activation::relu &&
+      mask->dy == sums->dy) {
     op::NormSums masked = *sums;
     masked.mask = mask->at;
     previous = masked;
@@ -72,9 +76,9 @@ void gather_recasts(std::vector<Op>& ops) {
 }
 
 std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph) {
-  // Frozen parameters lie last, and are in no bucket.
+  // Frozen and fixed parameters lie last, and are in no bucket.
   std::vector<Parameter> trained(graph.parameters.entries().rbegin(), graph.parameters.entries().rend());
-  std::erase_if(trained, [&](const Parameter& entry) { return entry.stage < graph.frozen_stages; });
+  std::erase_if(trained, [&](const Parameter& entry) { return !graph.trains(entry); });
   const int64_t size = trained.back().offset + round_up(trained.back().count(), ParameterTable::kAlignment);
   std::map<size_t, size_t> last_use;  // From a parameter's byte offset to the last op that touches it.
   for (size_t index = 0; index < ops.size(); ++index) {
@@ -89,7 +93,8 @@ std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph)
   size_t begin = 0;
   size_t end = 0;
   for (const Parameter& entry : trained) {
-    bucket.slices.push_back({bucket.count, entry.count(), entry.decays(), entry.rows(), entry.rate_factor});
+    bucket.slices.push_back({bucket.count, entry.count(), entry.decays, entry.rows(), entry.rate_factor,
+                             entry.decay_factor, entry.ends_early, entry.is_orthogonalized});
     bucket.count += round_up(entry.count(), ParameterTable::kAlignment);
     const int64_t next = bucket.first + bucket.count;
     const bool is_last = next == size;

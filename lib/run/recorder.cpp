@@ -75,7 +75,9 @@ void Recorder::announce() {
       "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
       o.schedule.base_rate,
       o.base_batch ? fmt::format(" = {:g} x {} / {}", o.rate, l.global_batch, *o.base_batch) : ""));
-  if (!config_.tuning.added.empty()) progress_.line("recipe fine-tune:" + config_.tuning.added);
+  if (!config_.tuning.added.empty())
+    progress_.line(fmt::format("recipe {}:{}", recipe_names()[static_cast<size_t>(config_.tuning.recipe)],
+                               config_.tuning.added));
 }
 
 Position Recorder::next() const {

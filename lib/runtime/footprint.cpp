@@ -26,24 +26,33 @@ size_t weight_bytes(const Graph& graph) { return graph.parameters.flat_size() * 
 
 size_t device_bytes(const Graph& graph, const Program& program, const PlanOptions& options,
                     const JobDemands& demands) {
-  const size_t beside_weights =
-      1 + (options.passes > 1 ? 1 : 0) + demands.optimizer_buffers + demands.codec_buffers;
+  const size_t beside_weights = 1 + (options.passes > 1 ? 1 : 0) + demands.optimizer_buffers +
+                                demands.codec_buffers +
+                                (options.target.has_tensor_cores ? demands.scratch_buffers : 0);
   return program.arena_bytes + program.dataset_bytes + program.input_bytes +
          (1 + (options.training ? beside_weights : 0)) * weight_bytes(graph);
 }
 
 /// The CPU's one scratch buffer serves the greediest convolution: its packed filters, the threads' sums of
-/// their gradients, and each thread's chunk of the input and the output.
-size_t scratch_bytes(const Graph& graph, const PlanOptions& options, int threads) {
-  // A thread with a second chunk needs room for its gradient beside the sum.
-  const int sums = options.batch % threads == 0 ? threads : std::min(options.batch, 2 * threads);
+/// their gradients, and each thread's chunk of the input and the output. Or it serves Muon's largest filter.
+size_t scratch_bytes(const Graph& graph, const PlanOptions& options, const JobDemands& demands) {
+  constexpr int64_t kChunkPixels = 2048;
+  constexpr int kSliceChannels = 128;
   int64_t most = 0;
   for (const Node& node : graph.nodes) {
     if (node.kind != NodeKind::conv) continue;
-    const int64_t filters = graph.parameters[node.weight].count();
-    const int64_t example = graph.nodes[node.inputs.front()].shape.elements() + node.shape.elements();
-    most = std::max(
-        most, filters * (1 + (options.training ? sums : 0)) + example * std::min(threads, options.batch));
+    const Shape& in = graph.nodes[node.inputs.front()].shape;
+    const int64_t weights = graph.parameters[node.weight].count();
+    const int growth = node.window == Window{3, 3, 1, 1} ? 4 : 1;  // Winograd's.
+    // Threads that lack pixels take slices of the filters, and then have sums of only those.
+    const int64_t pixels = options.batch * node.shape.pixels();
+    const int64_t teams =
+        std::max<int64_t>(ceil_div(pixels, kChunkPixels), ceil_div(demands.threads * kSliceChannels, in.c));
+    const int64_t sums = options.training ? std::min<int64_t>(demands.threads, teams) : 0;
+    const int64_t chunk = in.elements() + node.shape.elements() +
+                          growth * std::min(pixels, kChunkPixels) * (in.c + node.shape.c);
+    most = std::max({most, growth * weights * (1 + sums) + chunk * demands.threads,
+                     weights * 2 * demands.scratch_buffers});
   }
   return most * sizeof(float);
 }
@@ -72,7 +81,7 @@ size_t planned_bytes(const Graph& graph, const PlanOptions& options, int devices
   if (options.target.has_tensor_cores) return on_device + program.input_bytes;
 
   const size_t replica =
-      on_device + kLoaderBatches * program.input_bytes + scratch_bytes(graph, options, demands.threads);
+      on_device + kLoaderBatches * program.input_bytes + scratch_bytes(graph, options, demands);
   // Inference reads a checkpoint, and keeps its weights.
   const size_t copies = options.training ? state_copies(devices, demands) : 1;
   const size_t ranks = demands.workers + demands.servers;
@@ -86,7 +95,8 @@ void check_fits(const Graph& graph, PlanOptions options, size_t available, int d
   constexpr int64_t kMostParameters = 1'000'000'000;
   if (graph.parameters.count() > kMostParameters) {
     refuse(
-        "this model has {} parameters, past the limit of {}. Choose a smaller --network, --growth-rate or "
+        "this model has {} parameters, past the limit of {}. Choose a smaller --network, --growth-rate, "
+        "--width or "
         "--num-classes",
         with_commas(graph.parameters.count()), with_commas(kMostParameters));
   }

@@ -8,6 +8,7 @@ namespace trainctl {
 struct JobDemands {
   int threads = 1;            ///< Of one CPU device.
   int optimizer_buffers = 1;  ///< Each the size of the weights.
+  int scratch_buffers = 0;    ///< The same, at most, and not saved.
   int codec_buffers = 0;      ///< The same, for each replica: residuals and velocity.
   int workers = 1;            ///< On this host.
   int servers = 0;            ///< On this host.

@@ -106,12 +106,15 @@ void fit_classifier(ModelState& model, const FitSetting& s) {
         "the starting weights give features that are not finite. Check --init-weights, --rgb-mean and "
         "--rgb-std");
 
-  LinearClassifier fitted = fit_discriminant(all, s.graph.classes());
   const Node& head = s.graph.classifier();
+  const Node& last = s.graph.nodes.back();
+  LinearClassifier fitted = fit_discriminant(all, s.graph.classes(), head.bias != kNone);
+  for (float& weight : fitted.weights) weight /= last.factor;
+  insert_tensor(s.graph.parameters[head.weight], fitted.weights, model.weights);
+  if (head.bias == kNone) return;
   // Softmax ignores a shift, and a ReLU behind the classifier then cuts off little.
   constexpr float kAboveZero = 10;
-  for (float& bias : fitted.bias) bias += &head == &s.graph.nodes.back() ? 0 : kAboveZero;
-  insert_tensor(s.graph.parameters[head.weight], fitted.weights, model.weights);
+  for (float& bias : fitted.bias) bias += &head == &last ? 0 : kAboveZero;
   insert_tensor(s.graph.parameters[head.bias], fitted.bias, model.weights);
 }
 

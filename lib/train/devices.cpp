@@ -1,5 +1,6 @@
 #include "lib/train/devices.h"
 
+#include "lib/config/recipe.h"
 #include "lib/optim/optimizer.h"
 
 namespace trainctl {
@@ -30,10 +31,24 @@ std::unique_ptr<Device> make_worker_device(const RunConfig& config, int replica,
   }
 }
 
+bool prefers_bfloat16(const Settings& given, const RunConfig& config, const Hardware& hardware) {
+  return may_get_a_precision(given, config) &&
+         make_worker_device(config, 0, 0, hardware)->info().multiplies_bfloat16;
+}
+
+bool agree_on_bfloat16(const Group& group, const Settings& given, const RunConfig& config,
+                       const Hardware& hardware) {
+  if (!may_get_a_precision(given, config)) return false;
+  const Json all = gather_json(group, !group.is_worker() || prefers_bfloat16(given, config, hardware));
+  return broadcast_json(group, std::count(all.begin(), all.end(), false) == 0);
+}
+
 JobDemands demands_of(const RunConfig& config, int workers, int servers) {
   const CodecConfig& codec = config.compression.codec;
+  const OptimizerType& optimizer = type_of(config.optimizer.rule.kind);
   return {.threads = std::max(1, config.devices.threads / config.layout.devices_per_worker()),
-          .optimizer_buffers = type_of(config.optimizer.rule.kind).moments,
+          .optimizer_buffers = optimizer.moments,
+          .scratch_buffers = optimizer.scratch_buffers,
           .codec_buffers = (codec.kind != CodecKind::none ? 1 : 0) + (codec.momentum_first > 0 ? 1 : 0),
           .workers = workers,
           .servers = servers};

@@ -4,7 +4,7 @@
 
 namespace trainctl {
 
-LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes) {
+LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes, bool has_bias) {
   constexpr float kShrinkage = 0.9F;
   constexpr float kDeviation = 2;
   constexpr float kBiasWithoutExamples = -10;
@@ -43,6 +43,10 @@ LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes)
   for (float& weight : fitted.weights) weight *= scale;
   for (int c = 0; c < classes; ++c)
     fitted.bias.push_back(sizes[c] > 0 ? scale * bias[c] : kBiasWithoutExamples);
+  if (const float length = centre.squaredNorm(); !has_bias && length > 0) {
+    for (int c = 0; c < classes; ++c)
+      Eigen::Map<Eigen::VectorXf>(&fitted.weights[c * width], width) += fitted.bias[c] / length * centre;
+  }
   return fitted;
 }
 

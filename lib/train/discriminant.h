@@ -15,7 +15,8 @@ struct LinearClassifier {
 };
 
 /// Linear discriminant analysis with equal priors, and a covariance that is mostly shrunk to a sphere, as few
-/// examples of many features need. The examples' logits are scaled to a deviation of 2.
-LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes);
+/// examples of many features need. The examples' logits are scaled to a deviation of 2. Without a bias, the
+/// mean feature's direction stands in for it.
+LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes, bool has_bias);
 
 }  // namespace trainctl

@@ -10,6 +10,7 @@
 #include "lib/train/classifier_fit.h"
 #include "lib/train/server_role.h"
 #include "lib/train/trace.h"
+#include "lib/train/whitening.h"
 #include "lib/train/worker.h"
 
 namespace trainctl {
@@ -65,8 +66,9 @@ class Job {
     group_ = Group(group_.transport(), flags.layout.servers);
     if (group_.is_root() && !flags.output.resume) init_weights_ = InitWeights(flags.model.init_weights);
     facts.weights = broadcast_card(group_, init_weights_.card());
-    const DataSpec source = resolve(given_, facts).data.source;
-    if (group_.is_worker()) data_ = open_data(source);
+    const RunConfig early = resolve(given_, facts);
+    facts.is_bfloat16_faster = agree_on_bfloat16(group_, given_, early, hardware_);
+    if (group_.is_worker()) data_ = open_data(early.data.source);
     const Roster roster = exchange_roster(group_, group_.is_worker() ? &data_ : nullptr);
     facts.data = roster.data;
     facts.core_share = roster.core_share;
@@ -80,6 +82,7 @@ class Job {
 
   void take_role(const Roster& roster) {
     graph_ = build_graph(config_);
+    config_.optimizer.schedule.early_epochs = graph_.early_epochs;
     std::vector<PlannedDevice> devices;
     if (group_.is_worker()) devices = plan_devices(config_, graph_, data_, roster, hardware_);
     if (!devices.empty()) planned_bytes_ = devices.front().bytes;
@@ -102,6 +105,7 @@ class Job {
   ModelState starting_model(const Roster& roster) {
     if (config_.output.resume) return {};
     ModelState model = group_.is_root() ? init_weights_.take(graph_, config_.seed, notices_) : ModelState{};
+    if (config_.model.init_weights.empty()) note(fit_whitening(model, graph_, config_, data_, group_));
     if (config_.tuning.fits_classifier) {
       const Stopwatch watch;
       fit_classifier(model, {config_, graph_, data_, roster, group_, hardware_});
@@ -167,7 +171,8 @@ class Job {
         return kExitSignalBase + signal;
       }
       average_statistics();
-      report.add(gather_reports(role_->validate()));
+      report.add(gather_reports(
+          role_->validate(next.epoch == config_.optimizer.schedule.epochs ? config_.data.tta : 0)));
       const Tallies tallies = gather_tallies();
       const Snapshot state = gather_state();
       if (recorder_) recorder_->epoch(report, tallies, state);

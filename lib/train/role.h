@@ -23,7 +23,7 @@ class Role {
   virtual std::vector<float> step_waits() const { return {}; }
   /// The training examples that it skipped as bad in that epoch.
   virtual std::vector<int64_t> skipped() const { return {}; }
-  virtual EpochReport validate() { return {}; }
+  virtual EpochReport validate(int /*tta*/) { return {}; }
   /// Of that validation.
   virtual Tallies tallies() const { return {}; }
 

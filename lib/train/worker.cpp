@@ -7,7 +7,7 @@
 #include "lib/kvstore/async.h"
 #include "lib/kvstore/peer_store.h"
 #include "lib/optim/optimizer.h"
-#include "lib/runtime/replica.h"
+#include "lib/runtime/views.h"
 
 namespace trainctl {
 namespace {
@@ -62,7 +62,7 @@ class Worker final : public Role {
       if (sums != Store::Sums::elsewhere)
         optimizer.emplace(sites[i].memory, at_once ? std::vector{joined(sites[i].buckets)} : sites[i].buckets,
                           config.optimizer.rule);
-      replicas_[i]->prepare_training(at_once ? std::vector{optimizer->op(0)} : std::vector<Op>{});
+      replicas_[i]->prepare_training(at_once ? optimizer->ops(0) : std::vector<Op>{});
     }
   }
 
@@ -99,18 +99,20 @@ class Worker final : public Role {
     return all;
   }
 
-  EpochReport validate() override {
+  EpochReport validate(int tta) override {
+    std::vector<Tallies> by_replica(replica_count());
     const EpochReport report = on_each_replica([&](int i) {
       const Stopwatch watch;
       Replica& replica = *replicas_[i];
       Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape_,
                     {.resizing = config_.data.augmentation.resizing}, loader_threads(),
                     replica.keeps_images() ? std::optional(data_.train->size()) : std::nullopt);
-      for (int64_t batch = 0; batch < loader.batches(); ++batch) replica.infer(loader.next());
-      return EpochReport{.val = replica.take_metrics(), .val_seconds = watch.seconds()};
+      const Metrics totals =
+          validate_views(replica, loader, tta, config_.output.top_k.value_or(1), by_replica[i]);
+      return EpochReport{.val = totals, .val_seconds = watch.seconds()};
     });
     tallies_.clear();
-    for (const auto& replica : replicas_) add_tallies(tallies_, replica->take_tallies());
+    for (const Tallies& some : by_replica) add_tallies(tallies_, some);
     return report;
   }
 
@@ -204,7 +206,7 @@ class Worker final : public Role {
       }
       replica.feed(next_batch());
       store.begin_step({step, hooks.should_stop()});
-      if (optimizer) optimizer->begin_step(step, rates.rate(step));
+      if (optimizer) optimizer->begin_step(step, rates.rate(step), rates.early_rate(step));
       for (int bucket = 0; bucket < replica.segments(); ++bucket) {
         replica.finish_bucket(bucket, &track);
         store.push(bucket);

@@ -31,7 +31,7 @@ void check_finite_differences(const OpCase& row, Device& device) {
   const Graph graph = graph_of(row);
   Random random(11);
   for (const Parameter& parameter : graph.parameters.entries()) {
-    if (parameter.stage < graph.frozen_stages) continue;
+    if (!graph.trains(parameter)) continue;
     int checked = 0;
     for (int attempt = 0; attempt < 30 && checked < 4; ++attempt) {
       const int64_t index = parameter.offset + random.below(parameter.count());

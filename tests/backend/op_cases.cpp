@@ -22,8 +22,12 @@ void fill(const Memory& memory, const View& view, float low, float high) {
 
 /// Tensors that end inside a word and a vector, span several runs, and are small enough to travel plain.
 Bucket awkward_bucket() {
-  return {
-      0, 12400, {{0, 10, false}, {16, 9001, true}, {9024, 1024, true, 32, 0.25F}, {10048, 2343, false, 33}}};
+  return {0,
+          12400,
+          {{0, 10, false},
+           {16, 9001, true},
+           {9024, 1024, true, 32, 0.25F, 3},
+           {10048, 2343, false, 33, 1, 1, true}}};
 }
 
 OpCase update_case(const std::string& name, UpdateRule rule) {
@@ -35,11 +39,28 @@ OpCase update_case(const std::string& name, UpdateRule rule) {
             }
             memory.allocate(Space::control, sizeof(StepControl) + 4);
             const View control = View::bytes(Space::control, 0, sizeof(StepControl));
-            memory.upload(control, bytes_of_value(StepControl{0.3F, 7, 1.5F, 3}));
+            memory.upload(control, bytes_of_value(StepControl{0.3F, 7, 1.5F, 3, 0.2F}));
             const View second = type_of(rule.kind).moments == 2 ? bucket.in(Space::codec) : View{};
             return std::vector<Op>{op::Update{
                 bucket.in(Space::weights), bucket.in(Space::gradients), bucket.in(Space::optimizer), second,
                 control, View::bytes(Space::control, sizeof(StepControl), 4), rule, bucket.slices}};
+          }};
+}
+
+/// Wide, tall and square filters, of which one has more than a tile and a run.
+OpCase muon_case() {
+  return {.name = "muon", .ops = [](Memory& memory) {
+            auto update = std::get<op::Update>(update_case("", {}).ops(memory).front());
+            return std::vector<Op>{op::Muon{update.weights,
+                                            update.gradients,
+                                            update.first_moment,
+                                            update.control,
+                                            update.first_bad_step,
+                                            {OptimizerKind::muon, 0.6F, 0, 0.4F, 0.25F},
+                                            {{0, 9, false, 3},
+                                             {16, 8970, false, 69},
+                                             {9024, 1015, false, 145, 0.5F},
+                                             {10048, 2343, false, 33, 1, 1, true}}}};
           }};
 }
 
@@ -249,6 +270,22 @@ Value two_stages(GraphBuilder& b, Value x) {
   return postactivation_unit(b, b.add(b.conv("conv", y, {16, 3, 1, 1}), x));
 }
 
+Value pooled_gelu_block(GraphBuilder& b, Value x) {
+  const auto norm_gelu = [&](const std::string& name, Value y) {
+    return b.activate(b.batch_norm(name, y, true), Activation::gelu);
+  };
+  x = norm_gelu("norm1",
+                b.max_pool(b.conv("conv1", b.activate(x, Activation::gelu), {40, 3, 1, 1}), 2, 2, 0, false));
+  return b.averaging_linear("mix", b.global_max(norm_gelu("norm2", b.conv("conv2", x, {16, 3, 1, 1}))), 6);
+}
+
+/// Its BatchNorms' outputs are stored, so their backward passes go into the convolutions before them.
+Value bottleneck(GraphBuilder& b, Value x) {
+  const Value y = b.batch_norm("bn1", b.conv("conv1", x, {72, 1}));
+  return b.relu(b.add(b.batch_norm("bn2", b.conv("conv2", y, {72, 3, 1, 1})),
+                      b.batch_norm("bn3", b.conv("shortcut", x, {72, 1}))));
+}
+
 std::vector<OpCase> make_cases() {
   return {
       conv_case({6, 8, 8, 16}, {16, 3, 1, 1}),
@@ -313,6 +350,30 @@ std::vector<OpCase> make_cases() {
       in_bfloat16(
           {.name = "all_frozen", .layers = two_stages, .freezes_statistics = true, .frozen_stages = 1}),
       {.name = "class_weights", .layers = fire, .class_weights = {0.5F, 2, 1, 0, 1.25F}},
+      {.name = "pooled_gelu_block",
+       .layers = pooled_gelu_block,
+       .input = {6, 9, 7, 24},
+       .norm_groups = 2,
+       .norm_epsilon = 0.3F,
+       .reflects = true},
+      {.name = "pooled_gelu_block_inference",
+       .layers = pooled_gelu_block,
+       .training = false,
+       .norm_epsilon = 0.3F},
+      {.name = "pooled_gelu_block_in_slices",
+       .layers = pooled_gelu_block,
+       .input = {1, 12, 12, 24},
+       .norm_epsilon = 0.3F},
+      in_bfloat16({"pooled_gelu_block", pooled_gelu_block}),
+      {"bottleneck", bottleneck, {4, 5, 5, 8}, 2},
+      {"bottleneck_in_bands", bottleneck, {1, 11, 4, 8}},
+      {"bottleneck_in_slices", bottleneck, {1, 4, 4, 24}},
+      in_bfloat16({"bottleneck", bottleneck, {3, 5, 3, 13}}),
+      conv_case({2, 5, 5, 136}, {130, 3, 2, 1}),
+      {"bottleneck_of_two_rows", bottleneck, {1, 2, 12, 24}},
+      conv_case({1, 4, 4, 48}, {48, 3, 2, 1}),
+      conv_case({2, 3, 3, 530}, {70, 1, 1, 0}),
+      in_bfloat16(conv_case({2, 3, 5, 133}, {131, 3, 2, 1})),
       {"fire", fire},
       {"branches", branches, {3, 5, 5, 13}},
       {"branches_inference", branches, {3, 5, 5, 13}, 1, false},
@@ -321,6 +382,8 @@ std::vector<OpCase> make_cases() {
       update_case("signum", {OptimizerKind::signum, 0.8F, 0.1F, 0, 0.25F}),
       update_case("adam", {OptimizerKind::adam, 0, 0.1F, 0, 0.25F}),
       update_case("adamw_clipped", {OptimizerKind::adamw, 0.8F, 0.1F, 0.3F, 0.25F}),
+      update_case("muon_others", {OptimizerKind::muon, 0.6F, 0.1F, 0, 0.25F}),
+      muon_case(),
       codec_case("one_bit_threshold", {CodecKind::one_bit, 0.5F, Pull::compact, 3}),
       codec_case("two_bit_threshold_full", {CodecKind::two_bit, 0.5F, Pull::full, 3}),
       codec_case("one_bit_auto_momentum", {CodecKind::one_bit, std::nullopt, Pull::compact, 4, 0.5F}),
@@ -356,6 +419,7 @@ Graph graph_of(const OpCase& row) {
   b.linear("fc", b.global_mean(b.conv("head", y, {4, side})), kClasses);
   Graph graph = b.finish();
   graph.frozen_stages = row.frozen_stages;
+  graph.norm_epsilon = row.norm_epsilon;
   return graph;
 }
 
@@ -393,7 +457,8 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
                    n % 2,
                    random.next(),
                    row.resident ? 2 * (row.input.n - n) - 1 : -1,
-                   row.class_weights.empty() ? 1 : 0.75F};
+                   row.class_weights.empty() ? 1 : 0.75F,
+                   row.reflects ? 1 : 0};
   std::vector<uint8_t> images(program.images.extent());
   for (uint8_t& value : images) value = static_cast<uint8_t>(random.next());
   memory.upload(program.examples, bytes_of(examples));

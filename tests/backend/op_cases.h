@@ -22,6 +22,8 @@ struct OpCase {
   bool freezes_statistics = false;
   int frozen_stages = 0;
   std::vector<float> class_weights;
+  float norm_epsilon = kNormEpsilon;
+  bool reflects = false;
   /// Allocates and fills the memory for the ops that it returns.
   std::function<std::vector<Op>(Memory&)> ops;
 };

@@ -40,6 +40,13 @@ void expect_close(const std::vector<double>& got, const std::vector<double>& wan
   for (size_t i = 0; i < want.size(); ++i) ASSERT_NEAR(got[i], want[i], tolerance * scale) << "element " << i;
 }
 
+/// For the winners of a pooling inside a convolution, whose rounding decides between two that are close.
+void expect_mostly_equal(const std::vector<double>& got, const std::vector<double>& want, double share) {
+  double different = 0;
+  for (size_t i = 0; i < want.size(); ++i) different += got[i] != want[i] ? 1 : 0;
+  EXPECT_LE(different, share * static_cast<double>(want.size()));
+}
+
 /// Where a device rounds a value that it has computed itself, a last bit of float32 can tip a last bit of
 /// bfloat16. Rounding operands that both sides were given leaves no such room.
 bool rounds_own_values(Op& op) {
@@ -47,12 +54,25 @@ bool rounds_own_values(Op& op) {
   const auto* backward = std::get_if<op::ConvBackward>(&op);
   const std::vector<Operand> operands = operands_of(op);
   return (forward != nullptr && forward->rounds && forward->input_norm) ||
-         (backward != nullptr && backward->rounds && (backward->through || backward->correction)) ||
+         (backward != nullptr && backward->rounds &&
+          (backward->through || backward->correction || backward->output_norm)) ||
          std::any_of(operands.begin(), operands.end(), [](const Operand& o) {
            return o.access != Access::read && o.view->type == DType::bf16;
          });
 }
 constexpr double kLastBitOfBfloat16 = 1.0 / 128;
+
+/// Winograd on bfloat16 rounds transformed values, and not the operands. Its RMS error is 1.2% against a
+/// direct convolution's 0.22%, and WinogradOnBfloat16 holds it to that. Single elements stray a few times as
+/// far.
+constexpr double kWinogradOnBfloat16 = 0.03;
+
+bool rounds_transformed_values(const Op& op, const Device& device) {
+  const auto* forward = std::get_if<op::ConvForward>(&op);
+  const auto* backward = std::get_if<op::ConvBackward>(&op);
+  return device.info().multiplies_bfloat16 && device.method_of(op).name == "Winograd" &&
+         (forward != nullptr ? forward->rounds : backward->rounds);
+}
 
 /// Runs each op on the device and on the reference from the same memory. Its outputs must agree, and nothing
 /// else may change.
@@ -77,10 +97,17 @@ void compare_with_reference(const OpCase& row, Device& device, double tolerance 
       Bytes got_elsewhere = got;
       for (const auto& [view, access] : operands_of(op)) {
         if (access == Access::read || view->space != whole.space) continue;
-        expect_close(numbers_in(*view, got), numbers_in(*view, want),
-                     view->type == DType::u8 && view->space != Space::metrics ? 0
-                     : rounds_own_values(op)                                  ? kLastBitOfBfloat16
-                                                                              : tolerance);
+        const bool is_exact = view->type == DType::u8 && view->space != Space::metrics;
+        const bool is_rough = rounds_transformed_values(op, device);
+        if (is_exact && std::holds_alternative<op::ConvForward>(op)) {
+          expect_mostly_equal(numbers_in(*view, got), numbers_in(*view, want), is_rough ? 0.03 : 0.001);
+        } else {
+          expect_close(numbers_in(*view, got), numbers_in(*view, want),
+                       is_exact                ? 0
+                       : is_rough              ? kWinogradOnBfloat16
+                       : rounds_own_values(op) ? kLastBitOfBfloat16
+                                               : tolerance);
+        }
         for (int64_t pixel = 0; pixel < view->shape.pixels(); ++pixel) {
           const size_t at = view->offset + pixel * view->stride * size_of(view->type);
           std::memcpy(&got_elsewhere[at], &want[at], view->shape.c * size_of(view->type));

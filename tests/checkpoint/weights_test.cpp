@@ -41,7 +41,7 @@ TEST_F(ForeignWeights, WrappersPrefixesAreDropped) {
 }
 
 TEST_F(ForeignWeights, ABodyAloneGetsAClassifierInTrainingAndIsRefusedElsewhere) {
-  for (const char* network : {"resnet8", "densenet10", "squeezenet1.1"}) {
+  for (const char* network : {"resnet8", "densenet10", "squeezenet1.1", "airbench"}) {
     TensorFile file = foreign_weights({network});
     std::erase_if(file.tensors, [](const auto& entry) {
       return entry.first.starts_with("fc.") || entry.first.starts_with("classifier.");

@@ -32,6 +32,25 @@ TEST_F(Cli, EvalNeedsNoFlagToRepeatARunsValidation) {
   expect_refusal("trainctl eval a --data-dir photos", "a class, 0, that the checkpoint's 10 do not include");
 }
 
+TEST_F(Cli, OnlyTheLastEpochAveragesViewsAndEvalTakesTheRuns) {
+  const auto plain = train("plain", "")["epochs"];
+  const auto six = train("six", "--tta 2")["epochs"];
+  EXPECT_EQ(six[0]["val_loss"], plain[0]["val_loss"]);
+  EXPECT_GT(std::abs(six[1]["val_loss"].get<double>() - plain[1]["val_loss"].get<double>()), 1e-4);
+  EXPECT_NEAR(json_from(box, "trainctl eval six/model.safetensors --json")["loss"], six[1]["val_loss"], 1e-5);
+  EXPECT_NEAR(json_from(box, "trainctl eval six/model.safetensors --json --tta 0")["loss"],
+              plain[1]["val_loss"], 1e-5);
+  std::string image = made_up_ppm(1, 32);
+  box.write("a.ppm", image);
+  for (auto row = image.end() - 3072; row != image.end(); row += 96) {
+    for (ptrdiff_t x = 0; x < 16; ++x) std::swap_ranges(row + 3 * x, row + 3 * x + 3, row + 3 * (31 - x));
+  }
+  box.write("b.ppm", image);
+  const auto one = json_from(box, "trainctl predict plain a.ppm b.ppm --json");
+  EXPECT_NEAR(json_from(box, "trainctl predict plain a.ppm --json --tta 1")[0]["logits"][0],
+              (one[0]["logits"][0].get<double>() + one[1]["logits"][0].get<double>()) / 2, 1e-6);
+}
+
 TEST_F(Cli, PredictAgreesWithEvalsConfusionMatrix) {
   write_class_folders(box, 40);
   train("run", "--data-dir photos --num-epochs 12 --lr 0.05");

@@ -125,8 +125,9 @@ TEST_F(Release83baf1d, ARepeatWritesEveryKeyThatItWrote) {
       EXPECT_EQ(now[item.key()], item.value()) << item.key();
     }
   }
-  EXPECT_THAT(run(box, "trainctl train --config topk --optimizer adam").err,
-              HasSubstr("does not say which flags were typed, so this run keeps --lr 0.1, --wd 0.0001."));
+  EXPECT_THAT(
+      run(box, "trainctl train --config topk --optimizer adam").err,
+      HasSubstr("does not say which flags were typed, so this run keeps --lr 0.1, --mom 0.9, --wd 0.0001."));
 }
 
 TEST_F(Release83baf1d, ItsSweepComparesAndKnowsItsFinishedRuns) {

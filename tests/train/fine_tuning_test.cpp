@@ -84,10 +84,11 @@ TEST_P(FineTuning, OneAsynchronousWorkerTakesTheSameStepsAsOneAlone) {
   EXPECT_LT(largest_difference(model("alone"), model("async")), 1e-5);
 }
 
-TEST_P(FineTuning, ResumesAndRepeatsExactly) {
-  const auto whole = train("whole", "--freeze 1 --num-epochs 3");
+TEST_P(FineTuning, ResumesExactlyWithACodec) {
+  const auto whole = train("whole", two_devices() + "--gc-type 1bit --freeze 2 --num-epochs 3");
   int polls = 0;
-  EXPECT_EQ(run_in_process(start() + "--freeze 1 --num-epochs 3 --output-dir " + box / "cut",
+  EXPECT_EQ(run_in_process(start() + two_devices() +
+                               "--gc-type 1bit --freeze 2 --num-epochs 3 --output-dir " + box / "cut",
                            hardware_of(GetParam()), [&] { return ++polls > 4 ? SIGINT : 0; }),
             128 + SIGINT);
   const auto resumed = train_in_process(box, "cut", GetParam(), "--resume");

@@ -45,9 +45,9 @@ Errors errors_of(const std::string& name, const std::string& device, const std::
     double squares = 0;
     for (size_t i = 0; i < sample.size(); ++i)
       squares += std::pow(values[i * 7919 % values.size()] - sample[i], 2);
-    // A frozen tensor may differ only as the fixture's nine digits do.
+    // A tensor that is not trained may differ only by float32's rounding.
     const double moved = item.value()["moved"];
-    by_tensor.push_back(std::sqrt(squares / sample.size()) / (moved > 0 ? moved : 1e-6));
+    by_tensor.push_back(std::sqrt(squares / sample.size()) / (moved > 0 ? moved : 1e-4));
   }
   std::sort(by_tensor.begin(), by_tensor.end());
   errors.worst_tensor = by_tensor.back();
@@ -80,7 +80,7 @@ std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType
 INSTANTIATE_TEST_SUITE_P(EveryBackEnd, PyTorchParity,
                          ::testing::Combine(::testing::Values("resnet8", "resnet8_three_workers",
                                                               "densenet16", "nag", "adam", "signum", "adamw",
-                                                              "class_weights"),
+                                                              "class_weights", "airbench", "muon"),
                                             ::testing::Values("reference", "cpu", "gpu")),
                          name_of_case);
 

@@ -1,9 +1,9 @@
-"""Fine-tune timm's ResNet-18 with trainctl's default flags, beside a linear probe and a tuned PyTorch fine-tune.
+"""Fine-tune timm's ResNet-18 with trainctl's default flags, beside PyTorch's linear probe and fine-tune.
 
 usage: tools/python tools/benchmarks/fine_tuning.py CIFAR10_FOLDERS
 
-The folder has `train` and `test`, with a folder of images for each class. PyTorch's setting for each kind of set
-is chosen on five classes, as trainctl's recipe was, and all are scored on the other five.
+The folder has `train` and `test`, with a folder of images for each class. PyTorch's setting for each kind
+of set is chosen on five classes, as trainctl's recipe was, and all are scored on the other five.
 """
 
 import itertools

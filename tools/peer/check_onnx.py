@@ -24,6 +24,8 @@ CASES = [
     ("squeezenet1.0", 96, 83),
     ("squeezenet1.1", 33, 30),
     ("squeezenet1.1", 66, 72),
+    ("airbench", 32, 29),
+    ("airbench", 150, 140),
 ]
 
 
@@ -42,7 +44,9 @@ def largest_error(network: str, height: int, width: int, folder: Path) -> float:
         Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8)).resize((width, height)).save(path)
     # A few steps move every bias and running statistic, and the fit gives logits that tell images apart.
     flags = f"--network {network} --image-shape 3,{height},{width} --resize squash --rgb-mean 90,120,150"
-    flags += f" --data-dir {folder}/photos --optimizer adam --batch-size 4 --num-epochs 1 --dropout 0.1"
+    flags += (
+        f" --data-dir {folder}/photos --optimizer adam --batch-size 4 --num-epochs 1 --dropout 0.1 --tta 0"
+    )
     trainctl("train", *flags.split(), "--output-dir", folder / "first")
     flags += f" --init-weights {folder}/first --fit-classifier 1 --freeze body --lr 0"
     trainctl("train", *flags.split(), "--output-dir", folder / "run")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import networks
 import torch
+from airbench import Airbench, Muon, six_views
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -25,6 +26,8 @@ COMMON = "--no-shuffle --random-crop 0 --random-mirror 0"
 COMMON += " --dropout 0 --num-epochs 2 --num-examples 8 --batch-size 4"
 STEP = "--wd 0.05 --lr-step-epochs 1 --lr-factor 0.5"
 LARGE = "--image-shape 3,70,70"
+# Far below zero GELU is exactly 0 in float32, and such ties give a max-pool other winners than in float64.
+FAINT = "--rgb-mean 128,128,128 --rgb-std 4000,4000,4000"
 CASES = {
     "resnet8": f"--network resnet8 --lr 0.02 {STEP}",
     "resnet8_three_workers": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2"
@@ -34,9 +37,15 @@ CASES = {
     "nag": f"--network resnet8 --optimizer nag --lr 0.02 {STEP} --clip-gradient 0.02 --label-smoothing 0.2",
     "adam": "--network resnet8 --optimizer adam --lr 0.0001 --wd 0.05 --lr-schedule cosine --warmup-epochs 1",
     "signum": f"--network resnet8 --optimizer signum --lr 0.0001 {STEP}",
-    "adamw": f"--network resnet8 --optimizer adamw --lr 0.0002 {STEP} --wd 20 --body-lr-factor 0.5 --freeze 2",
-    "class_weights": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2 --freeze-statistics 1"
-    " --kv-store dist_sync --num-workers 3 --label-smoothing 0.2 --class-weights 1,4,0.5,2,1,0,3,1,0.25,2",
+    "adamw": f"--network resnet8 --optimizer adamw --lr 0.0002 {STEP} --wd 20 --body-lr-factor 0.5"
+    " --freeze 2",
+    "class_weights": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2"
+    " --freeze-statistics 1 --kv-store dist_sync --num-workers 3 --label-smoothing 0.2"
+    " --class-weights 1,4,0.5,2,1,0,3,1,0.25,2",
+    # Few images and channels make it rare for rounding to change a max-pool's winner, which Muon magnifies.
+    "airbench": "--network airbench --width 0.125 --seed 24 --dtype float32 --num-epochs 4 --num-examples 3"
+    f" --batch-size 3 --lr 0.24 --optimizer muon --label-smoothing 0.2 --lr-schedule linear {FAINT}",
+    "muon": "--network resnet8 --optimizer muon --lr 0.01 --lr-schedule linear",
 }
 
 
@@ -72,14 +81,15 @@ def write_folders(folder: Path) -> tuple[Tensor, Tensor]:
 def parse(flags: str) -> Namespace:
     parser = ArgumentParser(allow_abbrev=False)
     parser.add_argument("--network")
-    for name in ("--num-examples", "--batch-size", "--num-workers"):
+    for name in ("--num-examples", "--batch-size", "--num-workers", "--num-epochs"):
         parser.add_argument(name, type=int, default=1)
     for name in ("--lr", "--wd", "--label-smoothing"):
         parser.add_argument(name, type=float, default=0)
     parser.add_argument("--clip-gradient", type=float, default=float("inf"))
     parser.add_argument("--optimizer", default="sgd")
     parser.add_argument("--lr-schedule")
-    parser.add_argument("--body-lr-factor", type=float, default=1)
+    for name in ("--body-lr-factor", "--width"):
+        parser.add_argument(name, type=float, default=1)
     for name in ("--freeze", "--freeze-statistics"):
         parser.add_argument(name, type=int, default=0)
     parser.add_argument("--class-weights", type=lambda text: torch.tensor(json.loads(f"[{text}]")).double())
@@ -149,23 +159,52 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
     return losses
 
 
+def train_by_muon(
+    model: nn.Module, options: Namespace, images: Tensor, labels: Tensor
+) -> dict[str, list[float]]:
+    batch = options.batch_size
+    steps = options.num_examples // batch
+    optimizer = Muon(model, batch, options.lr)
+    losses: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
+    for epoch in range(options.num_epochs):
+        total = 0.0
+        for step in range(steps):
+            model.train().zero_grad()
+            part = slice(step * batch, (step + 1) * batch)
+            loss = nn.functional.cross_entropy(
+                model(images[part]), labels[part], label_smoothing=options.label_smoothing, reduction="sum"
+            )
+            torch.autograd.backward(loss)
+            elapsed = epoch + step / steps
+            optimizer.step(1 - elapsed / options.num_epochs, max(0, 1 - elapsed / 3))
+            total += loss.item() / batch / steps
+        views = isinstance(model, Airbench) and epoch + 1 == options.num_epochs
+        val = images[-RECORDS_A_FILE:]
+        logits = six_views(model.eval(), val) if views else model.eval()(val)
+        losses["train_loss"].append(total)
+        losses["val_loss"].append(nn.functional.cross_entropy(logits, labels[-RECORDS_A_FILE:]).item())
+    return losses
+
+
 def make(flags: str, folder: Path) -> str:
     pixels, labels = write_folders(folder) if LARGE in flags else write_cifar(folder)
-    images = networks.normalize(pixels.double() / 255)
-    command = [str(ROOT / "build/trainctl"), "train", *shlex.split(flags), "--lr", "0"]
+    images = (pixels.double() - 128) / 4000 if FAINT in flags else networks.normalize(pixels.double() / 255)
+    command = [str(ROOT / "build/trainctl"), "train", *shlex.split(flags), "--lr", "0", "--optimizer", "sgd"]
     subprocess.run(
         [*command, "--data-dir", folder, "--output-dir", folder / "run"], check=True, capture_output=True
     )
     options = parse(flags)
-    model = networks.build(options.network, int(labels.max()) + 1, images.shape[-1]).double()
+    model = networks.build(options.network, int(labels.max()) + 1, images.shape[-1], options.width).double()
     model.load_state_dict(load_file(folder / "run/model.safetensors"))
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.reset_running_stats()
         if isinstance(module, nn.Dropout):
             module.p = 0
+    if isinstance(model, Airbench):
+        model.fit_whitening(images[: options.num_examples])
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    losses = train(model, options, images, labels)
+    losses = (train_by_muon if options.optimizer == "muon" else train)(model, options, images, labels)
 
     lines = []
     for name, tensor in model.state_dict().items():

@@ -69,7 +69,7 @@ def main() -> None:
     Image.alpha_composite(Image.new("RGBA", picture.size, "white"), veiled).convert("RGB").save(
         TARGET / "on-white.png"
     )
-    for suffix, options in (LOSSLESS | {".tif": {"compression": "tiff_lzw"}}).items():
+    for suffix, options in {**LOSSLESS, ".tif": {"compression": "tiff_lzw"}}.items():
         veiled.save(TARGET / f"veiled{suffix}", **options)
 
     grey = picture.convert("L")

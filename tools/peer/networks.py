@@ -3,6 +3,7 @@
 import math
 
 import torch
+from airbench import Airbench
 from torch import Tensor, nn
 from torchvision import models
 
@@ -49,8 +50,10 @@ class PreActivationResNet(nn.Module):
         return logits
 
 
-def build(network: str, classes: int = 10, side: int = 32) -> nn.Module:
+def build(network: str, classes: int = 10, side: int = 32, width: float = 1) -> nn.Module:
     """torchvision's own classes, with the stem changed for small images."""
+    if network == "airbench":
+        return Airbench(classes, width)
     small = side < 64
     if network.startswith("densenet"):
         blocks = ((int(network.removeprefix("densenet")) - 4) // 6,) * 3

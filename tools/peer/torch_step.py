@@ -8,6 +8,7 @@ from argparse import ArgumentParser
 
 import networks
 import torch
+from airbench import Muon
 from torch import nn
 
 # torch.compile records its CUDA graphs in the third step.
@@ -34,14 +35,18 @@ def main() -> None:
         options.device, memory_format=layout
     )
     labels = torch.randint(10, (options.batch_size,), device=options.device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4, fused=True)
+    optimizer = (
+        Muon(model, options.batch_size)
+        if options.network == "airbench"
+        else torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4, fused=True)
+    )
     with_graphs = "reduce-overhead" if options.device == "cuda" else None
     forward = torch.compile(model, mode=with_graphs) if options.mode == "compiled" else model
 
     def seconds_for(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
-            optimizer.zero_grad()
+            model.zero_grad()
             with torch.autocast(options.device, torch.bfloat16, enabled=options.dtype == "bfloat16"):
                 loss = nn.functional.cross_entropy(forward(images), labels)
             torch.autograd.backward(loss)

@@ -11,6 +11,14 @@ namespace {
 constexpr int kPanel = 64;
 using Totals = std::array<double, kPanel>;
 
+template <class Work>
+void for_panels(const Context& context, int channels, const Work& work) {
+  context.parallel_for(ceil_div(channels, kPanel), [&](int64_t panel, int) {
+    const int first = static_cast<int>(panel) * kPanel;
+    work(first, std::min(kPanel, channels - first));
+  });
+}
+
 }  // namespace
 
 NormFactors::NormFactors(const op::Norm& norm, const Memory& memory, const Chunks& chunks,
@@ -22,7 +30,7 @@ void NormFactors::refresh() const {
     float* scale = scales_[group];
     const float* variance = norm_.variance.row(group);
     for (int c = 0; c < norm_.mean.shape.c; ++c)
-      scale[c] = norm_.gamma[c] * math::inverse_deviation(variance[c]);
+      scale[c] = norm_.gamma[c] * math::inverse_deviation(variance[c], norm_.epsilon);
   }
 }
 
@@ -49,8 +57,7 @@ void MomentsGatherer::finish() const {
   const int chunks_in_group = chunks_.count / mean_.shape.n;
   const double count = static_cast<double>(x_.shape.pixels()) / mean_.shape.n;
   for (int64_t group = 0; group < mean_.shape.n; ++group) {
-    for (int first = 0; first < channels; first += kPanel) {
-      const int width = std::min(kPanel, channels - first);
+    for_panels(context_, channels, [&](int first, int width) {
       Totals sums{};
       Totals squares{};
       for (int64_t chunk = group * chunks_in_group; chunk < (group + 1) * chunks_in_group; ++chunk) {
@@ -70,14 +77,13 @@ void MomentsGatherer::finish() const {
         variance_.row(group)[first + c] =
             math::rectified(static_cast<float>(squares[c] / count - mean * mean));
       }
-    }
+    });
   }
 }
 
 void NormPartials::for_each_total(const std::function<void(int64_t, int, double, double)>& visit) const {
   const int chunks_in_group = chunks_.count / groups_;
-  for (int first = 0; first < channels_; first += kPanel) {
-    const int width = std::min(kPanel, channels_ - first);
+  for_panels(context_, channels_, [&](int first, int width) {
     for (int64_t group = 0; group < groups_; ++group) {
       Totals sums{};
       Totals products{};
@@ -90,7 +96,26 @@ void NormPartials::for_each_total(const std::function<void(int64_t, int, double,
       }
       for (int c = 0; c < width; ++c) visit(group, first + c, sums[c], products[c]);
     }
-  }
+  });
+}
+
+NormInputGradient::NormInputGradient(const op::NormBackward& op, const Memory& memory, const Chunks& chunks,
+                                     ScratchPlan& scratch)
+    : context_(scratch.context()),
+      factors_(op.norm, memory, chunks, scratch),
+      chunks_(chunks),
+      dy_(memory.tensor(op.dy)),
+      x_(memory.tensor(op.x)),
+      mean_dy_(memory.tensor(op.mean_dy)),
+      slope_(memory.tensor(op.slope)),
+      activation_(op.activation),
+      accumulate_(op.accumulate) {}
+
+void NormInputGradient::fill(int64_t chunk, bool halo, const Tensor& dx) const {
+  const int64_t group = chunks_.group(chunk, slope_.shape.n);
+  context_.rows.norm_backward(chunks_.of(dy_, chunk, halo), chunks_.of(x_, chunk, halo),
+                              factors_.for_chunk(chunk), activation_, mean_dy_.row(group), slope_.row(group),
+                              accumulate_, dx);
 }
 
 Masker::Masker(const op::PointwiseBackward& op, const Memory& memory, const Chunks& chunks,

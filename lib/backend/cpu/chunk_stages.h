@@ -39,17 +39,19 @@ class MomentsGatherer {
 class NormPartials {
  public:
   NormPartials(int channels, int groups, const Chunks& chunks, ScratchPlan& scratch)
-      : channels_(channels),
+      : context_(scratch.context()),
+        channels_(channels),
         groups_(groups),
         chunks_(chunks),
         partials_(scratch.take(chunks.count, int64_t{2} * channels)) {}
 
   float* of(int64_t chunk) const { return partials_[chunk]; }
-  /// A channel's groups come in order.
+  /// A channel's groups come in order, on one thread.
   void for_each_total(
       const std::function<void(int64_t group, int channel, double sum, double product)>& visit) const;
 
  private:
+  const Context& context_;
   int channels_, groups_;
   Chunks chunks_;
   Pieces partials_;
@@ -73,6 +75,24 @@ class Corrector {
 
  private:
   Tensor x_, mean_, offset_, slope_, dx_;
+};
+
+/// Applies a NormBackward to a chunk. Call refresh() at each launch.
+class NormInputGradient {
+ public:
+  NormInputGradient(const op::NormBackward& op, const Memory& memory, const Chunks& chunks,
+                    ScratchPlan& scratch);
+
+  void refresh() const { factors_.refresh(); }
+  void fill(int64_t chunk, bool halo, const Tensor& dx) const;
+
+ private:
+  const Context& context_;
+  NormFactors factors_;
+  Chunks chunks_;
+  Tensor dy_, x_, mean_dy_, slope_;
+  Activation activation_;
+  bool accumulate_;
 };
 
 /// Applies a PointwiseBackward chunk by chunk.

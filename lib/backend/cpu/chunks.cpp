@@ -11,8 +11,11 @@ Chunks::Chunks(const Shape& shape, int groups, int threads, int64_t pixels_wante
   for (int size = 2; size <= wanted; ++size) {
     if (shape.n / groups % size == 0 && is_balanced(shape.n / size)) examples = size;
   }
-  // Bands are whole rows of Winograd's tiles.
-  band_rows = round_up(ceil_div(shape.h, finest == Cut::bands ? ceil_div(threads, shape.n) : 1), kTileSide);
+  const int step = finest == Cut::tiles ? kTileSide : 1;
+  const int bands_wanted = finest == Cut::examples ? 1 : ceil_div(threads, shape.n);
+  band_rows = std::max(1, ceil_div(shape.h, step) / bands_wanted) * step;
+  // As even as that many bands can be.
+  band_rows = round_up(ceil_div(shape.h, ceil_div(shape.h, band_rows)), step);
   bands = ceil_div(shape.h, band_rows);
   count = shape.n / examples * bands;
 }

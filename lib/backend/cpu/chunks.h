@@ -9,11 +9,12 @@
 namespace trainctl::cpu {
 
 struct Chunks {
-  enum class Cut { examples, bands };
+  /// How fine. Bands for Winograd are whole rows of its tiles.
+  enum class Cut { examples, tiles, rows };
 
   /// Chunks of about `pixels_wanted` that never straddle one of BatchNorm's groups.
   Chunks(const Shape& shape, int groups, int threads, int64_t pixels_wanted = kUsualPixels,
-         Cut finest = Cut::bands);
+         Cut finest = Cut::rows);
 
   static constexpr int64_t kUsualPixels = 1024;
 
@@ -26,10 +27,10 @@ struct Chunks {
   template <class T>
   TensorOf<T> of(const TensorOf<T>& tensor, int64_t chunk, bool halo = false) const {
     TensorOf<T> part = tensor.examples(static_cast<int>(chunk / bands) * examples, examples);
-    if (bands == 1 || !part) return part;
+    if (bands == 1) return part;
     const int first = static_cast<int>(chunk % bands) * band_rows;
     const int top = first - (halo ? rows_above(chunk) : 0);
-    part.data = part.pixel(0, top, 0);
+    if (part) part.data = part.pixel(0, top, 0);
     part.shape.h = std::min(tensor.shape.h, first + band_rows + (halo ? 1 : 0)) - top;
     return part;
   }

@@ -8,6 +8,11 @@
 
 namespace trainctl::cpu {
 
+/// With fewer indices than shares, the first shares get one each.
+inline int64_t first_of_share(int64_t count, int shares, int share) {
+  return count / shares * share + std::min<int64_t>(share, count % shares);
+}
+
 /// What the kernels of one CPU device share: its threads, its SIMD code and one scratch buffer.
 class Context {
  public:
@@ -16,6 +21,7 @@ class Context {
   const RowKernels rows = row_kernels();
   const StateKernels state = state_kernels();
   const MatrixKernels matrix = matrix_kernels();
+  const Bfloat16Kernels bfloat16 = bfloat16_kernels();
 
   int threads() const { return threads_; }
   float* scratch() const { return reinterpret_cast<float*>(scratch_.get()); }
@@ -33,10 +39,7 @@ class Context {
     team_.run(std::ref(do_share));
   }
 
-  /// With fewer indices than threads, the first threads get one each.
-  int64_t first_index(int64_t count, int thread) const {
-    return count / threads_ * thread + std::min<int64_t>(thread, count % threads_);
-  }
+  int64_t first_index(int64_t count, int thread) const { return first_of_share(count, threads_, thread); }
 
  private:
   int threads_;
@@ -64,15 +67,28 @@ class Pieces {
 /// Lays out one op's use of the scratch buffer. Nothing in it survives from one launch to the next.
 class ScratchPlan {
  public:
-  explicit ScratchPlan(Context& context) : context_(context) {}
+  explicit ScratchPlan(Context& context) : threads(context.threads()), context_(context) {}
 
   Context& context() const { return context_; }
   Pieces take(int64_t pieces, int64_t floats_each);
-  Pieces per_thread(int64_t floats_each) { return take(context_.threads(), floats_each); }
+  Pieces per_thread(int64_t floats_each) { return take(threads, floats_each); }
+  /// The same for what no engine keeps between its calls, so that all of one size share a place in the cache.
+  Pieces shared_per_thread(int64_t floats_each);
+
+  /// What is laid out from now on is for so many threads of its own, numbered from 0.
+  void begin_team(int size) {
+    threads = size;
+    shared_.clear();
+  }
+
+  int threads;
+  /// What the op's main loop shares out.
+  int64_t tasks = 1;
 
  private:
   Context& context_;
   size_t used_ = 0;
+  std::map<int64_t, Pieces> shared_;
 };
 
 }  // namespace trainctl::cpu

@@ -33,6 +33,15 @@ memory::desc describe(const Shape& shape, bool bfloat16 = false, Layout layout =
           layout};
 }
 
+/// Filters, which may be a slice of others' channels.
+memory::desc describe_filters(const ConvProblem& problem) {
+  const Shape shape = problem.filters();
+  const int64_t stride = problem.filter_stride;
+  return {{shape.n, shape.c, shape.h, shape.w},
+          memory::data_type::f32,
+          memory::dims{stride * shape.w * shape.h, 1, stride * shape.w, stride}};
+}
+
 int64_t floats_in(const memory::desc& desc) {
   return static_cast<int64_t>(ceil_div(desc.get_size(), sizeof(float)));
 }
@@ -100,7 +109,7 @@ class SharedPrimitive {
       : primitive_(desc.get()), scratchpads_(scratch.per_thread(floats_in(desc.scratchpad_desc()))) {
     const dnnl::engine engine = desc.get_engine();
     for (const Argument& argument : arguments) roles_.push_back(argument.role);
-    for (int thread = 0; thread < scratch.context().threads(); ++thread) {
+    for (int thread = 0; thread < scratch.threads; ++thread) {
       Caller& caller = callers_.emplace_back(Caller{dnnl::stream(engine), {}});
       for (const Argument& argument : arguments)
         caller.arguments[argument.role] = memory(argument.desc, engine, nullptr);
@@ -189,11 +198,11 @@ class OneDnnActivations final : public ActivationEngine {
                     {DNNL_ARG_DIFF_SRC, describe(problem.x)}},
                    scratch};
     }
-    pack_ = reorder(engine_, describe(problem.filters()), packed, scratch);
+    pack_ = reorder(engine_, describe_filters(problem), packed, scratch);
     packed_ = scratch.take(1, floats_in(packed));
   }
 
-  void load_filters(const float* filters) override { pack_.run(0, {filters, packed_[0]}); }
+  void load_filters(const Tensor& filters) override { pack_.run(0, {filters.data, packed_[0]}); }
   void run(int thread, const Patch& in, const Tensor& out) override {
     convolve_.run(thread, {in_.of(thread, in), packed_[0], out.data});
   }
@@ -218,20 +227,20 @@ class OneDnnFilterGradient final : public FilterGradientEngine {
     convolve_ = {desc,
                  {{DNNL_ARG_SRC, x_.desc}, {DNNL_ARG_DIFF_DST, dy_.desc}, {DNNL_ARG_DIFF_WEIGHTS, packed}},
                  scratch};
-    unpack_ = reorder(engine_, packed, describe(problem.filters()), scratch);
-    size_ = floats_in(packed);
-    totals_ = scratch.per_thread(size_);
-    latest_ = scratch.per_thread(size_);
+    unpack_ = reorder(engine_, packed, describe_filters(problem), scratch);
+    totals_.emplace(1, static_cast<int>(floats_in(packed)), scratch);
+    latest_ = scratch.per_thread(floats_in(packed));
   }
 
   void add(int thread, bool first, const Patch& x, const Tensor& dy) override {
-    convolve_.run(thread, {x_.of(thread, x), dy_.of(thread, dy), first ? totals_[thread] : latest_[thread]});
-    if (!first) add_floats(context_, latest_[thread], totals_[thread], size_);
+    const Tensor total = totals_->of(thread);
+    convolve_.run(thread, {x_.of(thread, x), dy_.of(thread, dy), first ? total.data : latest_[thread]});
+    if (!first)
+      context_.rows.pointwise({latest_[thread], total.shape, 0}, nullptr, total, Activation::identity, total);
   }
 
-  void finish(int threads, float* dfilters) override {
-    sum_into_first(context_, totals_, threads, 0, size_);
-    unpack_.run(0, {totals_[0], dfilters});
+  void finish(int threads, const Tensor& dfilters) override {
+    unpack_.run(0, {totals_->add_up(threads, 0, 1).data, dfilters.data});
   }
 
  private:
@@ -239,19 +248,25 @@ class OneDnnFilterGradient final : public FilterGradientEngine {
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   Operand x_, dy_;
   SharedPrimitive convolve_, unpack_;
-  int64_t size_ = 0;
-  Pieces totals_, latest_;
+  std::optional<GradientTotals> totals_;
+  Pieces latest_;
 };
+
+/// Each instruction set's number has the bits of those that it includes.
+bool has(dnnl::cpu_isa wanted) {
+  const auto bits = static_cast<unsigned>(wanted);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
 
 }  // namespace
 
-ConvMethod onednn_method() { return method_of<OneDnnActivations, OneDnnFilterGradient>({"oneDNN"}, false); }
-
-bool has_bfloat16_instructions() {
-  // Each instruction set's number has the bits of those that it includes.
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+ConvMethod onednn_method() {
+  return method_of<OneDnnActivations, OneDnnFilterGradient>({"oneDNN"}, false, Chunks::Cut::examples);
 }
+
+bool has_wide_vectors() { return has(dnnl::cpu_isa::avx512_core); }
+bool has_bfloat16_instructions() { return has(dnnl::cpu_isa::avx512_core_bf16); }
+bool has_matrix_instructions() { return has(dnnl::cpu_isa::avx512_core_amx); }
 
 std::string onednn_version() {
   const dnnl::version_t& version = *dnnl::version();

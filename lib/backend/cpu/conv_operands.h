@@ -20,27 +20,29 @@ class Staging {
 /// Gives an engine a chunk of an operand in a form that it can read, with a band's halo.
 class Source {
  public:
-  Source(const View& view, const std::optional<op::Norm>& norm, const ConvPlan& plan, const Memory& memory,
-         ScratchPlan& scratch);
+  /// Writes the chunk of an operand that is not stored as it is used.
+  using Maker = std::function<void(int64_t chunk, const Tensor& into)>;
 
-  void start() const;
+  Source(const View& view, Maker maker, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch);
+
   Patch load(int64_t chunk, int thread, Lookahead& ahead) const;
   Tensor without_halo(const Patch& patch, int64_t chunk) const;
-  const NormFactors& factors() const { return *factors_; }
 
  private:
   const Context& context_;
   Tensor tensor_;
   Chunks chunks_;
+  Maker maker_;
   bool rounds_;
   Staging staging_;
-  std::optional<NormFactors> factors_;
 };
 
-/// Runs an engine into a chunk of `finish.y`, and applies `finish` on the way.
+/// Runs an engine into a chunk of `finish.y`, and applies `finish` on the way. With a pooling, only its
+/// output is stored.
 class Sink {
  public:
-  Sink(const op::Pointwise& finish, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch);
+  Sink(const op::Pointwise& finish, const std::optional<op::PoolForward>& pool, const ConvPlan& plan,
+       const Memory& memory, ScratchPlan& scratch);
 
   void fill(ActivationEngine& engine, const Patch& in, int64_t chunk, int thread) const;
 
@@ -49,6 +51,9 @@ class Sink {
   Tensor y_, addend_;
   const float* bias_;
   Activation activation_;
+  op::PoolForward pool_;
+  Tensor pooled_;
+  TensorOf<uint8_t> argmax_;
   Chunks chunks_;
   Staging staging_;
 };

@@ -41,6 +41,34 @@ class CpuDevice final : public HostDevice {
 
   Kernel prepare(const Op& op, const Memory& memory) override {
     cpu::ScratchPlan scratch(context_);
+    return prepare(op, memory, scratch);
+  }
+
+  std::optional<int64_t> tasks_of(const Op& op, const Memory& memory) override {
+    cpu::ScratchPlan scratch(context_);
+    prepare(op, memory, scratch);
+    return scratch.tasks;
+  }
+
+  OpMethod method_of(const Op& op) const override {
+    if (const auto* c = std::get_if<op::ConvForward>(&op)) return cpu::method_for(cpu::shape_of(*c));
+    if (const auto* c = std::get_if<op::ConvBackward>(&op)) return cpu::method_for(cpu::shape_of(*c));
+    return {};
+  }
+
+  std::optional<double> measure_peak(bool bfloat16) override {
+    if (bfloat16 && cpu::has_matrix_instructions()) return std::nullopt;
+    const auto spin =
+        bfloat16 && cpu::has_bfloat16_instructions() ? context_.bfloat16.spin : context_.matrix.spin;
+    constexpr int kRounds = 10'000'000;
+    std::vector<double> flops(context_.threads());
+    const Stopwatch watch;
+    context_.parallel_for(context_.threads(), [&](int64_t, int thread) { flops[thread] = spin(kRounds); });
+    return flops.front() * context_.threads() / watch.seconds();
+  }
+
+ private:
+  static Kernel prepare(const Op& op, const Memory& memory, cpu::ScratchPlan& scratch) {
     return std::visit(
         [&](const auto& concrete) -> Kernel {
           if constexpr (requires { cpu::prepare(concrete, memory, scratch); }) {
@@ -52,24 +80,6 @@ class CpuDevice final : public HostDevice {
         op);
   }
 
-  OpMethod method_of(const Op& op) const override {
-    if (const auto* c = std::get_if<op::ConvForward>(&op))
-      return cpu::method_for(c->x.shape, c->y.shape, c->window, c->rounds);
-    if (const auto* c = std::get_if<op::ConvBackward>(&op))
-      return cpu::method_for(c->x.shape, c->dy.shape, c->window, c->rounds);
-    return {};
-  }
-
-  std::optional<double> measure_peak() override {
-    constexpr int kRounds = 10'000'000;
-    std::vector<double> flops(context_.threads());
-    const Stopwatch watch;
-    context_.parallel_for(context_.threads(),
-                          [&](int64_t, int thread) { flops[thread] = context_.matrix.spin(kRounds); });
-    return flops.front() * context_.threads() / watch.seconds();
-  }
-
- private:
   cpu::Context context_;
 };
 

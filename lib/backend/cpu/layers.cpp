@@ -6,48 +6,67 @@
 namespace trainctl::cpu {
 namespace {
 
-/// A kernel that calls work(chunks, index) for each chunk of a batch.
+Chunks chunks_for(const Shape& shape, int groups, ScratchPlan& scratch) {
+  const Chunks chunks(shape, groups, scratch.threads);
+  scratch.tasks = chunks.count;
+  return chunks;
+}
+
+/// A kernel that calls work(part) for each task, where part(tensor) is the task's share of a tensor. Windows
+/// tie an image's rows together, so where threads outnumber examples they share out its channels.
 template <class Work>
-Kernel each_chunk(const Context& context, const Shape& shape, Chunks::Cut finest, Work work) {
-  return [&context, work, chunks = Chunks(shape, 1, context.threads(), Chunks::kUsualPixels, finest)] {
-    context.parallel_for(chunks.count, [&](int64_t chunk, int) { work(chunks, chunk); });
+Kernel over_whole_images(const Shape& shape, ScratchPlan& scratch, Work work) {
+  constexpr int kChannelStep = 8;
+  const Chunks chunks(shape, 1, scratch.threads, Chunks::kUsualPixels, Chunks::Cut::examples);
+  const int width =
+      std::max(1, ceil_div(shape.c, kChannelStep) / ceil_div(scratch.threads, chunks.count)) * kChannelStep;
+  const int slices = ceil_div(shape.c, width);
+  scratch.tasks = int64_t{chunks.count} * slices;
+  return [=, &context = scratch.context(), tasks = scratch.tasks] {
+    context.parallel_for(tasks, [&](int64_t task, int) {
+      const int first = static_cast<int>(task % slices) * width;
+      work([&](const auto& tensor) {
+        return chunks.of(tensor, task / slices).channels(first, std::min(width, shape.c - first));
+      });
+    });
   };
 }
 
 }  // namespace
 
 Kernel prepare(const op::Augment& op, const Memory& memory, ScratchPlan& scratch) {
+  scratch.tasks = int64_t{op.y.shape.n} * op.y.shape.h;
   return [&context = scratch.context(), images = memory.tensor<uint8_t>(op.images), out = memory.tensor(op.y),
-          examples = memory.at<ExampleInfo>(op.examples), statistics = op.statistics] {
-    context.parallel_for(out.shape.n, [&](int64_t n, int) {
+          examples = memory.at<ExampleInfo>(op.examples), statistics = op.statistics, lines = scratch.tasks] {
+    context.parallel_for(lines, [&](int64_t line, int) {
       const Shape shape{1, out.shape.h, out.shape.w, kImageChannels};
+      const int64_t n = line / shape.h;
+      const auto y = static_cast<int>(line % shape.h);
       const ExampleInfo info = examples[n];
       const PixelStatistics local = statistics;
       const uint8_t* image = images.pixel(info.image < 0 ? n : info.image, 0, 0);
-      float* pixel = out.pixel(n, 0, 0);
-      for (int y = 0; y < shape.h; ++y) {
-        for (int x = 0; x < shape.w; ++x, pixel += out.stride) {
-          for (int c = 0; c < kImageChannels; ++c)
-            pixel[c] = math::augmented(image, shape, info, local, y, x, c);
-        }
+      float* pixel = out.pixel(n, y, 0);
+      for (int x = 0; x < shape.w; ++x, pixel += out.stride) {
+        for (int c = 0; c < kImageChannels; ++c)
+          pixel[c] = math::augmented(image, shape, info, local, y, x, c);
       }
     });
   };
 }
 
 Kernel prepare(const op::Pointwise& op, const Memory& memory, ScratchPlan& scratch) {
-  const Context& context = scratch.context();
-  return each_chunk(
-      context, op.x.shape, Chunks::Cut::bands,
-      [&context, x = memory.tensor(op.x), bias = memory.at(op.bias), addend = memory.tensor(op.addend),
-       y = memory.tensor(op.y), activation = op.activation](const Chunks& chunks, int64_t i) {
-        context.rows.pointwise(chunks.of(x, i), bias, chunks.of(addend, i), activation, chunks.of(y, i));
-      });
+  return [&context = scratch.context(), chunks = chunks_for(op.x.shape, 1, scratch), x = memory.tensor(op.x),
+          bias = memory.at(op.bias), addend = memory.tensor(op.addend), y = memory.tensor(op.y),
+          activation = op.activation] {
+    context.parallel_for(chunks.count, [&](int64_t i, int) {
+      context.rows.pointwise(chunks.of(x, i), bias, chunks.of(addend, i), activation, chunks.of(y, i));
+    });
+  };
 }
 
 Kernel prepare(const op::PointwiseBackward& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  const Chunks chunks(op.dy.shape, 1, context.threads());
+  const Chunks chunks = chunks_for(op.dy.shape, 1, scratch);
   return [&context, chunks, masker = Masker(op, memory, chunks, scratch)] {
     context.parallel_for(chunks.count, [&](int64_t i, int) { masker.apply(i); });
     masker.finish();
@@ -56,7 +75,7 @@ Kernel prepare(const op::PointwiseBackward& op, const Memory& memory, ScratchPla
 
 Kernel prepare(const op::Moments& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  const Chunks chunks(op.x.shape, op.mean.shape.n, context.threads());
+  const Chunks chunks = chunks_for(op.x.shape, op.mean.shape.n, scratch);
   return [&context, chunks, moments = MomentsGatherer(op, memory, chunks, scratch)] {
     context.parallel_for(chunks.count, [&](int64_t i, int) { moments.add(i); });
     moments.finish();
@@ -65,7 +84,7 @@ Kernel prepare(const op::Moments& op, const Memory& memory, ScratchPlan& scratch
 
 Kernel prepare(const op::Normalize& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  const Chunks chunks(op.x.shape, op.norm.groups(), context.threads());
+  const Chunks chunks = chunks_for(op.x.shape, op.norm.groups(), scratch);
   return [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch), x = memory.tensor(op.x),
           addend = memory.tensor(op.addend), y = memory.tensor(op.y), activation = op.activation] {
     factors.refresh();
@@ -78,46 +97,40 @@ Kernel prepare(const op::Normalize& op, const Memory& memory, ScratchPlan& scrat
 
 Kernel prepare(const op::NormSums& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  const Chunks chunks(op.x.shape, op.norm.groups(), context.threads());
+  const Chunks chunks = chunks_for(op.x.shape, op.norm.groups(), scratch);
   return [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch),
           partials = NormPartials(op.x.shape.c, op.norm.groups(), chunks, scratch), dy = memory.tensor(op.dy),
-          x = memory.tensor(op.x), mean_dy = memory.tensor(op.mean_dy), slope = memory.tensor(op.slope),
-          dgamma = memory.at(op.dgamma), dbeta = memory.at(op.dbeta), activation = op.activation] {
+          mask = memory.tensor(op.mask), x = memory.tensor(op.x), mean_dy = memory.tensor(op.mean_dy),
+          slope = memory.tensor(op.slope), dgamma = memory.at(op.dgamma), dbeta = memory.at(op.dbeta),
+          activation = op.activation] {
     factors.refresh();
     context.parallel_for(chunks.count, [&](int64_t i, int) {
-      context.rows.norm_sums(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), activation,
-                             partials.of(i));
+      context.rows.norm_sums(chunks.of(dy, i), chunks.of(mask, i), chunks.of(x, i), factors.for_chunk(i),
+                             activation, partials.of(i));
     });
     partials.for_each_total([&](int64_t group, int c, double sum, double product) {
       math::finish_norm_sums(sum, product, x.shape.pixels() / slope.shape.n,
-                             factors.tensors().variance.row(group)[c], group == 0, mean_dy.row(group)[c],
-                             slope.row(group)[c], dgamma[c], dbeta[c]);
+                             factors.tensors().variance.row(group)[c], factors.tensors().epsilon, group == 0,
+                             mean_dy.row(group)[c], slope.row(group)[c], dgamma[c], dbeta[c]);
     });
   };
 }
 
 Kernel prepare(const op::NormCorrection& op, const Memory& memory, ScratchPlan& scratch) {
   const Context& context = scratch.context();
-  return [&context, chunks = Chunks(op.x.shape, op.mean.shape.n, context.threads()),
+  return [&context, chunks = chunks_for(op.x.shape, op.mean.shape.n, scratch),
           corrector = Corrector(op, memory)] {
     context.parallel_for(chunks.count, [&](int64_t i, int) { corrector.apply(context, chunks, i); });
   };
 }
 
 Kernel prepare(const op::NormBackward& op, const Memory& memory, ScratchPlan& scratch) {
-  const Context& context = scratch.context();
-  const Chunks chunks(op.x.shape, op.norm.groups(), context.threads());
-  return
-      [&context, chunks, factors = NormFactors(op.norm, memory, chunks, scratch), dy = memory.tensor(op.dy),
-       x = memory.tensor(op.x), mean_dy = memory.tensor(op.mean_dy), slope = memory.tensor(op.slope),
-       dx = memory.tensor(op.dx), activation = op.activation, accumulate = op.accumulate] {
-        factors.refresh();
-        context.parallel_for(chunks.count, [&](int64_t i, int) {
-          const int64_t group = chunks.group(i, slope.shape.n);
-          context.rows.norm_backward(chunks.of(dy, i), chunks.of(x, i), factors.for_chunk(i), activation,
-                                     mean_dy.row(group), slope.row(group), accumulate, chunks.of(dx, i));
-        });
-      };
+  const Chunks chunks = chunks_for(op.x.shape, op.norm.groups(), scratch);
+  return [&context = scratch.context(), chunks, gradient = NormInputGradient(op, memory, chunks, scratch),
+          dx = memory.tensor(op.dx)] {
+    gradient.refresh();
+    context.parallel_for(chunks.count, [&](int64_t i, int) { gradient.fill(i, false, chunks.of(dx, i)); });
+  };
 }
 
 Kernel prepare(const op::TrackStatistics& op, const Memory& memory, ScratchPlan& /*scratch*/) {
@@ -140,12 +153,13 @@ Kernel prepare(const op::TrackStatistics& op, const Memory& memory, ScratchPlan&
 }
 
 Kernel prepare(const op::FoldNorm& op, const Memory& memory, ScratchPlan& scratch) {
+  scratch.tasks = op.weights.shape.n;
   return [&context = scratch.context(), norm = memory.tensors(op.norm), from = memory.tensor(op.weights),
           bias = memory.at(op.bias), to = memory.at(op.folded_weights),
           folded_bias = memory.at(op.folded_bias)] {
     const int64_t size = from.shape.elements() / from.shape.n;
     context.parallel_for(from.shape.n, [&](int64_t k, int) {
-      const float scale = norm.gamma[k] * math::inverse_deviation(norm.variance.data[k]);
+      const float scale = norm.gamma[k] * math::inverse_deviation(norm.variance.data[k], norm.epsilon);
       for (int64_t i = k * size; i < (k + 1) * size; ++i) to[i] = from.data[i] * scale;
       folded_bias[k] =
           math::normalized(bias != nullptr ? bias[k] : 0.0F, norm.mean.data[k], scale, norm.beta[k]);
@@ -154,40 +168,32 @@ Kernel prepare(const op::FoldNorm& op, const Memory& memory, ScratchPlan& scratc
 }
 
 Kernel prepare(const op::PoolForward& op, const Memory& memory, ScratchPlan& scratch) {
-  const Context& context = scratch.context();
-  return each_chunk(context, op.x.shape, Chunks::Cut::examples,
-                    [&context, op, x = memory.tensor(op.x), argmax = memory.tensor<uint8_t>(op.argmax),
-                     y = memory.tensor(op.y)](const Chunks& chunks, int64_t i) {
-                      context.rows.pool_forward(chunks.of(x, i), op.window, op.kind, chunks.of(argmax, i),
-                                                chunks.of(y, i));
-                    });
+  return over_whole_images(
+      op.x.shape, scratch,
+      [&context = scratch.context(), op, x = memory.tensor(op.x), argmax = memory.tensor<uint8_t>(op.argmax),
+       y = memory.tensor(op.y)](const auto& part) {
+        context.rows.pool_forward(part(x), op.window, op.kind, part(argmax), part(y));
+      });
 }
 
 Kernel prepare(const op::PoolBackward& op, const Memory& memory, ScratchPlan& scratch) {
-  const Context& context = scratch.context();
-  return each_chunk(context, op.dx.shape, Chunks::Cut::examples,
-                    [&context, op, dy = memory.tensor(op.dy), argmax = memory.tensor<uint8_t>(op.argmax),
-                     dx = memory.tensor(op.dx)](const Chunks& chunks, int64_t i) {
-                      context.rows.pool_backward(chunks.of(dy, i), op.window, op.kind, chunks.of(argmax, i),
-                                                 op.accumulate, chunks.of(dx, i));
-                    });
+  return over_whole_images(
+      op.dx.shape, scratch,
+      [&context = scratch.context(), op, dy = memory.tensor(op.dy),
+       argmax = memory.tensor<uint8_t>(op.argmax), dx = memory.tensor(op.dx)](const auto& part) {
+        context.rows.pool_backward(part(dy), op.window, op.kind, part(argmax), op.accumulate, part(dx));
+      });
 }
 
 Kernel prepare(const op::Dropout& op, const Memory& memory, ScratchPlan& scratch) {
+  scratch.tasks = int64_t{op.x.shape.n} * op.x.shape.h;
   return [&context = scratch.context(), op, x = memory.tensor(op.x), y = memory.tensor(op.y),
-          examples = memory.at<ExampleInfo>(op.examples)] {
-    const int64_t area = x.shape.pixels() / x.shape.n;
-    context.parallel_for(x.shape.pixels(), [&](int64_t pixel, int) {
-      const ExampleInfo info = examples[pixel / area];
-      const int64_t first = pixel % area * x.shape.c;
-      // Copies, since the compiler must assume that stores to y change what the closure holds.
-      const op::Dropout local = op;
-      const float* from = x.row(pixel);
-      float* to = y.row(pixel);
-      for (int c = 0; c < local.x.shape.c; ++c) {
-        const float kept = from[c] * math::dropout_factor(info, local.layer, first + c, local.rate);
-        to[c] = local.accumulate ? to[c] + kept : kept;
-      }
+          examples = memory.at<ExampleInfo>(op.examples), lines = scratch.tasks] {
+    const Shape line_shape{1, 1, x.shape.w, x.shape.c};
+    context.parallel_for(lines, [&](int64_t line, int) {
+      context.rows.dropout({x.row(line * x.shape.w), line_shape, x.stride}, examples[line / x.shape.h],
+                           line % x.shape.h * line_shape.elements(), op,
+                           {y.row(line * x.shape.w), line_shape, y.stride});
     });
   };
 }

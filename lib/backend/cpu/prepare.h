@@ -11,6 +11,10 @@ inline float* offset_or_null(float* base, int64_t offset) {
   return base == nullptr ? nullptr : base + offset;
 }
 
+inline void note_step(bool finite, const StepControl& control, int32_t& first_bad_step) {
+  if (!finite && first_bad_step == 0) first_bad_step = control.step;
+}
+
 // In conv.cpp.
 Kernel prepare(const op::ConvForward& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::ConvBackward& op, const Memory& memory, ScratchPlan& scratch);
@@ -34,6 +38,9 @@ Kernel prepare(const op::Loss& op, const Memory& memory, ScratchPlan& scratch);
 // In updates.cpp.
 Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::RowUpdate& op, const Memory& memory, ScratchPlan& scratch);
+
+// In muon.cpp.
+Kernel prepare(const op::Muon& op, const Memory& memory, ScratchPlan& scratch);
 
 // In signs.cpp.
 Kernel prepare(const op::Encode& op, const Memory& memory, ScratchPlan& scratch);

@@ -4,26 +4,20 @@
 #include "lib/backend/runs.h"
 
 namespace trainctl::cpu {
-namespace {
-
-void note_step(bool finite, const StepControl& control, int32_t& first_bad_step) {
-  if (!finite && first_bad_step == 0) first_bad_step = control.step;
-}
-
-}  // namespace
 
 Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch) {
-  return [&context = scratch.context(), &memory, op, runs = split_into_runs(op.slices, kRunElements)] {
+  const std::vector<Run> runs = split_into_runs(op.slices, kRunElements);
+  scratch.tasks = std::ssize(runs);
+  return [&context = scratch.context(), &memory, op, runs] {
     const StepControl control = *memory.at<StepControl>(op.control);
     std::atomic<bool> finite = true;
     context.parallel_for(std::ssize(runs), [&](int64_t index, int) {
       const Run& run = runs[index];
       const op::Slice& slice = op.slices[run.tensor];
       const int64_t at = slice.offset + run.first;
-      StepControl step = control;
-      step.rate *= slice.rate_factor;
-      if (!context.state.update(op.rule, step, slice.decays, run.count, memory.at(op.gradients) + at,
-                                memory.at(op.weights) + at, memory.at(op.first_moment) + at,
+      if (!context.state.update(slice.own(op.rule), slice.own(control), slice.decays, run.count,
+                                memory.at(op.gradients) + at, memory.at(op.weights) + at,
+                                memory.at(op.first_moment) + at,
                                 offset_or_null(memory.at(op.second_moment), at))) {
         finite = false;
       }

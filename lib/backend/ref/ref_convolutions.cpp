@@ -6,12 +6,14 @@
 namespace trainctl::ref {
 namespace {
 
-Values conv_input(const View& x, const std::optional<op::Norm>& norm, const Memory& memory) {
+Values conv_input(const View& x, const std::optional<op::Norm>& norm, Activation activation,
+                  const Memory& memory) {
   Values input(memory.tensor(x));
   if (norm) {
     const Normalizer normalizer(x, *norm, memory);
-    for_each_value(
-        x.shape, [&](int64_t pixel, int c) { input(pixel, c) = std::max(normalizer.output(pixel, c), 0.0); });
+    for_each_value(x.shape, [&](int64_t pixel, int c) {
+      input(pixel, c) = activate(activation, normalizer.output(pixel, c)).value;
+    });
   }
   return input;
 }
@@ -31,21 +33,21 @@ Values factor(Values values, bool rounds) {
   return values;
 }
 
-Values input_gradient(const Shape& input, const View& dy_view, const View& filters, const Window& window,
-                      bool rounds, const Memory& memory) {
-  Values dy = factor(Values(memory.tensor(dy_view)), rounds);
+Values transposed_convolution(const Shape& input, const Shape& output, Values gradient, const View& filters,
+                              const Window& window, bool rounds, const Memory& memory) {
+  Values dy = factor(std::move(gradient), rounds);
   Values weights = factor(Values(memory.tensor(filters)), rounds);
   Values dx(input);
-  for_each_product(input, dy_view.shape, window, [&](int64_t out, int k, int64_t in, int c, int64_t tap) {
+  for_each_product(input, output, window, [&](int64_t out, int k, int64_t in, int c, int64_t tap) {
     dx(in, c) += dy(out, k) * weights(tap, c);
   });
   return dx;
 }
 
-void store_filter_gradient(const op::ConvBackwardWeights& op, Values input, bool rounds,
+void store_filter_gradient(const op::ConvBackwardWeights& op, Values input, Values gradient, bool rounds,
                            const Memory& memory) {
   Values x = factor(std::move(input), rounds);
-  Values dy = factor(Values(memory.tensor(op.dy)), rounds);
+  Values dy = factor(std::move(gradient), rounds);
   Values dweights(op.dweights.shape);
   for_each_product(
       op.x.shape, op.dy.shape, op.window,
@@ -53,7 +55,7 @@ void store_filter_gradient(const op::ConvBackwardWeights& op, Values input, bool
   dweights.store(memory.tensor(op.dweights));
 }
 
-/// Turns the gradient of relu(norm(x)) into the direct part of x's, and stores the rest.
+/// Turns the gradient of activation(norm(x)) into the direct part of x's, and stores the rest.
 void pass_through(const op::ThroughNorm& op, const View& x, Values& gradient, const Memory& memory) {
   const Normalizer n(x, op.norm, memory);
   Values offset(op.offset.shape);
@@ -61,7 +63,7 @@ void pass_through(const op::ThroughNorm& op, const View& x, Values& gradient, co
   Values dgamma(op.dgamma.shape);
   Values dbeta(op.dbeta.shape);
   for_each_value(x.shape, [&](int64_t pixel, int c) {
-    const double g = n.output(pixel, c) <= 0 ? 0 : gradient(pixel, c);
+    const double g = gradient(pixel, c) * activate(op.activation, n.output(pixel, c)).slope;
     dbeta(0, c) += g;
     dgamma(0, c) += g * n.standardized(pixel, c);
     const double direct = gradient(pixel, c) = g * n.norm.gamma[c] / n.deviation(pixel, c);
@@ -78,34 +80,38 @@ void pass_through(const op::ThroughNorm& op, const View& x, Values& gradient, co
 }  // namespace
 
 void run(const op::ConvForward& op, const Memory& memory) {
-  Values x = factor(conv_input(op.x, op.input_norm, memory), op.rounds);
+  Values x = factor(conv_input(op.x, op.input_norm, op.input_activation, memory), op.rounds);
   Values weights = factor(Values(memory.tensor(op.weights)), op.rounds);
   Values y(op.y.shape);
   for_each_product(
       op.x.shape, op.y.shape, op.window,
       [&](int64_t out, int k, int64_t in, int c, int64_t tap) { y(out, k) += x(in, c) * weights(tap, c); });
-  y.store(memory.tensor(op.y));
+  op.pool ? pool(*op.pool, y, memory) : y.store(memory.tensor(op.y));
   if (op.finish) run(*op.finish, memory);
   if (op.moments) run(*op.moments, memory);
 }
 
 void run(const op::ConvBackwardData& op, const Memory& memory) {
-  input_gradient(op.dx.shape, op.dy, op.weights, op.window, false, memory)
+  transposed_convolution(op.dx.shape, op.dy.shape, Values(memory.tensor(op.dy)), op.weights, op.window, false,
+                         memory)
       .store(memory.tensor(op.dx), op.accumulate);
 }
 
 void run(const op::ConvBackwardWeights& op, const Memory& memory) {
-  store_filter_gradient(op, Values(memory.tensor(op.x)), false, memory);
+  store_filter_gradient(op, Values(memory.tensor(op.x)), Values(memory.tensor(op.dy)), false, memory);
 }
 
 void run(const op::ConvBackward& op, const Memory& memory) {
   if (op.correction) run(*op.correction, memory);
   if (op.mask) run(*op.mask, memory);
-  const auto norm = op.through ? std::optional(op.through->norm) : std::nullopt;
-  store_filter_gradient({op.x, op.dy, op.dweights, op.window}, conv_input(op.x, norm, memory), op.rounds,
-                        memory);
+  const Values dy = op.unpool        ? input_gradient(*op.unpool, memory)
+                    : op.output_norm ? input_gradient(*op.output_norm, memory)
+                                     : Values(memory.tensor(op.dy));
+  const Values x = op.through ? conv_input(op.x, op.through->norm, op.through->activation, memory)
+                              : Values(memory.tensor(op.x));
+  store_filter_gradient({op.x, op.dy, op.dweights, op.window}, x, dy, op.rounds, memory);
   if (!op.dx) return;
-  Values dx = input_gradient(op.dx.shape, op.dy, op.weights, op.window, op.rounds, memory);
+  Values dx = transposed_convolution(op.dx.shape, op.dy.shape, dy, op.weights, op.window, op.rounds, memory);
   if (op.through) pass_through(*op.through, op.x, dx, memory);
   dx.store(memory.tensor(op.dx), op.accumulate);
 }

@@ -27,9 +27,13 @@ void run(const op::Augment& op, const Memory& memory) {
     const ExampleInfo& info = memory.at<ExampleInfo>(op.examples)[n];
     const auto y = static_cast<int>(pixel / shape.w % shape.h);
     const auto x = static_cast<int>(pixel % shape.w);
-    const bool inside = images.contains(y + info.shift_y, x + info.shift_x);
+    const auto source = [&](int place, int size) {
+      return info.reflects != 0 ? size - 1 - std::abs(size - 1 - std::abs(place)) : place;
+    };
+    const int row = source(y + info.shift_y, shape.h);
+    const int column = source(x + info.shift_x, shape.w);
     const double value =
-        inside ? images.pixel(info.image < 0 ? n : info.image, y + info.shift_y, x + info.shift_x)[c] : 0;
+        images.contains(row, column) ? images.pixel(info.image < 0 ? n : info.image, row, column)[c] : 0;
     out.pixel(n, y, info.mirror != 0 ? shape.w - 1 - x : x)[c] =
         static_cast<float>((value - op.statistics.mean[c]) / op.statistics.deviation[c]);
   });
@@ -107,7 +111,7 @@ void run(const op::NormSums& op, const Memory& memory) {
   dbeta.store(memory.tensor(op.dbeta));
 }
 
-void run(const op::NormBackward& op, const Memory& memory) {
+Values input_gradient(const op::NormBackward& op, const Memory& memory) {
   const Normalizer n(op.x, op.norm, memory);
   const Tensor dy = memory.tensor(op.dy);
   Values mean_dy(memory.tensor(op.mean_dy));
@@ -119,7 +123,11 @@ void run(const op::NormBackward& op, const Memory& memory) {
     dx(pixel, c) =
         n.norm.gamma[c] / n.deviation(pixel, c) * (n.incoming(dy, op.activation, pixel, c) - through_moments);
   });
-  dx.store(memory.tensor(op.dx), op.accumulate);
+  return dx;
+}
+
+void run(const op::NormBackward& op, const Memory& memory) {
+  input_gradient(op, memory).store(memory.tensor(op.dx), op.accumulate);
 }
 
 void run(const op::NormCorrection& op, const Memory& memory) {
@@ -156,7 +164,7 @@ void run(const op::FoldNorm& op, const Memory& memory) {
   const NormTensors norm = memory.tensors(op.norm);
   const int64_t filter_size = op.weights.shape.elements() / op.weights.shape.n;
   for (int k = 0; k < op.weights.shape.n; ++k) {
-    const double factor = norm.gamma[k] / std::sqrt(norm.variance.data[k] + kEpsilon);
+    const double factor = norm.gamma[k] / std::sqrt(norm.variance.data[k] + double{norm.epsilon});
     for (int64_t i = k * filter_size; i < (k + 1) * filter_size; ++i) {
       memory.at(op.folded_weights)[i] = static_cast<float>(factor * memory.at(op.weights)[i]);
     }
@@ -165,8 +173,9 @@ void run(const op::FoldNorm& op, const Memory& memory) {
   }
 }
 
-void run(const op::PoolForward& op, const Memory& memory) {
-  Values x(memory.tensor(op.x));
+void run(const op::PoolForward& op, const Memory& memory) { pool(op, Values(memory.tensor(op.x)), memory); }
+
+void pool(const op::PoolForward& op, Values x, const Memory& memory) {
   Values y(op.y.shape, op.kind == PoolKind::max ? -HUGE_VAL : 0.0);
   const auto argmax = memory.tensor<uint8_t>(op.argmax);
   for_each_tap(op.x.shape, op.y.shape, op.window, [&](int64_t out, int tap, int64_t in) {
@@ -182,7 +191,7 @@ void run(const op::PoolForward& op, const Memory& memory) {
   y.store(memory.tensor(op.y));
 }
 
-void run(const op::PoolBackward& op, const Memory& memory) {
+Values input_gradient(const op::PoolBackward& op, const Memory& memory) {
   Values dy(memory.tensor(op.dy));
   Values dx(op.dx.shape);
   const auto argmax = memory.tensor<uint8_t>(op.argmax);
@@ -195,7 +204,11 @@ void run(const op::PoolBackward& op, const Memory& memory) {
       }
     }
   });
-  dx.store(memory.tensor(op.dx), op.accumulate);
+  return dx;
+}
+
+void run(const op::PoolBackward& op, const Memory& memory) {
+  input_gradient(op, memory).store(memory.tensor(op.dx), op.accumulate);
 }
 
 void run(const op::Dropout& op, const Memory& memory) {
@@ -204,7 +217,9 @@ void run(const op::Dropout& op, const Memory& memory) {
   const int64_t area = shape.pixels() / shape.n;
   for_each_value(shape, [&](int64_t pixel, int c) {
     const Random random(memory.at<ExampleInfo>(op.examples)[pixel / area].dropout_key + op.layer);
-    y(pixel, c) = random.uniform_at(pixel % area * shape.c + c) < op.rate ? 0 : y(pixel, c) / (1.0 - op.rate);
+    y(pixel, c) = random.uniform_at(pixel % area * shape.c + c) < op.rate
+                      ? 0
+                      : op.factor * y(pixel, c) / (1.0 - op.rate);
   });
   y.store(memory.tensor(op.y), op.accumulate);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/backend/device.h"
+#include "lib/backend/ref/values.h"
 
 namespace trainctl::ref {
 
@@ -26,6 +26,7 @@ void run(const op::PoolBackward& op, const Memory& memory);
 void run(const op::Dropout& op, const Memory& memory);
 void run(const op::Loss& op, const Memory& memory);
 void run(const op::Update& op, const Memory& memory);
+void run(const op::Muon& op, const Memory& memory);
 void run(const op::Encode& op, const Memory& memory);
 void run(const op::Decode& op, const Memory& memory);
 void run(const op::LowRank& op, const Memory& memory);
@@ -34,5 +35,10 @@ void run(const op::Scatter& op, const Memory& memory);
 void run(const op::CountCodes& op, const Memory& memory);
 void run(const op::Requantize& op, const Memory& memory);
 void run(const op::AddEntries& op, const Memory& memory);
+
+// For convolutions that have these ops as parts.
+void pool(const op::PoolForward& op, Values x, const Memory& memory);
+Values input_gradient(const op::PoolBackward& op, const Memory& memory);
+Values input_gradient(const op::NormBackward& op, const Memory& memory);
 
 }  // namespace trainctl::ref

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "lib/backend/device.h"
 
 namespace trainctl::ref {
-
-constexpr double kEpsilon = 1e-5;
 
 struct Activated {
   double value, slope;
@@ -17,6 +16,10 @@ inline Activated activate(Activation activation, double x) {
   switch (activation) {
     case Activation::identity: break;
     case Activation::relu: return {std::max(x, 0.0), x <= 0 ? 0.0 : 1.0};
+    case Activation::gelu: {
+      const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
+      return {x * below, below + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)};
+    }
     case Activation::hardswish:
       return {x * std::clamp(x + 3, 0.0, 6.0) / 6, x <= -3 ? 0 : x >= 3 ? 1 : (2 * x + 3) / 6};
   }
@@ -84,7 +87,7 @@ struct Normalizer {
 
   int64_t group(int64_t pixel) const { return pixel / count; }
   double deviation(int64_t pixel, int c) const {
-    return std::sqrt(norm.variance.row(group(pixel))[c] + kEpsilon);
+    return std::sqrt(norm.variance.row(group(pixel))[c] + double{norm.epsilon});
   }
   double centred(int64_t pixel, int c) const {
     return double{x.row(pixel)[c]} - norm.mean.row(group(pixel))[c];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/backend/cpu/simd/lookahead.h"
+#include "lib/backend/ops.h"
 #include "lib/math/scalar.h"
 
 // Single-threaded SIMD kernels. Each table holds the code for the best instruction set of this processor.
@@ -21,17 +22,24 @@ struct RowKernels {
   /// Sums: a shift, x - shift, and its square. The shift keeps a large mean from swamping the variance.
   void (*shifted_sums)(Tensor x, float* sums);
   void (*normalize)(Tensor x, ChannelNorm norm, Tensor addend, Activation activation, Tensor y);
-  /// Sums: dy, and dy (x - mean).
-  void (*norm_sums)(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, float* sums);
+  /// Sums: dy, and dy (x - mean). First dy is zeroed where any mask is.
+  void (*norm_sums)(Tensor dy, Tensor mask, Tensor x, ChannelNorm norm, Activation activation, float* sums);
   void (*norm_backward)(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, const float* mean_dy,
                         const float* slope, bool accumulate, Tensor dx);
-  /// dx = scale * dy where norm(x) is positive, or += that. Sums: as norm_sums.
-  void (*through_norm)(Tensor dy, Tensor x, ChannelNorm norm, bool accumulate, Tensor dx, float* sums);
+  /// dx = scale * dy * the activation's slope at norm(x), or += that. Sums: as norm_sums.
+  void (*through_norm)(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, bool accumulate,
+                       Tensor dx, float* sums);
   void (*correct)(Tensor x, const float* mean, const float* offset, const float* slope, Tensor dx);
   void (*round_to_bfloat16)(Tensor x, Tensor y);
+  /// Of one example, from its element `first` on.
+  void (*dropout)(Tensor x, const ExampleInfo& example, int64_t first, const op::Dropout& op, Tensor y);
   void (*pool_forward)(Tensor x, Window window, PoolKind kind, TensorOf<uint8_t> argmax, Tensor y);
   void (*pool_backward)(Tensor dy, Window window, PoolKind kind, TensorOf<uint8_t> argmax, bool accumulate,
                         Tensor dx);
+  /// Each row of `windows` becomes the window of an output pixel, from `first` on, and then zeros.
+  void (*unfold)(Tensor x, Window window, Shape output, int first, Tensor windows);
+  /// The adjoint, which adds to dx.
+  void (*fold)(Tensor dx, Window window, Shape output, int first, Tensor windows);
 };
 RowKernels row_kernels();
 
@@ -97,5 +105,18 @@ struct MatrixKernels {
   void (*transform_filter_gradient)(Planes from, float* taps, int64_t tap_stride);
 };
 MatrixKernels matrix_kernels();
+
+/// For AVX-512's dot products. A word is a float's room, and holds two bfloat16 that are neighbours along k.
+struct Bfloat16Kernels {
+  /// a and b hold words, which k and the strides count.
+  void (*multiply)(const MatrixProduct& product);
+  double (*spin)(int rounds);
+  /// Of each pixel's channels. Both fill an odd end with zeros, and write dense rows.
+  void (*pair_columns)(Tensor from, float* words);
+  /// Of each two pixels.
+  void (*pair_rows)(Tensor from, float* words);
+};
+/// All null if the processor lacks them.
+Bfloat16Kernels bfloat16_kernels();
 
 }  // namespace trainctl::cpu

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "lib/backend/cpu/simd/kernels.h"
 
@@ -30,14 +31,17 @@ HWY_INLINE V Constant(V /*like*/, float value) {
 
 #include "lib/math/formulas.inc"
 
-/// Covers [0, count) with calls of body(tag, first): whole vectors, then four lanes, then one. Narrower
+/// Covers [0, count) with calls of body(tag, first): whole vectors, then eight lanes, four, and one. Narrower
 /// vectors beat masked ones, whose stores are slow on AMD processors.
 template <class Body>
 HWY_INLINE void for_lanes(int count, const Body& body) {
   int first = 0;
   for (; first + kLanes <= count; first += kLanes) body(Wide(), first);
+  if constexpr (kLanes > 8) {
+    if (first + 8 <= count) body(CappedTag<float, 8>(), std::exchange(first, first + 8));
+  }
   if constexpr (kLanes > 4) {
-    for (; first + 4 <= count; first += 4) body(CappedTag<float, 4>(), first);
+    if (first + 4 <= count) body(CappedTag<float, 4>(), std::exchange(first, first + 4));
   }
   if constexpr (kLanes > 1) {
     for (; first < count; ++first) body(CappedTag<float, 1>(), first);

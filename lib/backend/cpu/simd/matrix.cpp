@@ -9,10 +9,6 @@ HWY_BEFORE_NAMESPACE();
 namespace trainctl::cpu::HWY_NAMESPACE {
 namespace {
 
-// About what memory delivers to one core, in bursts that do not fill its queue of misses.
-constexpr int kStepsForALine = 4;
-constexpr int kMostLinesAtOnce = 24;
-
 /// Keeps a block of Rows x Vectors of the result in registers for the whole of k.
 template <int Rows, int Vectors, class D>
 HWY_INLINE void multiply_block(D d, const MatrixProduct& p, int row, int column) {
@@ -24,14 +20,17 @@ HWY_INLINE void multiply_block(D d, const MatrixProduct& p, int row, int column)
   const float* a = p.a + row * a_row;
   const float* b = p.b + column;
   float* c = p.c + row * c_row + column;
-  if (p.ahead != nullptr) p.ahead->fetch(std::min(kMostLinesAtOnce, p.k / kStepsForALine));
+  BlockLookahead<Rows * Vectors> ahead(p.ahead, p.k, b);
   Vec<D> sums[Rows][Vectors];
   TRAINCTL_UNROLLED for (int i = 0; i < Rows; ++i) {
-    TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] =
-        p.accumulate ? LoadU(d, c + i * c_row + j * lanes) : Zero(d);
+    TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) {
+      if constexpr (Vectors > 2) __builtin_prefetch(c + i * c_row + j * lanes, 1);
+      sums[i][j] = Zero(d);
+    }
   }
 #pragma GCC unroll 2
   for (int k = p.k; k > 0; --k, a += a_column, b += b_row) {
+    ahead.step();
     Vec<D> right[Vectors];
     TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) right[j] = LoadU(d, b + j * lanes);
     TRAINCTL_UNROLLED for (int i = 0; i < Rows; ++i) {
@@ -39,8 +38,12 @@ HWY_INLINE void multiply_block(D d, const MatrixProduct& p, int row, int column)
       TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) sums[i][j] = MulAdd(left, right[j], sums[i][j]);
     }
   }
+  const bool accumulate = p.accumulate;
   TRAINCTL_UNROLLED for (int i = 0; i < Rows; ++i) {
-    TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) StoreU(sums[i][j], d, c + i * c_row + j * lanes);
+    TRAINCTL_UNROLLED for (int j = 0; j < Vectors; ++j) {
+      float* to = c + i * c_row + j * lanes;
+      StoreU(accumulate ? sums[i][j] + LoadU(d, to) : sums[i][j], d, to);
+    }
   }
 }
 
@@ -52,7 +55,8 @@ HWY_NOINLINE void multiply_panel(D d, const MatrixProduct& p, int column) {
   for (; row + kRows <= p.m && (kRows != 6 || p.m - row != 8); row += kRows)
     multiply_block<kRows, Vectors>(d, p, row, column);
   for (; row + 4 <= p.m; row += 4) multiply_block<4, Vectors>(d, p, row, column);
-  for (; row < p.m; ++row) multiply_block<1, Vectors>(d, p, row, column);
+  for (; row + 2 <= p.m; row += 2) multiply_block<2, Vectors>(d, p, row, column);
+  if (row < p.m) multiply_block<1, Vectors>(d, p, row, column);
 }
 
 void multiply(const MatrixProduct& p) {

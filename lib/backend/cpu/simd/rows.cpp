@@ -21,6 +21,24 @@ HWY_INLINE void for_strips(const Shape& shape, const Body& body) {
   }
 }
 
+/// Calls body(activation). The common ones are constants there, so that their loops hold no other's code.
+template <class Body>
+HWY_INLINE void with_activation(Activation activation, const Body& body) {
+  if (activation == Activation::identity)
+    return body(std::integral_constant<Activation, Activation::identity>());
+  if (activation == Activation::relu) return body(std::integral_constant<Activation, Activation::relu>());
+  body(activation);
+}
+
+/// As for_strips, with the activation as body's first argument.
+template <class Body>
+HWY_INLINE void for_strips(const Shape& shape, Activation activation, const Body& body) {
+  with_activation(activation, [&](auto known) HWY_ATTR {
+    for_strips(shape,
+               [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR { body(known, d, c, first, end); });
+  });
+}
+
 /// In a wide tensor, also asks for the same channels two strips on. The processor foresees reads of narrow
 /// ones.
 template <class D>
@@ -43,24 +61,24 @@ struct NormLanes {
 };
 
 HWY_FLATTEN void pointwise(Tensor x, const float* bias, Tensor addend, Activation activation, Tensor y) {
-  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+  for_strips(x.shape, activation, [&](auto kind, auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const auto offset = bias != nullptr ? LoadU(d, bias + c) : Zero(d);
     for (int64_t row = first; row < end; ++row) {
       auto value = LoadU(d, x.row(row) + c) + offset;
       if (addend) value = value + load_ahead(d, addend, row, c);
-      StoreU(activated(activation, value), d, y.row(row) + c);
+      StoreU(activated(kind, value), d, y.row(row) + c);
     }
   });
 }
 
 HWY_FLATTEN void pointwise_backward(Tensor dy, Tensor at, Activation activation, float* sums) {
   std::fill_n(sums, dy.shape.c, 0.0F);
-  for_strips(dy.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+  for_strips(dy.shape, activation, [&](auto kind, auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     auto sum = Zero(d);
     for (int64_t row = first; row < end; ++row) {
       auto value = LoadU(d, dy.row(row) + c);
       if (at) {
-        value = activation_gradient(activation, value, LoadU(d, at.row(row) + c));
+        value = activation_gradient(kind, value, LoadU(d, at.row(row) + c));
         StoreU(value, d, dy.row(row) + c);
       }
       sum = sum + value;
@@ -88,26 +106,29 @@ HWY_FLATTEN void shifted_sums(Tensor x, float* sums) {
 }
 
 HWY_FLATTEN void normalize(Tensor x, ChannelNorm norm, Tensor addend, Activation activation, Tensor y) {
-  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+  for_strips(x.shape, activation, [&](auto kind, auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     for (int64_t row = first; row < end; ++row) {
       auto value = lanes.output(load_ahead(d, x, row, c));
       if (addend) value = value + load_ahead(d, addend, row, c);
-      StoreU(activated(activation, value), d, y.row(row) + c);
+      StoreU(activated(kind, value), d, y.row(row) + c);
     }
   });
 }
 
-HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, float* sums) {
+HWY_FLATTEN void norm_sums(Tensor dy, Tensor mask, Tensor x, ChannelNorm norm, Activation activation,
+                           float* sums) {
   const int64_t channels = x.shape.c;
   std::fill_n(sums, 2 * channels, 0.0F);
-  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+  for_strips(x.shape, activation, [&](auto kind, auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     auto sum = Zero(d);
     auto products = Zero(d);
     for (int64_t row = first; row < end; ++row) {
       const auto input = load_ahead(d, x, row, c);
-      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, activation);
+      auto masked = load_ahead(d, dy, row, c);
+      if (mask) StoreU(masked = rectified_gradient(masked, load_ahead(d, mask, row, c)), d, dy.row(row) + c);
+      const auto gradient = lanes.incoming(masked, input, kind);
       sum = sum + gradient;
       products = MulAdd(gradient, input - lanes.mean, products);
     }
@@ -118,13 +139,13 @@ HWY_FLATTEN void norm_sums(Tensor dy, Tensor x, ChannelNorm norm, Activation act
 
 HWY_FLATTEN void norm_backward(Tensor dy, Tensor x, ChannelNorm norm, Activation activation,
                                const float* mean_dy, const float* slope, bool accumulate, Tensor dx) {
-  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+  for_strips(x.shape, activation, [&](auto kind, auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     const auto mean_gradient = LoadU(d, mean_dy + c);
     const auto channel_slope = LoadU(d, slope + c);
     for (int64_t row = first; row < end; ++row) {
       const auto input = load_ahead(d, x, row, c);
-      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, activation);
+      const auto gradient = lanes.incoming(load_ahead(d, dy, row, c), input, kind);
       auto value =
           norm_input_gradient(gradient, input, lanes.mean, lanes.scale, mean_gradient, channel_slope);
       if (accumulate) value = value + load_ahead(d, dx, row, c);
@@ -133,17 +154,17 @@ HWY_FLATTEN void norm_backward(Tensor dy, Tensor x, ChannelNorm norm, Activation
   });
 }
 
-HWY_FLATTEN void through_norm(Tensor dy, Tensor x, ChannelNorm norm, bool accumulate, Tensor dx,
-                              float* sums) {
+HWY_FLATTEN void through_norm(Tensor dy, Tensor x, ChannelNorm norm, Activation activation, bool accumulate,
+                              Tensor dx, float* sums) {
   const int64_t channels = x.shape.c;
   std::fill_n(sums, 2 * channels, 0.0F);
-  for_strips(x.shape, [&](auto d, int c, int64_t first, int64_t end) HWY_ATTR {
+  for_strips(x.shape, activation, [&](auto kind, auto d, int c, int64_t first, int64_t end) HWY_ATTR {
     const NormLanes<decltype(d)> lanes(d, norm, c);
     auto sum = Zero(d);
     auto products = Zero(d);
     for (int64_t row = first; row < end; ++row) {
       const auto input = LoadU(d, x.row(row) + c);
-      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, Activation::relu);
+      const auto gradient = lanes.incoming(LoadU(d, dy.row(row) + c), input, kind);
       sum = sum + gradient;
       products = MulAdd(gradient, input - lanes.mean, products);
       StoreU(accumulate ? MulAdd(gradient, lanes.scale, load_ahead(d, dx, row, c)) : gradient * lanes.scale,
@@ -177,6 +198,23 @@ HWY_FLATTEN void round_to_bfloat16(Tensor x, Tensor y) {
       StoreU(IfThenElse(IsNaN(value), value, BitCast(d, rounded)), d, y.row(row) + c);
     }
   });
+}
+
+HWY_FLATTEN void dropout(Tensor x, const ExampleInfo& example, int64_t first, const op::Dropout& op,
+                         Tensor y) {
+  // Copies, since the compiler must assume that stores to y change what they refer to.
+  const ExampleInfo info = example;
+  const float rate = op.rate, factor = op.factor;
+  const int layer = op.layer;
+  const bool accumulate = op.accumulate;
+  for (int64_t row = 0; row < x.shape.pixels(); ++row, first += x.shape.c) {
+    const float* from = x.row(row);
+    float* to = y.row(row);
+#pragma omp simd
+    for (int c = 0; c < x.shape.c; ++c)
+      to[c] =
+          factor * from[c] * math::dropout_factor(info, layer, first + c, rate) + (accumulate ? to[c] : 0);
+  }
 }
 
 /// The part of one output's window that lies inside the input.
@@ -230,10 +268,15 @@ HWY_FLATTEN void pool_forward(Tensor x, Window window, PoolKind kind, TensorOf<u
 
 HWY_FLATTEN void pool_backward(Tensor dy, Window window, PoolKind kind, TensorOf<uint8_t> argmax,
                                bool accumulate, Tensor dx) {
-  for (int64_t row = 0; !accumulate && row < dx.shape.pixels(); ++row)
-    std::fill_n(dx.row(row), dx.shape.c, 0.0F);
+  // Pixels are cleared just before their first window, while they will still be in cache for it.
+  int64_t cleared = accumulate ? dx.shape.pixels() : 0;
+  const auto clear_up_to = [&](int64_t end) HWY_ATTR {
+    for (; cleared < end; ++cleared)
+      for_lanes(dx.shape.c, [&](auto d, int c) HWY_ATTR { StoreU(Zero(d), d, dx.row(cleared) + c); });
+  };
   const float share = kind == PoolKind::max ? 1.0F : 1.0F / static_cast<float>(window.h * window.w);
   for_fields(dx.shape, dy.shape, window, [&](auto d, int c, int64_t pixel, const Field& field) HWY_ATTR {
+    if (c == 0) clear_up_to((int64_t{field.n} * dx.shape.h + field.top + field.end_row) * dx.shape.w);
     const RebindToSigned<decltype(d)> di;
     const auto gradient = LoadU(d, dy.row(pixel) + c) * Set(d, share);
     const auto winner =
@@ -246,6 +289,56 @@ HWY_FLATTEN void pool_backward(Tensor dy, Window window, PoolKind kind, TensorOf
       }
     }
   });
+  clear_up_to(dx.shape.pixels());
+}
+
+/// Calls begin(row of `windows`, whether it lies inside x), then move(tag, in x, in that row) for its values.
+template <class Begin, class Move>
+HWY_INLINE void for_window_values(const Tensor& x, const Window& window, const Shape& output, int first,
+                                  const Tensor& windows, const Begin& begin, const Move& move) {
+  const int64_t channels = x.shape.c;
+  int n = first / output.w / output.h;
+  int out_y = first / output.w % output.h;
+  int out_x = first % output.w;
+  for (int index = 0; index < windows.shape.n; ++index) {
+    const int top = out_y * window.stride - window.pad;
+    const int left = out_x * window.stride - window.pad;
+    const int from = std::max(0, -left);
+    const int to = std::min(window.w, x.shape.w - left);
+    const int together = x.stride == channels ? to - from : 1;
+    float* values = windows.row(index);
+    begin(values, x.contains(top, left) && x.contains(top + window.h - 1, left + window.w - 1));
+    for (int row = std::max(0, -top); row < std::min(window.h, x.shape.h - top); ++row) {
+      for (int column = from; column < to; column += together) {
+        float* pixels = x.pixel(n, top + row, left + column);
+        float* run = values + (row * window.w + column) * channels;
+        for_lanes(together * x.shape.c, [&](auto d, int i) HWY_ATTR { move(d, pixels + i, run + i); });
+      }
+    }
+    if (++out_x < output.w) continue;
+    out_x = 0;
+    if (++out_y < output.h) continue;
+    out_y = 0;
+    ++n;
+  }
+}
+
+HWY_FLATTEN void unfold(Tensor x, Window window, Shape output, int first, Tensor windows) {
+  const int used = window.h * window.w * x.shape.c;
+  const auto clear = [&](float* values, bool is_inside) HWY_ATTR {
+    const int start = is_inside ? used : 0;
+    for_lanes(windows.shape.c - start,
+              [&](auto d, int i) HWY_ATTR { StoreU(Zero(d), d, values + start + i); });
+  };
+  for_window_values(x, window, output, first, windows, clear,
+                    [](auto d, const float* pixels, float* values)
+                        HWY_ATTR { StoreU(LoadU(d, pixels), d, values); });
+}
+
+HWY_FLATTEN void fold(Tensor dx, Window window, Shape output, int first, Tensor windows) {
+  for_window_values(
+      dx, window, output, first, windows, [](float*, bool) {},
+      [](auto d, float* pixels, const float* values) HWY_ATTR { add_to(d, LoadU(d, values), pixels); });
 }
 
 }  // namespace
@@ -261,8 +354,11 @@ RowKernels row_table() {
           through_norm,
           correct,
           round_to_bfloat16,
+          dropout,
           pool_forward,
-          pool_backward};
+          pool_backward,
+          unfold,
+          fold};
 }
 
 }  // namespace trainctl::cpu::HWY_NAMESPACE

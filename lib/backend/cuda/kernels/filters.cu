@@ -19,7 +19,7 @@ struct FoldNorm {
     stream_over<kDepth>(
         at.rows, [&](uint32_t k) { return weights[k].load(at.channel); },
         [&](uint32_t k, const Pack<float>& in) {
-          const float scale = norm.gamma[k] * math::inverse_deviation(norm.variance.data[k]);
+          const float scale = norm.gamma[k] * math::inverse_deviation(norm.variance.data[k], norm.epsilon);
           folded_weights[k].store(at.channel, pack_of<float>([&](int i) { return in[i] * scale; }));
           if (at.channel == 0)
             folded_bias[k] =

@@ -206,7 +206,7 @@ struct Dropout {
   static constexpr int kDepth = 2;
   Matrix<T> x, earlier, y;
   const ExampleInfo* examples;
-  float rate;
+  float rate, factor;
   int layer;
   ColumnGrid grid;
 
@@ -222,7 +222,8 @@ struct Dropout {
         [&](uint32_t row, const Packs<T, 2>& in) {
           const int64_t element = int64_t{row - at.group * grid.group_rows} * x.channels + c;
           y[row].store(c, pack_of<T>([&](int i) {
-                         return in[1][i] + in[0][i] * math::dropout_factor(info, layer, element + i, rate);
+                         return in[1][i] +
+                                factor * in[0][i] * math::dropout_factor(info, layer, element + i, rate);
                        }));
         });
   }
@@ -302,6 +303,7 @@ Kernel prepare_kernel(Stream& stream, const op::Dropout& op, const Memory& m) {
                                    {op.y, m},
                                    m.at<ExampleInfo>(op.examples),
                                    op.rate,
+                                   op.factor,
                                    op.layer});
   });
 }

@@ -9,9 +9,11 @@ struct NormOperands {
       : mean(norm.mean, memory),
         variance(norm.variance, memory),
         gamma(norm.gamma, memory),
-        beta(norm.beta, memory) {}
+        beta(norm.beta, memory),
+        epsilon(norm.epsilon) {}
 
   Matrix<float> mean, variance, gamma, beta;
+  float epsilon;
 };
 
 /// BatchNorm's factors for one thread's channels.
@@ -21,7 +23,8 @@ struct Factors {
       : mean(norm.mean[at.group].load<N>(at.channel)), beta(norm.beta[0].load<N>(at.channel)) {
     const auto variance = norm.variance[at.group].load<N>(at.channel);
     const auto gamma = norm.gamma[0].load<N>(at.channel);
-    scale = pack_of<float, N>([&](int i) { return gamma[i] * math::inverse_deviation(variance[i]); });
+    scale = pack_of<float, N>(
+        [&](int i) { return gamma[i] * math::inverse_deviation(variance[i], norm.epsilon); });
   }
 
   __device__ float output(int i, float x) const { return math::normalized(x, mean[i], scale[i], beta[i]); }
@@ -131,9 +134,9 @@ struct NormSums {
           });
         });
     add_up(grid, sums, [&](int group, int channel, double sum, double product) {
-      math::finish_norm_sums(sum, product, grid.group_rows, norm.variance[group].data[channel], group == 0,
-                             mean_dy[group].data[channel], slope[group].data[channel], dgamma[channel],
-                             dbeta[channel]);
+      math::finish_norm_sums(sum, product, grid.group_rows, norm.variance[group].data[channel], norm.epsilon,
+                             group == 0, mean_dy[group].data[channel], slope[group].data[channel],
+                             dgamma[channel], dbeta[channel]);
     });
   }
 };
@@ -200,11 +203,12 @@ struct NormDirect {
         });
     add_up(grid, sums, [&](int group, int channel, double sum, double product) {
       const float variance = norm.variance[group].data[channel];
-      const float scale = norm.gamma.data[channel] * math::inverse_deviation(variance);
+      const float scale = norm.gamma.data[channel] * math::inverse_deviation(variance, norm.epsilon);
       float own_mean = 0;
       float own_slope = 0;
-      math::finish_norm_sums(sum, product, grid.group_rows, variance, group == 0 && !adds_parameters,
-                             own_mean, own_slope, dgamma[channel], dbeta[channel]);
+      math::finish_norm_sums(sum, product, grid.group_rows, variance, norm.epsilon,
+                             group == 0 && !adds_parameters, own_mean, own_slope, dgamma[channel],
+                             dbeta[channel]);
       float& all_offsets = offset[group].data[channel];
       float& all_slopes = slope[group].data[channel];
       all_offsets = (adds_correction ? all_offsets : 0.0F) + scale * own_mean;

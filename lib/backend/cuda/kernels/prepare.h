@@ -33,6 +33,9 @@ Kernel prepare_kernel(Stream& stream, const op::Loss& op, const Memory& memory);
 Kernel prepare_kernel(Stream& stream, const op::Update& op, const Memory& memory);
 Kernel prepare_kernel(Stream& stream, const op::RowUpdate& op, const Memory& memory);
 
+// In muon.cu.
+Kernel prepare_kernel(Stream& stream, const op::Muon& op, const Memory& memory);
+
 // In signs.cu.
 Kernel prepare_kernel(Stream& stream, const op::Encode& op, const Memory& memory);
 Kernel prepare_kernel(Stream& stream, const op::Decode& op, const Memory& memory);

@@ -31,14 +31,14 @@ struct UpdatedState {
             gradient};
   }
 
-  __device__ void update(Loaded in, const StepControl& step, bool decays) const {
+  __device__ void update(Loaded in, const UpdateRule& own_rule, const StepControl& step, bool decays) const {
     for_lanes<4>([&](int i) {
       // Threads that race here all write the same number.
       if (i < in.count && in.gradient[i] * 0.0F != 0.0F && *first_bad_step == 0) *first_bad_step = step.step;
       float w = in.w[i];
       float m = in.m[i];
       float v = in.v[i];
-      math::update_weight(rule, step, decays, in.gradient[i], w, m, v);
+      math::update_weight(own_rule, step, decays, in.gradient[i], w, m, v);
       in.w.set(i, w);
       in.m.set(i, m);
       in.v.set(i, v);
@@ -62,8 +62,8 @@ struct Update {
   __device__ void operator()() const {
     const StepControl common = *state.control;
     runs.for_each([&](const op::Slice& slice, const Run& run, uint32_t) {
-      StepControl step = common;
-      step.rate *= slice.rate_factor;
+      const StepControl step = slice.own(common);
+      const UpdateRule rule = slice.own(state.rule);
       stream_over<2>(
           {threadIdx.x * 4, static_cast<uint32_t>(run.count), kBlockThreads * 4},
           [&](uint32_t i) {
@@ -71,7 +71,7 @@ struct Update {
             const int count = run.count - static_cast<int>(i);
             return state.load(at, count, strip_of(gradients, at, count).load(0));
           },
-          [&](uint32_t, const UpdatedState::Loaded& in) { state.update(in, step, slice.decays); });
+          [&](uint32_t, const UpdatedState::Loaded& in) { state.update(in, rule, step, slice.decays); });
     });
   }
 };
@@ -132,7 +132,7 @@ struct RowUpdate {
           }
           return in;
         },
-        [&](uint32_t, const UpdatedState::Loaded& in) { state.update(in, step, true); });
+        [&](uint32_t, const UpdatedState::Loaded& in) { state.update(in, state.rule, step, true); });
   }
 };
 
