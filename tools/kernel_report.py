@@ -18,6 +18,7 @@ NARROW: dict[str, str] = {
     "CountCodes": "reads one or two bits an element",
     "Fill": "loads nothing",
     "FindRows": "searches an index",
+    "MuonProducts": "is bound by arithmetic, and reads matrices that may be transposed",
     "Orthonormalize": "works on PowerSGD's thin factor",
     "TrackStatistics": "reads two numbers a channel",
 }

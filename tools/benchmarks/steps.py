@@ -11,7 +11,7 @@ import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from links import bench_links
@@ -29,20 +29,29 @@ class Case:
     steps: int
     side: int = 32
 
+    @property
+    def name(self) -> str:
+        return f"{self.network}-224" if self.network == "resnet18" and self.side == 224 else self.network
+
 
 CASES = [
     Case("resnet20", 128, 12),
     Case("resnet110", 128, 3),
     Case("densenet100", 64, 2),
     Case("squeezenet1.0", 32, 2, 224),
+    Case("airbench", 2000, 1),
+    Case("resnet18", 128, 1),
+    Case("resnet18", 32, 1, 224),
+    Case("resnet50", 32, 1, 224),
 ]
-# Its batch needs tens of gigabytes, so it runs only when it is named.
-RESNET50 = Case("resnet50", 256, 1, 224)
+GPU_BATCHES = {"resnet50": 256}
 
 
 class Bench:
     def __init__(self, case: Case, options: Namespace) -> None:
-        self.case = case
+        self.case = case = (
+            replace(case, batch=GPU_BATCHES.get(case.name, case.batch)) if options.gpu else case
+        )
         self.options = options
         self.steps = 40 if options.gpu else case.steps
         self.flags = ["--dataset=shapes", f"--network={case.network}", f"--batch-size={case.batch}"]
@@ -74,17 +83,20 @@ class Bench:
 
     def row(self) -> list[str]:
         compiles = self.options.compile and not self.options.gpu
-        modes = ["channels-last", "channels-first", *(["compiled"] if compiles else [])]
+        modes = [*self.options.modes.split(","), *(["compiled"] if compiles else [])]
         rounds = []
         for _ in range(self.options.rounds):
             ours, our_memory = self.trainctl()
             (theirs, their_memory), mode = max((self.pytorch(mode), mode) for mode in modes)
             rounds.append((ours / theirs, ours, theirs, mode))
         ratio, ours, theirs, mode = statistics.median_low(rounds)
-        cells = [self.case.network, str(self.case.batch), f"{ours:.0f}", f"{theirs:.0f} ({mode})"]
-        cells += [f"{ratio:.2f}x ({min(rounds)[0]:.2f} to {max(rounds)[0]:.2f})", self.share_of_limit()]
+        cells = [self.case.name, str(self.case.batch), f"{ours:.0f}", f"{theirs:.0f} ({mode})"]
+        cells += [f"{ratio:.2f}x ({min(rounds)[0]:.2f} to {max(rounds)[0]:.2f})"]
+        cells += ["-" if self.options.speed_only else self.share_of_limit()]
         if self.options.gpu:
             return [*cells, f"{ours / self.pytorch('compiled')[0]:.2f}x" if self.options.compile else "-"]
+        if self.options.speed_only:
+            return [*cells, "-"]
         their_memory = min(their_memory, self.pytorch(mode, {})[1])
         return [*cells, f"{our_memory:.0f} / {their_memory:.0f} = {our_memory / their_memory:.0%}"]
 
@@ -108,12 +120,14 @@ def streaming_row(images: int, options: Namespace) -> str:
 
 
 def main() -> None:
-    names = [*(case.network for case in CASES), RESNET50.network, "streaming", "links", "sparse-adam"]
+    names = [*(case.name for case in CASES), "streaming", "links", "sparse-adam"]
     parser = ArgumentParser(prog="tools/bench", description=__doc__)
-    parser.add_argument("networks", nargs="*", help=f"of {', '.join(names)} (all but resnet50)")
+    parser.add_argument("networks", nargs="*", help=f"of {', '.join(names)} (all)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which takes minutes")
+    parser.add_argument("--modes", default="channels-last,channels-first", help="PyTorch's eager ones to try")
+    parser.add_argument("--speed-only", action="store_true", help="leave out the limit and the memory")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--gpu", action="store_true", help="on GPU 0; speed only")
     parser.add_argument("--trainctl", type=Path, default=TOOLS.parent / "build/trainctl")
@@ -123,9 +137,7 @@ def main() -> None:
 
     heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio", "of the limit"]
     heading.append("over torch.compile" if options.gpu else "peak MB, trainctl / PyTorch")
-    cases = [case for case in CASES if not options.networks or case.network in options.networks]
-    if RESNET50.network in options.networks:
-        cases.append(RESNET50)
+    cases = [case for case in CASES if not options.networks or case.name in options.networks]
     if options.gpu and options.compile and len(cases) > 1:
         # Compiling takes minutes with the GPU idle, so all do it at once. The timed runs find it cached.
         with ThreadPoolExecutor() as pool:

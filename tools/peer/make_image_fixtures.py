@@ -69,7 +69,8 @@ def main() -> None:
     Image.alpha_composite(Image.new("RGBA", picture.size, "white"), veiled).convert("RGB").save(
         TARGET / "on-white.png"
     )
-    for suffix, options in {**LOSSLESS, ".tif": {"compression": "tiff_lzw"}}.items():
+    veiled.save(TARGET / "veiled.tif", compression="tiff_lzw")
+    for suffix, options in LOSSLESS.items():
         veiled.save(TARGET / f"veiled{suffix}", **options)
 
     grey = picture.convert("L")
