@@ -2,7 +2,7 @@
 
 set_target_properties(trainctl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS trainctl)
-install(DIRECTORY experiments DESTINATION ${CMAKE_INSTALL_DATADIR}/trainctl USE_SOURCE_PERMISSIONS)
+install(DIRECTORY experiments plugins DESTINATION ${CMAKE_INSTALL_DATADIR}/trainctl USE_SOURCE_PERMISSIONS)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
@@ -14,6 +14,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS python3-numpy)
 
 # dpkg-shlibdeps names Debian's libraries. It cannot see mpirun, nor NVIDIA's libraries unless apt installed them.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

@@ -22,10 +22,12 @@ add_library(trainctl_device_tests OBJECT
   plan/random_graph_test.cpp
   support/backends.cpp
   support/jobs.cpp
+  support/plugins.cpp
   support/process.cpp
   train/airbench_test.cpp
   train/cards_test.cpp
   train/fine_tuning_test.cpp
+  train/local_steps_test.cpp
   train/pytorch_parity_test.cpp
   train/replicas_test.cpp)
 target_link_libraries(trainctl_device_tests PUBLIC
@@ -39,6 +41,7 @@ add_executable(trainctl_tests
   launch/failures_test.cpp
   launch/signals_test.cpp
   comm/group_test.cpp
+  compress/plugin_test.cpp
   run/recorder_test.cpp
   data/skipped_test.cpp
   data/fetch_test.cpp
@@ -79,6 +82,18 @@ add_dependencies(trainctl_tests trainctl)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR}/fixtures SYMBOLIC)
 
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tools/netlab ${PROJECT_BINARY_DIR}/netlab SYMBOLIC)
+
+# Plugins run under the python3 on the PATH. The first one there may not be the one that tools/setup gave NumPy.
+string(REPLACE ":" ";" folders "$ENV{PATH}")
+file(REMOVE_RECURSE ${CMAKE_CURRENT_BINARY_DIR}/python)
+foreach(folder IN LISTS folders)
+  execute_process(COMMAND ${folder}/python3 -c "import numpy" RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed EQUAL 0)
+    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/python/python3 "#!/bin/sh\nexec '${folder}/python3' \"$@\"\n")
+    file(CHMOD ${CMAKE_CURRENT_BINARY_DIR}/python/python3 PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+    break()
+  endif()
+endforeach()
 
 if(TRAINCTL_SANITIZE)
   set_source_files_properties(cli/limits_test.cpp PROPERTIES COMPILE_DEFINITIONS TRAINCTL_SANITIZED)
@@ -121,6 +136,7 @@ if(HAVE_MPI)
 endif()
 if(HAVE_MPI AND HAVE_CPU)
   add_test(NAME Guides COMMAND ${PROJECT_SOURCE_DIR}/tools/check-guides $<TARGET_FILE:trainctl>)
+  set_tests_properties(Guides PROPERTIES ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/python)
 endif()
 
 add_test(NAME Folders.AnIncludeFromAnUnusedOneFailsTheBuild COMMAND ${CMAKE_COMMAND} -DALLOWED=lib/plan

@@ -30,6 +30,7 @@ Command bench_sparse_adam_command();
 Command data_fetch_command();
 Command data_check_command();
 Command doctor_command();
+Command plugin_check_command();
 
 /// The flags of `train`, led by --config.
 std::vector<Flag> configurable_flags(Settings& settings, std::string& config);

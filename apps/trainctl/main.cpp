@@ -66,7 +66,9 @@ std::vector<std::pair<const char*, std::vector<Command>>> all_commands() {
       {"Train", {train_command(), sweep_command()}},
       {"Measure", {compare_command(), explain_command(), bench_step_command(), bench_sparse_adam_command()}},
       {"Use a checkpoint", {eval_command(), predict_command(), export_command()}},
-      {"Prepare", {doctor_command(), data_fetch_command(), data_check_command(), models_command()}}};
+      {"Prepare",
+       {doctor_command(), data_fetch_command(), data_check_command(), plugin_check_command(),
+        models_command()}}};
 }
 
 /// The first word of commands that have two.
@@ -100,7 +102,8 @@ int run(const std::vector<std::string>& arguments) {
                                                                                           "COMMAND");
   app.get_formatter()->column_width(arguments.size() > 1 ? 38 : 14);
   Groups groups{{"data", {"Fetch or check a data set", "fetch or check"}},
-                {"bench", {"Time a training step, or sparse Adam", "step or sparse-adam"}}};
+                {"bench", {"Time a training step, or sparse Adam", "step or sparse-adam"}},
+                {"plugin", {"Check a codec of your own", "check"}}};
   const auto sections = all_commands();
   std::vector<std::string> names;
   std::vector<std::pair<const Command*, const CLI::App*>> parsers;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "lib/backend/ops.h"
@@ -13,6 +14,12 @@ struct Bucket {
   int64_t first = 0;
   int64_t count = 0;
   std::vector<op::Slice> slices;
+  /// What PyTorch calls each slice, and its dimensions there. Ours have the second of those last.
+  struct Tensor {
+    std::string name;
+    std::vector<int64_t> dims;
+  };
+  std::vector<Tensor> tensors;
 
   View in(Space space) const { return View::floats(space, first, count); }
   /// As a tall tensor, which kernels for activations share out among their threads.
@@ -30,6 +37,7 @@ inline Bucket joined(const std::vector<Bucket>& buckets) {
       slice.offset += all.count;
       all.slices.push_back(slice);
     }
+    all.tensors.insert(all.tensors.end(), bucket.tensors.begin(), bucket.tensors.end());
     all.count += bucket.count;
   }
   return all;

@@ -93,6 +93,10 @@ class Collector {
     read(o.codes, o.levels, o.statistics).modify(o.residuals).write(o.counts, o.block_statistics);
   }
   void operator()(op::AddEntries& o) { read(o.entries).write(o.gradients); }
+  void operator()(op::Narrow& o) { read(o.values, o.key).modify(o.residuals).write(o.codes); }
+  void operator()(op::Widen& o) { read(o.codes).write(o.values); }
+  void operator()(op::SumSquares& o) { read(o.x, o.velocity, o.residuals).write(o.sum); }
+  void operator()(op::Subtract& o) { read(o.x, o.subtrahend).write(o.y); }
 
  private:
   Collector& add(View& view, Access access) {
@@ -150,7 +154,8 @@ std::string_view name_of(const Op& op) {
                                      "Scatter",      "NormCorrection",   "Recast",
                                      "ConvBackward", "RowUpdate",        "NormDirect",
                                      "CountCodes",   "Requantize",       "AddEntries",
-                                     "Muon"};
+                                     "Muon",         "Narrow",           "Widen",
+                                     "SumSquares",   "Subtract"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

@@ -346,16 +346,41 @@ struct AddEntries {
   View entries, gradients;
 };
 
+/// Adds the values to the residuals, and moves those to `codes` as far as the type holds them. int8 draws for
+/// element i from the Random whose key is at `key`, at `first_index` + i.
+struct Narrow {
+  View values, residuals, key, codes;
+  NarrowType type = NarrowType::float16;
+  int64_t first_index = 0;
+};
+
+/// The values become the sum, in order, of what each row of `codes` stands for.
+struct Widen {
+  View codes, values;
+  NarrowType type = NarrowType::float16;
+};
+
+/// The sum of the squares of x + momentum velocity + residuals, which are vectors.
+struct SumSquares {
+  View x, velocity, residuals, sum;
+  float momentum = 0;
+};
+
+/// y = x - subtrahend, which are vectors. y may be either.
+struct Subtract {
+  View x, subtrahend, y;
+};
+
 }  // namespace trainctl::op
 
 namespace trainctl {
 
-using Op =
-    std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize, op::NormSums,
-                 op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward, op::ConvBackwardData,
-                 op::ConvBackwardWeights, op::PoolForward, op::PoolBackward, op::Dropout, op::Loss,
-                 op::Update, op::Encode, op::Decode, op::LowRank, op::SelectLargest, op::Scatter,
-                 op::NormCorrection, op::Recast, op::ConvBackward, op::RowUpdate, op::NormDirect,
-                 op::CountCodes, op::Requantize, op::AddEntries, op::Muon>;
+using Op = std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::Moments, op::Normalize,
+                        op::NormSums, op::NormBackward, op::TrackStatistics, op::FoldNorm, op::ConvForward,
+                        op::ConvBackwardData, op::ConvBackwardWeights, op::PoolForward, op::PoolBackward,
+                        op::Dropout, op::Loss, op::Update, op::Encode, op::Decode, op::LowRank,
+                        op::SelectLargest, op::Scatter, op::NormCorrection, op::Recast, op::ConvBackward,
+                        op::RowUpdate, op::NormDirect, op::CountCodes, op::Requantize, op::AddEntries,
+                        op::Muon, op::Narrow, op::Widen, op::SumSquares, op::Subtract>;
 
 }  // namespace trainctl

@@ -14,8 +14,10 @@ enum class Space {
   statistics,   ///< BatchNorm's running means and variances.
   optimizer,
   control,
-  codec,  ///< Residuals, velocities and levels.
-  wire,   ///< What a codec sends and receives.
+  codec,   ///< Residuals, velocities and levels.
+  wire,    ///< What a codec sends and receives.
+  errors,  ///< The sizes of what a codec was given, and of what it left out.
+  outer,   ///< The shared weights of local steps, and their momentum.
   input,
   staging,  ///< The next batch's images, while a pass still reads its own.
   dataset,  ///< Every image, where the device keeps them.

@@ -1,8 +1,11 @@
 #include "lib/compress/codec.h"
 
 #include <algorithm>
+#include "lib/compress/feedback.h"
 #include "lib/compress/low_rank_codec.h"
+#include "lib/compress/narrow_codec.h"
 #include "lib/compress/plain_codec.h"
+#include "lib/compress/plugin_codec.h"
 #include "lib/compress/sign_codec.h"
 #include "lib/compress/sparse_codec.h"
 
@@ -16,7 +19,8 @@ struct Entry {
 
 constexpr std::array kCodecs{
     Entry{"none", kPlainCodec},       Entry{"2bit", kSignCodec},   Entry{"1bit", kSignCodec},
-    Entry{"powersgd", kLowRankCodec}, Entry{"topk", kSparseCodec},
+    Entry{"powersgd", kLowRankCodec}, Entry{"topk", kSparseCodec}, Entry{"float16", kNarrowCodec},
+    Entry{"bfloat16", kNarrowCodec},  Entry{"8bit", kNarrowCodec}, Entry{"plugin", kPluginCodec},
 };
 
 }  // namespace
@@ -30,6 +34,13 @@ std::vector<std::string> codec_names() {
 
 const CodecType& type_of(const CodecConfig& config) {
   return kCodecs.at(static_cast<size_t>(config.kind)).type;
+}
+
+std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
+                                  const std::vector<Bucket>& buckets, Peers* peers) {
+  auto codec = type_of(config).make_codec(config, memory, buckets, peers);
+  if (config.kind == CodecKind::none) return codec;
+  return watch_feedback(std::move(codec), config, memory, buckets);
 }
 
 void split_momentum(CodecConfig& codec, UpdateRule& rule) {

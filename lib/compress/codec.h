@@ -8,13 +8,25 @@
 
 namespace trainctl {
 
+/// Where a codec keeps what a bucket has yet to send. All are laid out as its gradients, and may be empty.
+struct Feedback {
+  View residuals, velocity;
+  View pull_residuals;  ///< Of a device that adds for its peers.
+};
+
+/// Of |e - q| / |e| in each step.
+struct ErrorTally {
+  double sum = 0;
+  double steps = 0;
+};
+
 /// Turns a worker's gradient into payloads, and the sum of all workers' payloads into the summed gradient.
 /// A bucket may take several rounds.
 class Codec {
  public:
   virtual ~Codec() = default;
 
-  /// Steps count from 1 over the whole run.
+  /// Steps count from 1 over the whole run. Under local steps, they are those that end a round.
   virtual void begin_step(int /*step*/) {}
   /// Launches the first round's encoding.
   virtual void start(int bucket) = 0;
@@ -24,6 +36,11 @@ class Codec {
   virtual bool accept(int bucket, const PayloadSum& sum) = 0;
   /// For a codec that was made with Peers, in place of those three: launches all rounds and their sums.
   virtual void reduce(int bucket) = 0;
+  /// After every bucket's last round.
+  virtual void end_step() {}
+  virtual Feedback feedback(int /*bucket*/) const { return {}; }
+  /// Since the last call.
+  virtual ErrorTally take_errors() { return {}; }
   /// Time spent encoding and decoding since the last call.
   virtual double take_seconds() = 0;
   virtual void declare(State& /*state*/) {}
@@ -37,6 +54,8 @@ struct CodecType {
   std::unique_ptr<Summation> (*make_summation)(const CodecConfig&, const std::vector<Bucket>&, Share);
   /// Whether it loses less when SGD's momentum comes before it.
   bool (*takes_momentum)(const CodecConfig&) = [](const CodecConfig&) { return false; };
+  /// Whether only the host can make or add its payloads, so that it cannot be given Peers.
+  bool (*needs_host)(const CodecConfig&) = [](const CodecConfig&) { return false; };
 };
 
 /// CodecType::make_codec for a class with that constructor.
@@ -55,10 +74,8 @@ const CodecType& type_of(const CodecConfig& config);
 /// it. Both are settled before either half of a step is made.
 void split_momentum(CodecConfig& codec, UpdateRule& rule);
 
-inline std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
-                                         const std::vector<Bucket>& buckets, Peers* peers = nullptr) {
-  return type_of(config).make_codec(config, memory, buckets, peers);
-}
+std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
+                                  const std::vector<Bucket>& buckets, Peers* peers = nullptr);
 
 inline std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket) {
   return type_of(config).rounds(config, bucket);

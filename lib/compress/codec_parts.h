@@ -4,22 +4,6 @@
 // What the codecs have in common for each bucket.
 namespace trainctl {
 
-/// Declares the residuals of each bucket's encoding op, and its velocity if it has one.
-template <class Part, class EncoderOf>
-void declare_feedback(State& state, const Memory& memory, const std::vector<Part>& buckets,
-                      EncoderOf encoder_of) {
-  std::vector<View> residuals, velocities;
-  for (const Part& bucket : buckets) {
-    const auto& op = std::invoke(encoder_of, bucket);
-    residuals.push_back(op.residuals);
-    if constexpr (requires { op.velocity; }) velocities.push_back(op.velocity);
-  }
-  declare_views(state, {"residual", StateKey::Sharing::summed, StateKey::Layout::as_buckets}, memory,
-                residuals);
-  declare_views(state, {"velocity", StateKey::Sharing::summed, StateKey::Layout::as_buckets}, memory,
-                velocities);
-}
-
 /// A bucket's two timers.
 struct CodecTimers {
   explicit CodecTimers(Device& device) : encode(device.make_timer()), decode(device.make_timer()) {}

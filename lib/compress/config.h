@@ -1,16 +1,23 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "lib/compress/payload.h"
 
 namespace trainctl {
 
 /// In the order of the table in codec.cpp.
-enum class CodecKind { none, two_bit, one_bit, low_rank, sparse };
+enum class CodecKind { none, two_bit, one_bit, low_rank, sparse, float16, bfloat16, int8, plugin };
 
 /// How the sum of 1bit or 2bit codes comes back.
 enum class Pull { compact, full, requantize };
+
+/// A user's codec.
+struct Plugin {
+  std::string path, source;
+  double timeout = 300;  ///< Of one call, in seconds.
+};
 
 struct CodecConfig {
   CodecKind kind = CodecKind::none;
@@ -25,6 +32,15 @@ struct CodecConfig {
   double ratio = 1;
   int warmup_epochs = 0;
   int64_t steps_per_epoch = 1;
+  bool sends_gaps = false;
+
+  /// Under automatic levels, tensors of up to this many elements travel as floats. Nothing means the default.
+  std::optional<int> whole;
+  bool keeps_residuals = true;
+  /// Automatic levels come from the same step, in a round of their own, and not from the step before.
+  bool has_fresh_levels = false;
+  int worker = 0;  ///< This one's index.
+  Plugin plugin;
 
   WireFormat format() const { return {kind == CodecKind::two_bit ? 2 : 1, workers, pull == Pull::full}; }
 };

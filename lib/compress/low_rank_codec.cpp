@@ -69,10 +69,10 @@ class LowRankCodec final : public Codec {
     }
   }
 
+  Feedback feedback(int bucket) const override { return {factored_[bucket].op.residuals}; }
   double take_seconds() override { return take_seconds_of(factored_); }
 
   void declare(State& state) override {
-    declare_feedback(state, memory_, factored_, &FactoredBucket::op);
     std::vector<View> factors;
     for (const FactoredBucket& factored : factored_) factors.push_back(factored.op.factors);
     declare_views(state, {.name = "factors", .layout = StateKey::Layout::flat}, memory_, factors);

@@ -13,7 +13,10 @@ namespace {
 class Requantizer final : public Summation {
  public:
   Requantizer(const CodecConfig& config, const std::vector<Bucket>& buckets, Share share)
-      : format_(config.format()), share_(share), flat_size_(buckets.back().first + buckets.back().count) {
+      : format_(config.format()),
+        share_(share),
+        flat_size_(buckets.back().first + buckets.back().count),
+        keeps_residuals_(config.keeps_residuals) {
     for (const Bucket& bucket : buckets) {
       Placement unused;
       BlockedBucket& blocked = blocked_.emplace_back(BlockedBucket{
@@ -58,11 +61,13 @@ class Requantizer final : public Summation {
       add_to_residual(add_payloads(pieces, {format_.bits, format_.workers, true}).counts, level,
                       blocked.residuals[index]);
       quantize(blocked.residuals[index], sum.counts);
+      if (!keeps_residuals_) blocked.residuals[index].assign(own[index].count, 0);
     }
     return sum;
   }
 
   void declare(State& state) override {
+    if (!keeps_residuals_) return;
     state.push_back(
         {kPullResidualKey, [this] { return residuals(); }, [this](const auto& flat) { restore(flat); }});
   }
@@ -136,6 +141,7 @@ class Requantizer final : public Summation {
   WireFormat format_;
   Share share_;
   int64_t flat_size_;
+  bool keeps_residuals_;
   std::vector<BlockedBucket> blocked_;
 };
 

@@ -8,10 +8,6 @@
 // by.
 namespace trainctl {
 
-/// What the adders have yet to send back.
-inline const StateKey kPullResidualKey{"pull_residual", StateKey::Sharing::sharded,
-                                       StateKey::Layout::as_buckets};
-
 /// A piece of one coded tensor. Adders share out whole blocks.
 struct Block {
   int64_t offset = 0;  ///< In elements from the bucket's start.

@@ -9,14 +9,17 @@ namespace trainctl {
 namespace {
 
 /// Under `auto`, tensors up to this size travel as floats: they cost few bytes and suffer most from rounding.
-constexpr int64_t kLargestPlainTensor = 1024;
+constexpr int kLargestPlainTensor = 1024;
 
 size_t bytes_in(const View& view) { return view ? view.extent() : 0; }
 
 class SignCodec final : public Codec {
  public:
   SignCodec(const CodecConfig& config, Memory& memory, const std::vector<Bucket>& buckets, Peers* peers)
-      : memory_(memory), automatic_(!config.threshold) {
+      : memory_(memory),
+        automatic_(!config.threshold),
+        has_fresh_levels_(config.has_fresh_levels),
+        keeps_residuals_(config.keeps_residuals) {
     Placement placement;
     for (const Bucket& bucket : buckets) {
       CodedBucket& coded = coded_.emplace_back(
@@ -79,17 +82,22 @@ class SignCodec final : public Codec {
 
   double take_seconds() override { return take_seconds_of(coded_); }
 
+  Feedback feedback(int bucket) const override {
+    const CodedBucket& coded = coded_[bucket];
+    return {coded.ops.encode.residuals, coded.ops.encode.velocity,
+            coded.routes ? coded.routes->residuals : View{}};
+  }
+
   void declare(State& state) override {
-    declare_feedback(state, memory_, coded_, [](const CodedBucket& coded) { return coded.ops.encode; });
     // Levels were measured on batches of one size.
-    if (automatic_) {
+    if (automatic_ && !has_fresh_levels_) {
       state.push_back({{.name = "level", .layout = StateKey::Layout::one_a_tensor, .is_of_one_layout = true},
                        [this] { return save_levels(); },
                        [this](const auto& all) { restore_levels(all); }});
     }
     std::vector<View> pulled, owned;
     for (const CodedBucket& coded : coded_) {
-      if (!coded.routes || !coded.routes->residuals) return;
+      if (!keeps_residuals_ || !coded.routes || !coded.routes->residuals) return;
       pulled.push_back(coded.routes->residuals);
       for (const op::CodedTensor& block : coded.routes->own_blocks)
         owned.push_back(coded.ops.encode.gradients.channels(static_cast<int>(block.offset),
@@ -110,9 +118,9 @@ class SignCodec final : public Codec {
     bool measuring = false;
   };
 
-  /// Levels come from the step before, so the first step has a round of its own to share them.
+  /// Where levels come from the step before, only the first has a round of its own to share them.
   bool must_measure(const CodedBucket& coded) const {
-    return is_first_step_ && automatic_ && coded.ops.encode.levels;
+    return (is_first_step_ || has_fresh_levels_) && automatic_ && coded.ops.encode.levels;
   }
 
   void encode(int bucket, bool only_measures) {
@@ -173,7 +181,7 @@ class SignCodec final : public Codec {
   }
 
   const Memory& memory_;
-  bool automatic_;
+  bool automatic_, has_fresh_levels_, keeps_residuals_;
   bool has_levels_ = false;
   bool is_first_step_ = false;
   std::vector<CodedBucket> coded_;
@@ -184,7 +192,7 @@ std::vector<RoundSize> sign_rounds(const CodecConfig& config, const Bucket& buck
   const SignCodecOps ops = sign_codec_ops(config, bucket, unused);
   std::vector<RoundSize> rounds;
   if (!config.threshold && ops.encode.levels)
-    rounds.push_back({.floats = ops.encode.levels.extent(), .is_optional = true});
+    rounds.push_back({.floats = ops.encode.levels.extent(), .is_optional = !config.has_fresh_levels});
   const size_t block_levels = ops.blocks.size() * sizeof(float);
   rounds.push_back({bytes_in(ops.encode.codes) + block_levels, bytes_in(ops.decode.counts) + block_levels,
                     bytes_in(ops.encode.floats)});
@@ -206,7 +214,7 @@ SignCodecOps sign_codec_ops(const CodecConfig& config, const Bucket& bucket, Pla
   int64_t words = 0;
   int64_t statistics = 0;
   for (const op::Slice& slice : bucket.slices) {
-    const bool plain = quantizer.automatic && slice.count <= kLargestPlainTensor;
+    const bool plain = quantizer.automatic && slice.count <= config.whole.value_or(kLargestPlainTensor);
     tensors.push_back({slice.offset, slice.count, plain, words, plain ? 0 : statistics++});
     if (!plain) words += ceil_div<int64_t>(slice.count, kWordElements);
   }

@@ -14,6 +14,10 @@ struct Share {
   int adders = 1;
 };
 
+/// What the adders have yet to send back.
+inline const StateKey kPullResidualKey{"pull_residual", StateKey::Sharing::sharded,
+                                       StateKey::Layout::as_buckets};
+
 /// A codec's other end. Every payload is cut into one part for each adder, and the parts' sums, joined, are
 /// what the codec accepts.
 class Summation {
@@ -25,6 +29,8 @@ class Summation {
   virtual std::optional<size_t> sum_bytes(const Payload& part) const = 0;
   /// The most that the bucket takes in one step.
   virtual size_t rounds(int bucket) const = 0;
+  /// Says which step the next parts are of.
+  virtual void enter_step(int /*step*/) {}
   /// Adds this adder's part from each worker, in the order given. Throws if one does not fit the round.
   virtual PayloadSum add(int bucket, size_t round, const std::vector<Payload>& parts) = 0;
   virtual void declare(State& /*state*/) {}

@@ -29,6 +29,7 @@ struct Facts {
   int core_share = 1;
   /// On every worker's device. It is looked for only where a default follows it.
   bool is_bfloat16_faster = false;
+  std::string plugin;  ///< The text of --gc-plugin.
 };
 
 }  // namespace trainctl

@@ -1,5 +1,7 @@
 #include "lib/config/options.h"
 
+#include <fmt/format.h>
+
 #include "lib/comm/host.h"
 #include "lib/compress/codec.h"
 #include "lib/core/error.h"
@@ -22,6 +24,7 @@ constexpr std::string_view kLayout = "kv-store num-workers gpus num-gpus cpu-rep
 constexpr std::string_view kCoreSharers = "kv-store num-workers gpus num-gpus cpu-replicas hostfile";
 constexpr std::string_view kImages = "image-shape init-weights dataset data-dir data-train";
 constexpr Condition kWithSigns{"gc-type", "1bit 2bit", "none"};
+constexpr Condition kWithLocalSteps{.key = "sync-every", .values = "above 1", .except = "1"};
 
 Flag image_flag(const std::string& names, Shape& image, const std::string& help) {
   const auto sides = std::make_shared<std::vector<int>>();
@@ -147,6 +150,9 @@ std::vector<Option> data_options(RunConfig& c) {
            "Megabytes of decoded images that a worker keeps (its share of a quarter of the free memory)"),
        {.effect = Effect::none}},
       {switch_flag("--no-shuffle", d.keeps_order, "Keep the examples in their stored order")},
+      {number_flag(
+          "--shard-skew", d.skew, {1e-3, 1e6},
+          "Give each worker examples of its own, in class shares from a Dirichlet of this parameter")},
       {number_flag("--seed", c.seed, {}, "Decides initial weights, order, augmentation and dropout")},
   };
 }
@@ -326,6 +332,26 @@ std::vector<Option> compression_options(CompressionConfig& c) {
            "--gc-warmup-epochs", c.codec.warmup_epochs, {0, 1e6},
            "For topk: epochs in which that share falls from a quarter (a tenth of the run, at most 4)"),
        {.follows = "num-epochs", .only_with = {"gc-type", "topk"}}},
+      {enum_flag("--gc-indices", c.codec.sends_gaps, {"plain", "gaps"},
+                 "For topk: send each index in four bytes, or its gap in one or two"),
+       {.only_with = {.key = "gc-type", .values = "topk", .is_always_recorded = true}}},
+      {number_flag("--gc-whole", c.codec.whole, {0, 1e9},
+                   "For 1bit and 2bit: tensors of up to N elements travel as floats (1024)"),
+       {.only_with = {"gc-type", "1bit 2bit"}}},
+      {text_flag("--gc-plugin", c.codec.plugin.path, "FILE",
+                 "For plugin: the Python file with its encode and decode"),
+       {.only_with = {"gc-type", "plugin"}, .is_input_path = true, .is_checksummed = true}},
+      {boolean_flag("--gc-feedback", c.codec.keeps_residuals,
+                    "Keep what a codec leaves out, and add it to the next step's"),
+       {.only_with =
+            {.key = "gc-type", .values = "other than none", .is_always_recorded = true, .except = "none"}}},
+      {number_flag("--sync-every", c.local.every, kCount,
+                   "Steps that each worker takes alone before their weights are joined")},
+      {number_flag("--outer-momentum", c.local.momentum, kFraction,
+                   "Momentum of that joining; 0 is plain averaging"),
+       {.only_with = kWithLocalSteps}},
+      {number_flag("--outer-lr", c.local.rate, kPositive, "Rate of that joining"),
+       {.only_with = kWithLocalSteps}},
   };
 }
 
@@ -354,9 +380,14 @@ std::vector<Option> output_options(OutputConfig& o, LaunchConfig& launch) {
 
 bool Condition::holds_for(const std::string& value) const {
   const std::string word = lower_case(trimmed(value));
+  if (!except.empty()) return word != except;
   const auto family = std::string_view(word).substr(0, word.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
   return key.empty() || (!word.empty() && (word == tolerated || has_word(values, word) ||
                                            (!family.empty() && has_word(values, family))));
+}
+
+std::string Condition::text() const {
+  return fmt::format("--{} {}", key, fmt::join(split(values, " "), except.empty() ? " or " : " "));
 }
 
 bool Meaning::depends_on(std::string_view key) const {

@@ -34,9 +34,13 @@ struct Condition {
   /// A value under which the flag is taken and recorded though it does nothing, as MXNet's scripts expect.
   std::string_view tolerated;
   bool is_always_recorded = false;
+  /// With this, it holds for every other value, and `values` only says so in words.
+  std::string_view except;
 
   /// A value also matches by its leading letters, which are a network's family.
   bool holds_for(const std::string& value) const;
+  /// Such as "--gc-type 1bit or 2bit".
+  std::string text() const;
 };
 
 /// All that resuming, repeating, sweeps and `compare` know of a flag. Lists are of keys, separated by spaces.
@@ -55,6 +59,8 @@ struct Meaning {
   int order = 0;
   /// What a run that does not record the flag did, where that is not the default.
   std::string_view formerly;
+  /// It names a file that a run knows by its checksum, and that may move.
+  bool is_checksummed = false;
 
   bool depends_on(std::string_view key) const;
   /// It says where and how a run is carried out, not which run it is.

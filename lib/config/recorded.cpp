@@ -6,6 +6,7 @@
 
 #include "lib/config/options.h"
 #include "lib/core/error.h"
+#include "lib/core/fingerprint.h"
 #include "lib/text/text.h"
 
 namespace trainctl {
@@ -80,6 +81,11 @@ Json config_of(RunConfig config) {
       json[option.key()] = nullptr;
   }
   return json;
+}
+
+Json plugin_checksum(const RunConfig& config) {
+  const CodecConfig& codec = config.compression.codec;
+  return codec.kind == CodecKind::plugin ? Json(sha256_of(bytes_of(codec.plugin.source))) : Json();
 }
 
 Json config_in(const Json& record) {
@@ -196,7 +202,7 @@ std::vector<std::string> check_resumable(const Json& record, const RunConfig& co
     const std::string& key = item.key();
     const Json now = ours.value(key, Json());
     const Meaning meaning = meaning_of(key);
-    if (now == item.value() || (meaning.may_grow && now > item.value())) continue;
+    if (now == item.value() || meaning.is_checksummed || (meaning.may_grow && now > item.value())) continue;
     const std::string change =
         fmt::format("--{} {} (it was {})", key, as_typed(now, "unset"), as_typed(item.value(), "unset"));
     const bool gave_way = meaning.carry == Carry::if_it_fits &&
@@ -213,6 +219,10 @@ std::vector<std::string> check_resumable(const Json& record, const RunConfig& co
   }
   if (record.at("dataset").at("fingerprint") != data_fingerprint)
     refuse("cannot resume: the data is not that of the saved run. Pass the --data-dir that it used");
+  if (const Plugin& plugin = config.compression.codec.plugin;
+      record.value("plugin_sha256", Json()) != plugin_checksum(config))
+    refuse("cannot resume: the plugin {} has changed since the run was saved. Restore it, or start a new run",
+           plugin.path);
   std::vector<std::string> notices;
   if (!inexact.empty()) {
     const bool has_residuals = config.compression.codec.kind != CodecKind::none;

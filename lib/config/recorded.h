@@ -23,4 +23,7 @@ Settings resumed(const Json& record, const Settings& typed);
 std::vector<std::string> check_resumable(const Json& record, const RunConfig& config,
                                          const std::string& data_fingerprint);
 
+/// Null for a run without a plugin.
+Json plugin_checksum(const RunConfig& config);
+
 }  // namespace trainctl

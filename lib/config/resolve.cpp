@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "lib/compress/codec.h"
 #include "lib/config/options.h"
 #include "lib/config/recipe.h"
+#include "lib/config/resolve_compression.h"
 #include "lib/config/resolve_data.h"
 #include "lib/core/error.h"
 #include "lib/optim/optimizer.h"
@@ -13,8 +13,6 @@
 
 namespace trainctl {
 namespace {
-
-constexpr int kLongestDefaultWarmup = 4;
 
 /// The network stays unnamed while it waits for the card of --init-weights.
 void resolve_network(ModelConfig& model, const Settings& given, const Facts& facts) {
@@ -37,8 +35,8 @@ void refuse_misplaced_flags(RunConfig& c, const Settings& given) {
     const auto leader =
         std::find_if(options.begin(), options.end(), [&](const Option& o) { return o.key() == needed.key; });
     if (const std::string value = to_text(leader->flag.get()); !value.empty() && !needed.holds_for(value)) {
-      refuse("--{0} is for --{1} {2}, not {3}. Drop it, or change --{1}", option.key(), needed.key,
-             fmt::join(split(needed.values, " "), " or "), value);
+      refuse("--{} is for {}, not {}. Drop it, or change --{}", option.key(), needed.text(), value,
+             needed.key);
     }
   }
 }
@@ -71,71 +69,6 @@ void resolve_optimizer(RunConfig& c, const Settings& given) {
     o.schedule.step_epochs = default_step_epochs(o.schedule.epochs);
   o.rule = {o.rule.kind, static_cast<float>(o.momentum), static_cast<float>(o.decay),
             static_cast<float>(o.clip.value_or(0)), 1.0F / static_cast<float>(batch)};
-}
-
-void resolve_threshold(CompressionConfig& c) {
-  c.threshold = lower_case(trimmed(c.threshold));
-  if (c.threshold == "auto") return;
-  if (!parse_number<double>(c.threshold))
-    refuse("--gc-threshold takes auto or a number, not \"{}\"", c.threshold);
-  // 1bit cuts at the threshold, wherever it is; for 2bit it is also the size of what is sent.
-  const Range range =
-      c.codec.kind == CodecKind::two_bit ? Range{.high = 1e30, .low_open = true} : Range{-1e30, 1e30};
-  c.codec.threshold = static_cast<float>(parse_real("--gc-threshold", c.threshold, range));
-}
-
-/// An asynchronous server decodes each push alone, and no counts travel back.
-void resolve_asynchronous_codec(CompressionConfig& c, const Settings& given, const std::string& name) {
-  if (!meaning_of("gc-threshold").only_with.holds_for(name)) {
-    refuse(
-        "--gc-type {} needs the sum of all workers' gradients, which --kv-store dist_async never forms. Use "
-        "dist_sync or dist_allreduce",
-        name);
-  }
-  if (has(given, "gc-pull") && c.pull != Pull::full)
-    refuse("--kv-store dist_async pulls weights, so it has no --gc-pull {}. Drop the flag",
-           given.at("gc-pull").front());
-  c.pull = Pull::full;
-  if (c.codec.kind != CodecKind::none && !c.codec.threshold) {
-    refuse(
-        "--kv-store dist_async shares no levels between workers, so it has no automatic threshold. Add "
-        "--gc-threshold 0.5");
-  }
-}
-
-void resolve_codec(RunConfig& c, const Settings& given) {
-  CodecConfig& codec = c.compression.codec;
-  const Layout& l = c.layout;
-  const std::string name = name_of(codec.kind);
-  resolve_threshold(c.compression);
-  if (l.is_asynchronous()) return resolve_asynchronous_codec(c.compression, given, name);
-  codec.pull = c.compression.pull;
-  codec.workers = l.codec_workers();
-  codec.seed = c.seed;
-  codec.steps_per_epoch = c.optimizer.schedule.steps_per_epoch;
-  if (!has(given, "gc-warmup-epochs"))
-    codec.warmup_epochs = std::min(kLongestDefaultWarmup, c.optimizer.schedule.epochs / 10);
-  if (codec.kind == CodecKind::none) {
-    if (codec.pull == Pull::requantize)
-      refuse("--gc-pull requantize is for --gc-type 1bit or 2bit, not none. Drop it, or change --gc-type");
-    return;
-  }
-  if (l.servers == 0 && codec.workers == 1) {
-    refuse("--gc-type {} can have no effect with one {} and no server. {}", name,
-           l.is_distributed() ? "worker" : "device",
-           l.is_distributed() ? "Raise -n"
-                              : "Add --kv-store dist_sync, or more devices with --gpus or --cpu-replicas");
-  }
-  if (l.store == StoreKind::device && !l.uses_gpus())
-    c.notices.emplace_back(
-        "codes are added on the host, so under compression --kv-store device works as local does");
-  // An entry is twice the size of a float, and the pull is the union of all workers' entries.
-  if (codec.kind == CodecKind::sparse && codec.ratio * (1 + codec.workers) >= 1) {
-    c.notices.push_back(
-        fmt::format("with {}, --gc-ratio {:g} moves about as many bytes as no compression, or more",
-                    counted(codec.workers, "worker"), codec.ratio));
-  }
-  split_momentum(codec, c.optimizer.rule);
 }
 
 /// All that does not wait for the data's size.
@@ -178,7 +111,7 @@ RunConfig resolve(const Settings& typed, const Facts& facts) {
     resolve_threads(c, given, *facts.data, facts.core_share);
   }
   resolve_optimizer(c, given);
-  resolve_codec(c, given);
+  resolve_compression(c, given, facts);
   return c;
 }
 

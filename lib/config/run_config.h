@@ -4,6 +4,7 @@
 #include "lib/checkpoint/model_card.h"
 #include "lib/compress/config.h"
 #include "lib/config/layout.h"
+#include "lib/optim/local_steps.h"
 #include "lib/optim/schedule.h"
 
 // A run in plain values. options.cpp binds a flag to each, and resolve.cpp works out the rest.
@@ -37,6 +38,7 @@ struct DataConfig {
   bool keeps_order = false;
   std::optional<int> cache_megabytes;
   int tta = 0;
+  std::optional<double> skew;
 };
 
 struct OptimizerConfig {
@@ -67,6 +69,7 @@ struct CompressionConfig {
   std::string threshold = "auto";
   Pull pull = Pull::compact;
   CodecConfig codec{.rank = 4, .ratio = 0.01};
+  LocalSteps local;
 };
 
 struct LaunchConfig {

@@ -14,6 +14,9 @@ constexpr int kExitUsage = 2;
 constexpr int kExitFinal = 3;
 constexpr int kExitSignalBase = 128;
 
+/// Begins each further line of a message, such as a traceback's.
+constexpr const char* kDetailBreak = "\n    ";
+
 /// A failure with a message for the user and the exit status that it earns.
 class Error : public std::runtime_error {
  public:

@@ -9,4 +9,7 @@ namespace trainctl {
 /// XXH3 of the bytes. Passing one result as the next `previous` covers several pieces.
 uint64_t fingerprint(ByteSpan bytes, uint64_t previous = 0);
 
+/// In hexadecimal, as sha256sum prints it.
+std::string sha256_of(ByteSpan bytes);
+
 }  // namespace trainctl

@@ -15,7 +15,10 @@ enum class Purpose : uint64_t {
   dropout = 4,
   shapes = 5,
   split = 6,
-  factors = 7
+  factors = 7,
+  rounding = 8,
+  plugin = 9,
+  skew = 10
 };
 
 /// Counter-based random numbers: a draw depends on the key and its index, never on a thread or a rank.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "lib/checkpoint/init_weights.h"
+#include "lib/compress/plugin_process.h"
 #include "lib/config/options.h"
 #include "lib/config/recorded.h"
 #include "lib/config/resolve.h"
@@ -24,6 +25,7 @@ class Checker {
   void add(const PlannedRun& planned) {
     CheckedRun& run = result.runs.emplace_back(CheckedRun{planned});
     Facts facts{.weights = InitWeights(resolve(run.settings).model.init_weights).card()};
+    if (has(run.settings, "gc-plugin")) facts.plugin = read_plugin(run.settings.at("gc-plugin").front());
     RunConfig c = resolve(run.settings, facts);
     const Layout layout = c.layout;
     if (const auto crowding = crowding_of(launch_plan(layout, c.launch, "train", run.settings)))
@@ -100,12 +102,15 @@ class Checker {
         const bool is_open = !data && follows_data &&
                              (!has(run.settings, item.key()) || item.value() == unresolved.at(item.key()));
         const bool came_later = !record.at("config").contains(item.key()) && !has(run.settings, item.key());
-        if (theirs != item.value() && !is_open && !came_later && !meaning.is_incidental())
+        if (theirs != item.value() && !is_open && !came_later && !meaning.is_incidental() &&
+            !meaning.is_checksummed)
           refuse_folder(fmt::format("its --{} is {}, not {}", item.key(), as_typed(theirs, "unset"),
                                     as_typed(item.value(), "unset")));
       }
       if (data && record.at("dataset").at("fingerprint") != data->fingerprint)
         refuse_folder("its data differs");
+      if (record.value("plugin_sha256", Json()) != plugin_checksum(c))
+        refuse_folder("its plugin has changed since");
       run.epochs_done = static_cast<int>(record.at("epochs").size());
       run.state =
           record.at("status") == "finished" ? CheckedRun::State::finished : CheckedRun::State::cut_off;

@@ -34,19 +34,27 @@ std::string break_even_text(const Json& bits_per_second) {
   return bits_per_second == 0 ? "any link" : human_bandwidth(bits_per_second.get<double>() / 8);
 }
 
+/// The gentlest that comes close to the fastest, or the first if none is worth it.
+size_t recommended(const std::vector<Candidate>& candidates, const Link& link) {
+  std::vector<double> steps;
+  steps.reserve(candidates.size());
+  for (const Candidate& candidate : candidates) steps.push_back(predict_step(candidate.cost, link));
+  const double enough = std::min(steps.front() / kWorthwhileSpeedup,
+                                 *std::min_element(steps.begin(), steps.end()) * kWorthwhileSpeedup);
+  size_t best = 0;
+  for (size_t i = 1; i < steps.size(); ++i) {
+    if (steps[i] <= enough && (best == 0 || candidates[i].harshness < candidates[best].harshness)) best = i;
+  }
+  return best;
+}
+
 std::string verdict(const Json& answer) {
-  const Json& codecs = answer.at("codecs");
-  double most = 0;
-  for (const Json& codec : codecs) most = std::max<double>(most, codec.at("speedup"));
-  const double step = answer.at("step_s");
-  const double waiting = 1 - step / codecs[0].at("step_s").get<double>();
+  const Json& plain = answer.at("codecs").front();
+  const Json& best = answer.at("recommended");
+  const double waiting = 1 - answer.at("step_s").get<double>() / plain.at("step_s").get<double>();
   const std::string cause =
       fmt::format("Uncompressed, {:.1f}% of a step waits for the network", 100 * waiting);
-  if (most < kWorthwhileSpeedup) return cause + ", so no codec gains 5%. Train without compression.\n";
-  // Codecs are listed gentlest first, so this is the gentlest that comes close to the fastest.
-  const Json& best = *std::find_if(codecs.begin(), codecs.end(), [&](const Json& codec) {
-    return codec.at("speedup") >= std::max(kWorthwhileSpeedup, most / kWorthwhileSpeedup);
-  });
+  if (best == plain) return cause + ", so no codec gains 5%. Train without compression.\n";
   return fmt::format("{}. Try {}, for {:.2f}x, and check its accuracy.\n", cause,
                      best.at("flags").get<std::string>(), best.at("speedup").get<double>());
 }
@@ -82,6 +90,7 @@ Json answer_of(const Findings& f) {
                                 {"speedup", plain_step / step},
                                 {"break_even_bits_per_s", std::isinf(limit) ? Json() : Json(8 * limit)}});
   }
+  answer["recommended"] = Json(answer["codecs"][recommended(f.candidates, f.link)]);
   return answer;
 }
 

@@ -9,6 +9,7 @@ struct Candidate {
   std::string name;
   std::string flags;  ///< That select it in `train`.
   StepCost cost;
+  int harshness = 0;  ///< Of those that are about as fast, the gentlest is recommended.
 };
 
 /// What `explain` found out. The first candidate is the uncompressed one.

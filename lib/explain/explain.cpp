@@ -4,9 +4,8 @@
 
 #include "lib/checkpoint/init_weights.h"
 #include "lib/comm/host.h"
-#include "lib/compress/codec.h"
-#include "lib/config/options.h"
 #include "lib/core/stopwatch.h"
+#include "lib/explain/candidates.h"
 #include "lib/explain/probe.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
@@ -16,8 +15,8 @@ namespace trainctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundCost, push_bytes, pull_bytes, add_seconds, accept_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BucketCost, encode_seconds, rounds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepCost, buckets, workers, servers, sizes_vary)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Candidate, name, flags, cost)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepCost, buckets, workers, servers, sizes_vary, local_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Candidate, name, flags, cost, harshness)
 
 namespace {
 
@@ -25,46 +24,6 @@ constexpr int kMostWorkers = 1024;
 constexpr double kDefaultLatency = 100e-6;
 constexpr double kSecondsOfSteps = 3;
 constexpr int kWarmUpSteps = 1;
-
-std::vector<std::pair<std::string, std::string>> types_and_pulls() {
-  std::vector<std::pair<std::string, std::string>> all;
-  for (const std::string& type : codec_names()) {
-    all.emplace_back(type, "");
-    if (type == "1bit") all.insert(all.end(), {{"2bit", "requantize"}, {"1bit", "requantize"}});
-  }
-  all.insert(all.end(), {{"2bit", "full"}, {"1bit", "full"}});
-  return all;
-}
-
-/// Every codec, each with the typed flags that are its own.
-std::vector<std::pair<Candidate, CodecConfig>> candidates_of(const Settings& plain, const Settings& typed,
-                                                             const Facts& facts) {
-  std::vector<std::pair<Candidate, CodecConfig>> all;
-  for (const auto& [type, pull] : types_and_pulls()) {
-    Settings settings = plain;
-    for (const auto& [key, values] : typed) {
-      const Condition own = meaning_of(key).only_with;
-      if (own.key == "gc-type" && has_word(own.values, type)) settings[key] = values;
-    }
-    settings["gc-type"] = {type};
-    settings["gc-pull"] = pull.empty() ? std::vector<std::string>{} : std::vector{pull};
-    // 2bit cannot take a threshold of 0 or less, which 1bit can.
-    if (type == "2bit" && parse_number<double>(as_given(settings).compression.threshold).value_or(1) <= 0)
-      settings.erase("gc-threshold");
-    const CompressionConfig resolved = resolve(settings, facts).compression;
-    Candidate candidate{type, "--gc-type " + type};
-    const auto add = [&](const char* flag, const auto& value) {
-      candidate.name += fmt::format(", {} {}", flag, value);
-      candidate.flags += fmt::format(" --gc-{} {}", flag, value);
-    };
-    if (!pull.empty()) add("pull", pull);
-    if (resolved.codec.threshold) add("threshold", resolved.threshold);
-    if (resolved.codec.kind == CodecKind::low_rank) add("rank", resolved.codec.rank);
-    if (resolved.codec.kind == CodecKind::sparse) add("ratio", resolved.codec.ratio);
-    all.emplace_back(candidate, resolved.codec);
-  }
-  return all;
-}
 
 /// On rank 0: for each bucket, and last for the updates, the time that the slowest worker takes. The workers
 /// step together, so those that share a host compete as they will in training.
@@ -136,6 +95,7 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
   RunConfig c = resolve(plain, facts);
   if (!assumed.bytes_per_second) group = Group(transport, c.layout.servers);
   facts.weights = broadcast_card(group, InitWeights(group.is_root() ? c.model.init_weights : "").card());
+  facts.plugin = broadcast_plugin(group, as_given(typed));
   const Data data = group.is_worker() ? open_data(c.data.source) : Data{};
   const Roster roster = exchange_roster(group, group.is_worker() ? &data : nullptr);
   facts.data = stretched(roster.data, c, note);
@@ -168,9 +128,12 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
             .batch();
   }
   const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr, 2 * findings.link.latency);
-  for (auto& [candidate, codec] : candidates_of(plain, typed, facts)) {
+  for (auto& [candidate, compression] : candidates_of(plain, typed, facts)) {
     if (group.worker_index() != 0) break;
-    candidate.cost = probe->time_codec(codec, c.layout.servers);
+    candidate.cost = probe->time_codec(compression.codec, c.layout.servers);
+    if (const LocalSteps& local = compression.local; local.are_taken())
+      candidate.cost.local_steps =
+          static_cast<double>(local.steps_per_epoch) / static_cast<double>(local.rounds_per_epoch());
     mine["candidates"].push_back(Json(nlohmann::json(candidate)));
   }
   const Json ranks = gather_json(group, mine);
@@ -209,8 +172,7 @@ Settings explained_settings(const Settings& typed, const Assumptions& assumed) {
   const Facts facts{.ranks = launched_ranks() > 1 ? std::optional(launched_ranks()) : std::nullopt};
   // Without --gc-type, each codec's flags go to that codec.
   if (has(typed, "gc-type")) resolve(settings, facts);
-  Settings plain = settings;
-  std::erase_if(plain, [](const auto& entry) { return entry.first.starts_with("gc-"); });
+  Settings plain = uncompressed(settings);
   candidates_of(plain, typed, facts);
   return plain;
 }

@@ -106,7 +106,9 @@ std::vector<double> Probe::time_step() {
 
 StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
   const std::vector<Bucket> buckets = replica_.buckets();
-  StepCost cost{.workers = codec.workers, .servers = servers, .sizes_vary = codec.kind == CodecKind::sparse};
+  StepCost cost{.workers = codec.workers,
+                .servers = servers,
+                .sizes_vary = codec.kind == CodecKind::sparse || codec.kind == CodecKind::plugin};
   for (const Bucket& bucket : buckets)
     cost.buckets.push_back({.encode_seconds = HUGE_VAL, .rounds = bytes_of_rounds(codec, bucket)});
 
@@ -126,10 +128,14 @@ StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
     coder->begin_step(step + 1);
     for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) {
       coder->start(bucket);
-      keep_least(cost.buckets[bucket].encode_seconds, coder->take_seconds());
       size_t index = 0;
       for (RoundCost& round : cost.buckets[bucket].rounds) {
         const std::vector payloads(timed.workers, coder->payload(bucket));
+        if (index == 0) keep_least(cost.buckets[bucket].encode_seconds, coder->take_seconds());
+        if (cost.sizes_vary && step == 1) {
+          round.pull_bytes *= static_cast<double>(payloads.front().codes.size()) / round.push_bytes;
+          round.push_bytes = static_cast<double>(payloads.front().codes.size());
+        }
         const Stopwatch adding;
         const PayloadSum sum = summation->add(bucket, index++, payloads);
         keep_least(round.add_seconds, adding.seconds() * codec.workers / timed.workers);

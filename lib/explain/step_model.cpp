@@ -39,14 +39,21 @@ class Playback {
         up_(link),
         down_(link),
         adders_(cost.servers > 0 ? cost.servers : cost.workers),
-        size_exchange_(cost.servers == 0 && cost.sizes_vary ? link.latency : 0) {}
+        size_exchange_(cost.servers == 0 && cost.sizes_vary ? link.latency : 0),
+        meeting_(2 * link.latency) {}
 
   double now() const { return now_; }
 
   void step() {
     unfinished_ = cost_.buckets.size();
+    if (cost_.local_steps > 0) {
+      for (const BucketCost& bucket : cost_.buckets)
+        now_ += cost_.local_steps * (bucket.compute_seconds + bucket.update_seconds);
+      now_ += meeting_;
+    }
     for (size_t bucket = 0; bucket < cost_.buckets.size(); ++bucket) {
-      now_ += cost_.buckets[bucket].compute_seconds + cost_.buckets[bucket].encode_seconds;
+      now_ += (cost_.local_steps > 0 ? 0 : cost_.buckets[bucket].compute_seconds) +
+              cost_.buckets[bucket].encode_seconds;
       push({bucket, 0});
       while (apply_a_sum()) {
       }
@@ -112,7 +119,7 @@ class Playback {
   const StepCost& cost_;
   Wire up_, down_;
   int adders_;
-  double size_exchange_;
+  double size_exchange_, meeting_;
   double now_ = 0;
   double adder_free_at_ = 0;
   size_t unfinished_ = 0;
@@ -130,7 +137,7 @@ double StepCost::bytes() const {
     for (const RoundCost& round : bucket.rounds)
       total += workers * others * ((round.push_bytes + round.pull_bytes) / adders + 2 * sizeof(WireHeader));
   }
-  return total;
+  return total / std::max(1.0, local_steps);
 }
 
 double StepCost::codec_seconds() const {
@@ -139,7 +146,7 @@ double StepCost::codec_seconds() const {
     total += bucket.encode_seconds;
     for (const RoundCost& round : bucket.rounds) total += round.accept_seconds;
   }
-  return total;
+  return total / std::max(1.0, local_steps);
 }
 
 double predict_step(const StepCost& cost, const Link& link) {
@@ -148,7 +155,7 @@ double predict_step(const StepCost& cost, const Link& link) {
   for (int step = 0; step < kSteps; ++step) playback.step();  // These use up any burst.
   const double start = playback.now();
   for (int step = 0; step < kSteps; ++step) playback.step();
-  return (playback.now() - start) / kSteps;
+  return (playback.now() - start) / kSteps / std::max(1.0, cost.local_steps);
 }
 
 }  // namespace trainctl

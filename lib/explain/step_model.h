@@ -26,6 +26,9 @@ struct StepCost {
   int workers = 1;
   int servers = 0;  ///< 0 is all-reduce.
   bool sizes_vary = false;
+  /// Under local steps: the mean number in a round, and otherwise 0. Codecs and traffic are then of one
+  /// round.
+  double local_steps = 0;
 
   /// As result.json counts them: both ways, with headers, over all workers.
   double bytes() const;

@@ -36,6 +36,7 @@ class AsyncStore final : public Store {
 
   bool finish_step() override {
     push_until(static_cast<int>(pieces_.size()));
+    codec_->end_step();
     for (; pulled_ < pushed_; ++pulled_) take_weights(true);
     return stop_;
   }
@@ -48,7 +49,7 @@ class AsyncStore final : public Store {
     const Traffic of_steps = report_.traffic;
     announce_end_of_epoch(group_);
     for (size_t piece = 0; piece < pieces_.size(); ++piece) take_weights(true);
-    return {codec_->take_seconds(), std::exchange(report_, {}).wait_seconds, of_steps};
+    return {codec_->take_seconds(), std::exchange(report_, {}).wait_seconds, of_steps, codec_->take_errors()};
   }
 
  private:

@@ -30,12 +30,17 @@ class PeerStore final : public Store {
     return summed_++;
   }
 
-  bool finish_step() override { return stop_; }
+  bool finish_step() override {
+    codec_->end_step();
+    return stop_;
+  }
+
   void check() const override { peers_->check(); }
 
   StoreReport end_epoch() override {
     StoreReport report = peers_->take_report();
     report.codec_seconds = codec_->take_seconds();
+    report.errors = codec_->take_errors();
     return report;
   }
 
@@ -74,6 +79,8 @@ class GatheringStore final : public Store {
   }
 
   Sums sums() const override { return inner_->sums(); }
+  /// A resume in a round of local steps gives the first replica weights of its own.
+  void begin_epoch() override { weights_.launch(); }
   void begin_step(const StepInfo& step) override { inner_->begin_step(step); }
 
   void push(int bucket) override {
@@ -109,11 +116,13 @@ class GatheringStore final : public Store {
 
 }  // namespace
 
-Stores make_peer_stores(const std::vector<StoreSite>& sites, const Links& links, const CodecConfig& codec,
+Stores make_peer_stores(const std::vector<StoreSite>& sites, const Links& links, CodecConfig codec,
                         std::vector<std::unique_ptr<Collective>> collectives) {
   Stores stores;
-  for (auto& peers : PeerGroup::join(sites, links, std::move(collectives)))
-    stores.push_back(std::make_unique<PeerStore>(sites[stores.size()], codec, std::move(peers)));
+  for (auto& peers : PeerGroup::join(sites, links, std::move(collectives))) {
+    codec.worker = peers->share().index;
+    stores.push_back(std::make_unique<PeerStore>(sites[codec.worker], codec, std::move(peers)));
+  }
   return stores;
 }
 

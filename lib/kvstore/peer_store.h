@@ -8,7 +8,7 @@ namespace trainctl {
 using Stores = std::vector<std::unique_ptr<Store>>;
 
 /// Each replica encodes for itself, and gets the whole sum.
-Stores make_peer_stores(const std::vector<StoreSite>& sites, const Links& links, const CodecConfig& codec,
+Stores make_peer_stores(const std::vector<StoreSite>& sites, const Links& links, CodecConfig codec,
                         std::vector<std::unique_ptr<Collective>> collectives = {});
 
 /// The first replica gets the sum and hands it to `inner`. The others then get its weights.

@@ -5,14 +5,16 @@ namespace {
 
 class SyncServer final : public Server {
  public:
-  SyncServer(const Group& group, const CodecConfig& codec, const std::vector<Bucket>& buckets, Track* track)
+  SyncServer(const Group& group, const CodecConfig& codec, const std::vector<Bucket>& buckets, Track* track,
+             const LocalSteps& local)
       : group_(group),
         aggregator_(codec, buckets, {group.transport().rank(), group.servers()}),
-        track_(track) {}
+        track_(track),
+        local_(local) {}
 
   void serve_epoch(int steps_done, const StepHooks& hooks) override {
     Transport& transport = group_.transport();
-    aggregator_.continue_after(steps_done);
+    aggregator_.continue_after(static_cast<int>(local_.rounds_done(steps_done)));
     for (int finished = 0; finished < group_.workers();) {
       Message push = *transport.receive(Channel::push, kAnyRank, true);
       const WireHeader header = unpack_message(push.bytes).header;
@@ -20,7 +22,8 @@ class SyncServer final : public Server {
         ++finished;
         continue;
       }
-      if (track_ != nullptr) track_->enter_step(static_cast<int>(header.step));
+      const auto step = static_cast<int>(local_.last_step_of(header.step));  // Messages count rounds.
+      if (track_ != nullptr) track_->enter_step(step);
       Span span(track_, Activity::receive, header.bucket, push.bytes.size());
       auto pull =
           aggregator_.handle(push.source - group_.servers(), std::move(push.bytes), hooks.should_stop());
@@ -29,7 +32,7 @@ class SyncServer final : public Server {
       const SharedBytes shared = share(std::move(*pull));
       for (int rank = group_.servers(); rank < transport.size(); ++rank)
         transport.send(rank, Channel::pull, shared);
-      if (header.bucket == 0) hooks.on_step(static_cast<int>(header.step));
+      if (header.bucket == 0) hooks.on_step(step);
     }
   }
 
@@ -39,6 +42,7 @@ class SyncServer final : public Server {
   Group group_;
   Aggregator aggregator_;
   Track* track_;
+  LocalSteps local_;
 };
 
 }  // namespace
@@ -74,14 +78,16 @@ std::optional<Bytes> Aggregator::handle(int worker, Bytes push, bool request_sto
     header.flags |= message.header.flags;
     payloads.push_back(message.payload);
   }
+  summation_->enter_step(static_cast<int>(header.step));
   const PayloadSum sum = summation_->add(header.bucket, tally.round, payloads);
   pushes.clear();
   return pack_message(header, {sum.counts, sum.floats});
 }
 
 std::unique_ptr<Server> make_sync_server(const Group& group, const CodecConfig& codec,
-                                         const std::vector<Bucket>& buckets, Track* track) {
-  return std::make_unique<SyncServer>(group, codec, buckets, track);
+                                         const std::vector<Bucket>& buckets, Track* track,
+                                         const LocalSteps& local) {
+  return std::make_unique<SyncServer>(group, codec, buckets, track, local);
 }
 
 }  // namespace trainctl

@@ -7,6 +7,7 @@
 #include "lib/compress/codec.h"
 #include "lib/core/track.h"
 #include "lib/kvstore/wire.h"
+#include "lib/optim/local_steps.h"
 
 namespace trainctl {
 
@@ -52,6 +53,7 @@ class Server {
 };
 
 std::unique_ptr<Server> make_sync_server(const Group& group, const CodecConfig& codec,
-                                         const std::vector<Bucket>& buckets, Track* track = nullptr);
+                                         const std::vector<Bucket>& buckets, Track* track = nullptr,
+                                         const LocalSteps& local = {});
 
 }  // namespace trainctl

@@ -65,7 +65,10 @@ class ExchangeStore final : public Store {
     return std::nullopt;
   }
 
-  bool finish_step() override { return stop_; }
+  bool finish_step() override {
+    codec_->end_step();
+    return stop_;
+  }
 
   void declare(State& state) override {
     codec_->declare(state);
@@ -75,7 +78,8 @@ class ExchangeStore final : public Store {
   double seconds_waited() const override { return wait_seconds_; }
 
   StoreReport end_epoch() override {
-    return {codec_->take_seconds(), std::exchange(wait_seconds_, 0), exchange_->end_epoch()};
+    return {codec_->take_seconds(), std::exchange(wait_seconds_, 0), exchange_->end_epoch(),
+            codec_->take_errors()};
   }
 
  private:

@@ -20,6 +20,7 @@ struct StoreReport {
   double codec_seconds = 0;
   double wait_seconds = 0;
   Traffic traffic;
+  ErrorTally errors;
 };
 
 /// The first half of a step: from one replica's gradients to their sums over the global batch. The training
@@ -35,6 +36,8 @@ class Store {
   virtual ~Store() = default;
 
   virtual Sums sums() const = 0;
+  /// Also after a resume in the middle of one.
+  virtual void begin_epoch() {}
   virtual void begin_step(const StepInfo& /*step*/) {}
   /// The ops that finish the bucket's gradient have been launched. Buckets come in order.
   virtual void push(int /*bucket*/) {}

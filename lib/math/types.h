@@ -87,6 +87,13 @@ struct PixelStatistics {
 /// Codes and counts are packed in words of this many elements.
 constexpr int kWordElements = 32;
 
+/// The codecs that only shorten each number.
+enum class NarrowType { float16, bfloat16, int8 };
+
+/// Their codes lie in whole blocks. A block of int8 begins with its scale, and the last is filled with zeros.
+TRAINCTL_HD constexpr int block_elements(NarrowType type) { return type == NarrowType::int8 ? 256 : 16; }
+TRAINCTL_HD constexpr int block_words(NarrowType type) { return type == NarrowType::int8 ? 65 : 8; }
+
 struct SparseEntry {
   uint32_t index = 0;
   float value = 0;

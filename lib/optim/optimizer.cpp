@@ -53,11 +53,11 @@ int OptimizerState::first_bad_step(Reading reading) const {
   return step;
 }
 
-void OptimizerState::declare(State& state) const {
+void OptimizerState::declare(State& state, StateKey::Sharing sharing) const {
   std::vector<View> moments(type_.moments,
                             View::dense(Space::optimizer, 0, memory_.whole(Space::weights).shape));
   for (size_t i = 0; i < moments.size(); ++i) moments[i].offset = i * memory_.size(Space::weights);
-  declare_views(state, {.name = "optimizer", .rows = type_.moments}, memory_, moments);
+  declare_views(state, {.name = "optimizer", .sharing = sharing, .rows = type_.moments}, memory_, moments);
 }
 
 Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule)

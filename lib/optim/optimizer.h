@@ -41,7 +41,7 @@ class OptimizerState {
   void begin_step(int step, double rate, double early_rate = 0) const;
   /// The first step whose gradient was not finite, or 0.
   int first_bad_step(Reading reading = Reading::exact) const;
-  void declare(State& state) const;
+  void declare(State& state, StateKey::Sharing sharing = StateKey::Sharing::replicated) const;
 
  protected:
   /// An op::Update or op::RowUpdate with the views that both have.

@@ -13,7 +13,7 @@
 
 namespace trainctl {
 
-Child::Child(const Setup& setup) {
+Child::Child(const Setup& setup) : is_disposable_(setup.is_disposable) {
   std::vector<char*> argv;
   argv.reserve(setup.command.size() + 1);
   for (const std::string& word : setup.command) argv.push_back(const_cast<char*>(word.c_str()));
@@ -27,7 +27,7 @@ Child::Child(const Setup& setup) {
   ::setpgid(0, 0);
   ::ioctl(::open("/dev/tty", O_RDWR | O_CLOEXEC), TIOCNOTTY);
   ::signal(SIGTTOU, SIG_IGN);
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  ::prctl(PR_SET_PDEATHSIG, is_disposable_ ? SIGKILL : SIGTERM);
   for (const auto& [name, value] : setup.environment) ::setenv(name.c_str(), value.c_str(), 1);
   // If the parent is killed, the child must outlive its broken pipe for long enough to clean up.
   ::signal(SIGPIPE, SIG_IGN);
@@ -37,12 +37,15 @@ Child::Child(const Setup& setup) {
   ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   ::dup2(setup.standard_output, STDOUT_FILENO);
   ::dup2(setup.standard_error, STDERR_FILENO);
+  // By way of a copy, since dup2 would leave a descriptor that is 3 already to be closed on exec.
+  if (setup.third_descriptor) ::dup2(::dup(*setup.third_descriptor), 3);
   if (::getppid() == parent) ::execvp(argv[0], argv.data());
   ::_exit(kCouldNotExecute);
 }
 
 Child::~Child() {
-  signal(SIGTERM);
+  if (is_disposable_) ::kill(-pid_, SIGKILL);
+  signal(is_disposable_ ? SIGKILL : SIGTERM);
   signal(SIGCONT);
   if (!end_) ::waitpid(pid_, nullptr, 0);
 }

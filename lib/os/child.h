@@ -18,6 +18,9 @@ class Child {
     std::map<std::string, std::string> environment;  ///< Added to ours.
     int standard_output = 1;
     int standard_error = 2;
+    std::optional<int> third_descriptor;
+    /// It and its own children hold nothing worth saving, so SIGKILL takes the place of SIGTERM.
+    bool is_disposable = false;
   };
   struct End {
     int status = 0;
@@ -37,6 +40,7 @@ class Child {
 
  private:
   int pid_;
+  bool is_disposable_;
   std::optional<End> end_;
 };
 

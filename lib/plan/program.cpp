@@ -95,6 +95,7 @@ std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph)
   for (const Parameter& entry : trained) {
     bucket.slices.push_back({bucket.count, entry.count(), entry.decays, entry.rows(), entry.rate_factor,
                              entry.decay_factor, entry.ends_early, entry.is_orthogonalized});
+    bucket.tensors.push_back({entry.name, entry.dims});
     bucket.count += round_up(entry.count(), ParameterTable::kAlignment);
     const int64_t next = bucket.first + bucket.count;
     const bool is_last = next == size;

@@ -30,16 +30,26 @@ Cell of_some(Cell cell, size_t have, size_t all) {
   return cell;
 }
 
+Cell bytes(double count) { return cell_of(count, human_bytes(count)); }
+
 double total_seconds(const RunResult& run, size_t epochs) {
   double total = epochs == 0 ? NAN : 0;
   for (size_t epoch = 1; epoch <= epochs; ++epoch) total += run.at(epoch, &EpochResult::seconds);
   return total;
 }
 
-double seconds_to_reach(const RunResult& run, double target) {
+double total_bytes(const RunResult& run, size_t epochs) {
+  double total = epochs == 0 ? NAN : 0;
+  for (size_t epoch = 1; epoch <= epochs; ++epoch)
+    total += run.at(epoch, &EpochResult::push_bytes) + run.at(epoch, &EpochResult::pull_bytes);
+  return total;
+}
+
+/// 0 if it never does.
+size_t epochs_to_reach(const RunResult& run, double target) {
   const auto first = std::find_if(run.epochs.begin(), run.epochs.end(),
                                   [&](const EpochResult& e) { return e.val_accuracy >= target; });
-  return first == run.epochs.end() ? NAN : total_seconds(run, first - run.epochs.begin() + 1);
+  return first == run.epochs.end() ? 0 : first - run.epochs.begin() + 1;
 }
 
 std::vector<const RunResult*> all_runs(const Column& column) {
@@ -106,10 +116,14 @@ class Builder {
         return cell_of(ratio, fmt::format("{:.2f}x", ratio));
       });
     }
-    if (!target_accuracy.empty()) add_time_to(parse_target_accuracy(target_accuracy));
-    add_means(
-        "bytes a step", "bytes_per_step", 0, [](double bytes) { return cell_of(bytes, human_bytes(bytes)); },
-        [](const RunResult& run) { return mean_of(series_of(run, &EpochResult::bytes_per_step)); });
+    if (!target_accuracy.empty()) {
+      const double target = parse_target_accuracy(target_accuracy);
+      add_cost_to(target, {"time", "time_to_target_s", 3}, seconds, total_seconds);
+      add_cost_to(target, {"bytes", "bytes_to_target", 0}, bytes, total_bytes);
+    }
+    add_means("bytes a step", "bytes_per_step", 0, bytes,
+              [](const RunResult& run) { return mean_of(series_of(run, &EpochResult::bytes_per_step)); });
+    add_codec_error();
     add_means("best validation accuracy", "best_val_accuracy_percent", 2, percent,
               [](const RunResult& run) { return greatest_of(series_of(run, &EpochResult::val_accuracy)); });
     const std::vector<Samples> finals = sample_columns(summarized_runs, [](const RunResult& run) {
@@ -168,15 +182,26 @@ class Builder {
     return samples;
   }
 
-  void add_time_to(double target) {
-    const auto times =
-        sample_columns(all_runs, [&](const RunResult& run) { return Sample{seconds_to_reach(run, target)}; });
-    add_row(fmt::format("time to {:g}%", 100 * target), "time_to_target_s", 3, [&](size_t i) {
+  /// Only where some run has one.
+  void add_codec_error() {
+    const auto errors = add_means(
+        "codec error", "gc_error", 6,
+        [](double error) { return cell_of(error, fmt::format("{:.3g}", error)); },
+        [](const RunResult& run) { return mean_of(series_of(run, &EpochResult::codec_error)); });
+    if (std::all_of(errors.begin(), errors.end(), [](const Samples& some) { return some.size() == 0; }))
+      result_.sections.back().rows.pop_back();
+  }
+
+  void add_cost_to(double target, const Row& row, Cell (*cell)(double),
+                   double (*total)(const RunResult&, size_t)) {
+    const auto costs = sample_columns(
+        all_runs, [&](const RunResult& run) { return Sample{total(run, epochs_to_reach(run, target))}; });
+    add_row(fmt::format("{} to {:g}%", row.label, 100 * target), row.key, row.decimals, [&](size_t i) {
       const bool reached =
           std::any_of(columns_[i].runs.begin(), columns_[i].runs.end(), [&](const RunResult& run) {
             return greatest_of(series_of(run, &EpochResult::val_accuracy)) >= target;
           });
-      return reached ? of_some(seconds(times[i].mean()), times[i].size(), columns_[i].runs.size())
+      return reached ? of_some(cell(costs[i].mean()), costs[i].size(), columns_[i].runs.size())
                      : Cell{.text = "not reached", .runs = 0};
     });
   }

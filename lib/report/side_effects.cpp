@@ -67,6 +67,14 @@ void warn_of_side_effects(Columns& result, const Keys& subjects) {
     const bool is_on_cpu = run.option("gpus").empty() && run.option("num-gpus") == "0";
     return is_on_cpu && (subjects.contains("gpus") || subjects.contains("num-gpus")) ? "" : run.hardware;
   });
+  std::map<std::string, Keys> checksums;  // By the plugin's path.
+  for (const Column& column : result.columns) {
+    for (const RunResult& run : column.runs) checksums[run.option("gc-plugin")].insert(run.plugin_checksum);
+  }
+  warn(result, "the text of a plugin", [&](const RunResult& run) {
+    return checksums[run.option("gc-plugin")].size() > 1 ? "the checksum " + run.plugin_checksum.substr(0, 12)
+                                                         : "";
+  });
   if (!is_explained("threads"))
     warn(result, "threads a worker", [](const RunResult& run) { return run.option("threads"); });
   if (std::none_of(subjects.begin(), subjects.end(),

@@ -42,18 +42,22 @@ Json Diagnosis::to_json() const {
           {"most_speedup", 1 / (1 - network)}};
 }
 
-std::string Diagnosis::to_text(const std::string& gc_type) const {
+std::string Diagnosis::to_text(const std::string& gc_type, int sync_every) const {
   std::string text = fmt::format(
       "diagnosis: bound by {}{}. Of the time, {:.0f}% went to compute, {:.0f}% to the codec, and {:.0f}% to "
       "waiting "
       "for data, {:.0f}% for the network and {:.0f}% for slower workers.\n"
       "{} could save at most {:.0f}% of the time ({:.2f}x)",
       bound() == "network" ? "the " : "", bound(), 100 * compute, 100 * codec, 100 * data, 100 * network,
-      100 * slower_workers, gc_type == "none" ? "Compression" : "More compression", 100 * network,
-      1 / (1 - network));
+      100 * slower_workers,
+      sync_every > 1      ? "Longer rounds or more compression"
+      : gc_type == "none" ? "Compression"
+                          : "More compression",
+      100 * network, 1 / (1 - network));
   if (bound() == "data") return text + ". Raise --data-nthreads, or store smaller images or on a faster disk";
   if (network < kWorthSaving) return text + ", so it is not worth trying here";
-  return text + ". `trainctl explain` with these flags compares the codecs";
+  return text + ". `trainctl explain` with these flags compares the codecs, and " +
+         (sync_every > 1 ? "longer rounds" : "local steps");
 }
 
 }  // namespace trainctl

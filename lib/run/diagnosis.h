@@ -16,7 +16,7 @@ struct Diagnosis {
   /// "data", "compute" or "network".
   std::string bound() const;
   Json to_json() const;
-  std::string to_text(const std::string& gc_type) const;
+  std::string to_text(const std::string& gc_type, int sync_every = 1) const;
 };
 
 Diagnosis diagnose(const std::vector<EpochResult>& epochs);

@@ -25,6 +25,8 @@ struct EpochReport {
     network_seconds += other.network_seconds * share_of_time;
     store.codec_seconds += other.store.codec_seconds * share_of_time;
     store.wait_seconds += other.store.wait_seconds * share_of_time;
+    store.errors.sum += other.store.errors.sum;
+    store.errors.steps += other.store.errors.steps;
     store.traffic.pushed += other.store.traffic.pushed;
     store.traffic.pulled += other.store.traffic.pulled;
   }

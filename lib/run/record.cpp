@@ -20,7 +20,7 @@ struct EpochKey {
 };
 
 using E = EpochResult;
-constexpr std::array<EpochKey, 23> kEpochKeys{{
+constexpr std::array<EpochKey, 24> kEpochKeys{{
     {"epoch", &E::epoch, true},
     {"lr", &E::rate},
     {"steps", &E::steps, true},
@@ -41,6 +41,7 @@ constexpr std::array<EpochKey, 23> kEpochKeys{{
     {"network_s", &E::network_seconds},
     {"push_bytes", &E::push_bytes, true},
     {"pull_bytes", &E::pull_bytes, true},
+    {"gc_error", &E::codec_error},
     {"train_top_k_accuracy", &E::train_top_k_accuracy},
     {"val_top_k_accuracy", &E::val_top_k_accuracy},
     {"skipped_images", &E::skipped_images, true},
@@ -99,6 +100,7 @@ RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t p
             {"best_epoch", nullptr},
             {"epochs", Json::array()}} {
   if (!config.typed) json_.erase("typed");
+  if (const Json checksum = plugin_checksum(config); !checksum.is_null()) json_["plugin_sha256"] = checksum;
 }
 
 void RunRecord::continue_from(const Json& saved) {
@@ -116,26 +118,28 @@ void RunRecord::continue_from(const Json& saved) {
 void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const Tallies& tallies) {
   const int number = static_cast<int>(epochs_.size()) + 1;
   const double elsewhere = r.data_seconds + r.store.codec_seconds + r.store.wait_seconds;
-  EpochResult epoch{.seconds = r.seconds,
-                    .train_accuracy = r.train.correct / r.train.examples,
-                    .val_accuracy = r.val.correct / r.val.examples,
-                    .train_loss = r.train.loss / r.train.examples,
-                    .val_loss = r.val.loss / r.val.examples,
-                    .data_seconds = r.data_seconds,
-                    .compute_seconds = std::max(0.0, r.seconds - elsewhere),
-                    .codec_seconds = r.store.codec_seconds,
-                    .wait_seconds = r.store.wait_seconds,
-                    .val_examples = r.val.examples,
-                    .train_examples = r.train.examples,
-                    .epoch = static_cast<double>(number),
-                    .rate = config.optimizer.schedule.epoch_rate(number),
-                    .steps = static_cast<double>(r.steps),
-                    .images_per_second = r.train.examples / r.seconds,
-                    .val_seconds = r.val_seconds,
-                    .network_seconds = r.network_seconds,
-                    .push_bytes = static_cast<double>(r.store.traffic.pushed),
-                    .pull_bytes = static_cast<double>(r.store.traffic.pulled),
-                    .val_balanced_accuracy = balanced_accuracy(tallies)};
+  EpochResult epoch{
+      .seconds = r.seconds,
+      .train_accuracy = r.train.correct / r.train.examples,
+      .val_accuracy = r.val.correct / r.val.examples,
+      .train_loss = r.train.loss / r.train.examples,
+      .val_loss = r.val.loss / r.val.examples,
+      .data_seconds = r.data_seconds,
+      .compute_seconds = std::max(0.0, r.seconds - elsewhere),
+      .codec_seconds = r.store.codec_seconds,
+      .wait_seconds = r.store.wait_seconds,
+      .val_examples = r.val.examples,
+      .train_examples = r.train.examples,
+      .epoch = static_cast<double>(number),
+      .rate = config.optimizer.schedule.epoch_rate(number),
+      .steps = static_cast<double>(r.steps),
+      .images_per_second = r.train.examples / r.seconds,
+      .val_seconds = r.val_seconds,
+      .network_seconds = r.network_seconds,
+      .push_bytes = static_cast<double>(r.store.traffic.pushed),
+      .pull_bytes = static_cast<double>(r.store.traffic.pulled),
+      .val_balanced_accuracy = balanced_accuracy(tallies),
+      .codec_error = r.store.errors.steps > 0 ? r.store.errors.sum / r.store.errors.steps : NAN};
   if (config.output.top_k) {
     epoch.train_top_k_accuracy = r.train.correct_top_k / r.train.examples;
     epoch.val_top_k_accuracy = r.val.correct_top_k / r.val.examples;
@@ -183,6 +187,7 @@ RunResult read_result(const fs::path& file) {
     }
     run.hardware = hardware_of(result.value("system", Json::object()));
     run.simulated = result.value("system", Json::object()).value("simulated", false);
+    run.plugin_checksum = result.value("plugin_sha256", "");
     run.global_batch = as_typed(result.value("global_batch_size", Json()), "");
     for (const Json& epoch : result.at("epochs")) run.epochs.push_back(epoch_of(epoch));
     return run;

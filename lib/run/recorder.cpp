@@ -70,6 +70,8 @@ void Recorder::announce() {
   layout += fmt::format("; store {}{}, compression {}", l.store_name(),
                         l.servers > 0 ? " with " + counted(l.servers, "server") : "",
                         name_of(config_.compression.codec.kind));
+  if (const LocalSteps& local = config_.compression.local; local.are_taken())
+    layout += fmt::format(", a round every {} steps with outer momentum {:g}", local.every, local.momentum);
   progress_.line(layout);
   progress_.line(fmt::format(
       "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
@@ -177,6 +179,7 @@ void Recorder::print_epoch() {
     line += fmt::format("  val top-{} {:.2f}%", *config_.output.top_k, 100 * e.val_top_k_accuracy);
   if (e.skipped_images > 0) line += "  skipped " + counted(std::llround(e.skipped_images), "bad image");
   if (e.bytes_per_step > 0) line += fmt::format("  {} a step", human_bytes(e.bytes_per_step));
+  if (e.codec_error >= 0) line += fmt::format("  codec error {:.2g}", e.codec_error);
   progress_.line(line);
 }
 
@@ -195,7 +198,8 @@ void Recorder::finished() {
   if (config_.layout.is_distributed()) {
     const Diagnosis diagnosis = diagnose(record_.epochs());
     record_.set_diagnosis(diagnosis.to_json());
-    progress_.line(diagnosis.to_text(name_of(config_.compression.codec.kind)));
+    progress_.line(
+        diagnosis.to_text(name_of(config_.compression.codec.kind), config_.compression.local.every));
   }
   if (const auto warning = unlearned_warning(config_, data_, record_.epochs().back(), tallies_)) {
     record_.set_warning(*warning);

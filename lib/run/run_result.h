@@ -21,7 +21,7 @@ struct EpochResult {
   double images_per_second = NAN, val_seconds = NAN, network_seconds = NAN;
   double push_bytes = NAN, pull_bytes = NAN;
   double train_top_k_accuracy = NAN, val_top_k_accuracy = NAN;
-  double val_balanced_accuracy = NAN;
+  double val_balanced_accuracy = NAN, codec_error = NAN;
 };
 
 /// The part of a result.json, or of an MXNet log, that comparisons use.
@@ -31,7 +31,7 @@ struct RunResult {
   fs::path sweep;
   std::string status, error;
   std::map<std::string, std::string> config;  ///< Without the options that are unset.
-  std::string data, fingerprint, hardware, global_batch;
+  std::string data, fingerprint, hardware, global_batch, plugin_checksum;
   std::vector<EpochResult> epochs;
   bool simulated = false;
 

@@ -37,6 +37,24 @@ void Replica::prepare_training(const std::vector<Op>& closing_ops) {
   before_step_ = Executable(training_.before_step, memory_);
 }
 
+bool Replica::prepare_measuring(int passes) {
+  std::vector<Op> ops = training_.ops();
+  const auto found = std::find_if(
+      ops.begin(), ops.end(), [](const Op& op) { return std::holds_alternative<op::TrackStatistics>(op); });
+  if (found == ops.end()) return false;
+  const auto& entries = std::get<op::TrackStatistics>(*found).entries;
+  const float share = 1.0F / static_cast<float>(passes);
+  measuring_pass_ = Executable({ops.begin(), found}, memory_);
+  first_measure_ = Executable({op::TrackStatistics{entries, 0, share}}, memory_);
+  later_measure_ = Executable({op::TrackStatistics{entries, 1, share}}, memory_);
+  return true;
+}
+
+void Replica::measure_statistics(int pass) const {
+  measuring_pass_.launch();
+  (pass == 0 ? first_measure_ : later_measure_).launch();
+}
+
 void Replica::keep_images(const Dataset& data, int64_t first) {
   constexpr int64_t kImagesAtOnce = 512;
   Shape image = inference_.images.shape;

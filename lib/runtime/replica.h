@@ -34,6 +34,11 @@ class Replica {
   void train_early_pass(int pass, Track* track = nullptr);
   /// The last pass, as far as one more bucket is finished.
   void finish_bucket(int bucket, Track* track = nullptr);
+  /// Once, for a replica that measures its running statistics anew as the mean over so many passes. False if
+  /// it keeps none.
+  bool prepare_measuring(int passes);
+  /// Forward, on the batch that was fed. Passes count from 0.
+  void measure_statistics(int pass) const;
   void infer(const Batch& batch);
   /// Of the last infer(), example by example.
   std::vector<float> logits() const { return memory_.download<float>(inference_.logits); }
@@ -53,6 +58,7 @@ class Replica {
   };
   std::vector<Stage> stages_;
   Executable before_step_, inference_pass_;
+  Executable measuring_pass_, first_measure_, later_measure_;
 };
 
 }  // namespace trainctl

@@ -74,6 +74,12 @@ void tell(std::string_view lines) {
 
 void print_note(const std::string& text) { tell(fmt::format("{}{}\n", kNotePrefix, shortened(text))); }
 
-void print_error(const std::string& text) { tell(fmt::format("{}{}\n", kErrorPrefix, shortened(text))); }
+void print_error(const std::string& text) {
+  std::string lines(kErrorPrefix);
+  size_t begin = 0;
+  for (size_t end = 0; (end = text.find(kDetailBreak, begin)) != std::string::npos; begin = end + 1)
+    lines += shortened(text.substr(begin, end - begin)) + '\n';
+  tell(lines + shortened(text.substr(begin)) + '\n');
+}
 
 }  // namespace trainctl

@@ -49,7 +49,8 @@ JobDemands demands_of(const RunConfig& config, int workers, int servers) {
   return {.threads = std::max(1, config.devices.threads / config.layout.devices_per_worker()),
           .optimizer_buffers = optimizer.moments,
           .scratch_buffers = optimizer.scratch_buffers,
-          .codec_buffers = (codec.kind != CodecKind::none ? 1 : 0) + (codec.momentum_first > 0 ? 1 : 0),
+          .codec_buffers = (codec.kind != CodecKind::none ? 1 : 0) + (codec.momentum_first > 0 ? 1 : 0) +
+                           (config.compression.local.are_taken() ? 2 : 0),
           .workers = workers,
           .servers = servers};
 }

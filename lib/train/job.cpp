@@ -66,6 +66,7 @@ class Job {
     group_ = Group(group_.transport(), flags.layout.servers);
     if (group_.is_root() && !flags.output.resume) init_weights_ = InitWeights(flags.model.init_weights);
     facts.weights = broadcast_card(group_, init_weights_.card());
+    facts.plugin = broadcast_plugin(group_, flags);
     const RunConfig early = resolve(given_, facts);
     facts.is_bfloat16_faster = agree_on_bfloat16(group_, given_, early, hardware_);
     if (group_.is_worker()) data_ = open_data(early.data.source);
@@ -191,8 +192,7 @@ class Job {
   }
 
   void average_statistics() const {
-    Snapshot averaged =
-        gather_buffers([](const StateKey& key) { return key.sharing == StateKey::Sharing::averaged; });
+    Snapshot averaged = gather_buffers([](const StateKey& key) { return key.name == kStatisticsKey.name; });
     averaged.average();
     Snapshot::unpack(group_.broadcast(averaged.pack())).restore(state_);
   }

@@ -1,5 +1,6 @@
 #include "lib/train/roster.h"
 
+#include "lib/compress/plugin_process.h"
 #include "lib/config/options.h"
 #include "lib/config/recorded.h"
 #include "lib/core/version.h"
@@ -83,6 +84,13 @@ std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<
   const Json shared = broadcast_json(group, from_root ? Json(from_root->to_text()) : Json());
   if (shared.is_null()) return std::nullopt;
   return ModelCard::from_text(shared.get<std::string>(), "--init-weights");
+}
+
+std::string broadcast_plugin(const Group& group, const RunConfig& config) {
+  const std::string& path = config.compression.codec.plugin.path;
+  if (path.empty()) return "";
+  return std::string(
+      text_of(group.broadcast(group.is_root() ? copy_of(bytes_of(read_plugin(path))) : Bytes{})));
 }
 
 Roster exchange_roster(const Group& group, const Data* data) {

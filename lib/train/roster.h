@@ -31,6 +31,9 @@ void check_agreement(const Group& group, const Settings& typed);
 /// Rank 0's card of --init-weights.
 std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<ModelCard>& from_root);
 
+/// The text of rank 0's --gc-plugin, if the run has one. No other host needs the file.
+std::string broadcast_plugin(const Group& group, const RunConfig& config);
+
 /// Workers pass their data and servers null. Refuses if the workers' data differ.
 Roster exchange_roster(const Group& group, const Data* data);
 

@@ -16,7 +16,7 @@ class ServerRole final : public Role {
     const CodecConfig& codec = config.compression.codec;
     Track* track = &tracks.emplace_back();
     if (!config.layout.is_asynchronous()) {
-      server_ = make_sync_server(group, codec, buckets, track);
+      server_ = make_sync_server(group, codec, buckets, track, config.compression.local);
       return;
     }
     device_ = hardware.cpu(1);

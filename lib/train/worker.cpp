@@ -4,10 +4,9 @@
 
 #include "data/sharding.h"
 #include "lib/core/stopwatch.h"
-#include "lib/kvstore/async.h"
-#include "lib/kvstore/peer_store.h"
 #include "lib/optim/optimizer.h"
 #include "lib/runtime/views.h"
+#include "lib/train/stores.h"
 
 namespace trainctl {
 namespace {
@@ -15,26 +14,14 @@ namespace {
 /// Each check sees the step of the one before, so divergence on a GPU stops a run within twice this.
 constexpr int kGpuStepsACheck = 8;
 
-Stores make_stores(const Layout& layout, const CodecConfig& codec, const std::vector<StoreSite>& sites,
-                   const Group& group, const Links& links, const Hardware& hardware) {
-  const auto exchanging = [&](const StoreSite& site, const Group& among) {
-    return make_exchange_store(site, codec, make_exchange(among, codec, site.buckets));
-  };
-  if (layout.is_asynchronous())
-    return make_stores_behind(make_async_store(sites.front(), codec, group), sites, links);
-  if (layout.is_distributed()) return make_stores_behind(exchanging(sites.front(), group), sites, links);
-  if (layout.store == StoreKind::nccl) {
-    std::vector<Device*> devices(sites.size());
-    for (size_t i = 0; i < sites.size(); ++i) devices[i] = &sites[i].memory.device();
-    return make_peer_stores(sites, links, codec, hardware.nccl(devices));
-  }
-  if (sites.size() == 1) return make_stores_behind(make_solo_store(), sites, links);
-  // The CPU's devices are the host, where codes have a faster way to be added.
-  if (layout.store == StoreKind::device && (layout.uses_gpus() || codec.kind == CodecKind::none))
-    return make_peer_stores(sites, links, codec);
-  Stores stores(sites.size());
-  for (size_t i = 0; i < sites.size(); ++i) stores[i] = exchanging(sites[i], Group(*links[i], 0));
-  return stores;
+/// Running statistics are measured anew on about this many examples, over all workers.
+constexpr int kMeasuredExamples = 4096;
+
+std::vector<int> owners_of(const RunConfig& config, const Dataset& data) {
+  if (!config.data.skew) return {};
+  std::vector<int> labels(data.size());
+  for (int64_t i = 0; i < data.size(); ++i) labels[i] = data.label(i);
+  return skewed_owners(labels, config.layout.codec_workers(), *config.data.skew, config.seed);
 }
 
 class Worker final : public Role {
@@ -45,6 +32,7 @@ class Worker final : public Role {
         data_(data),
         group_(group),
         pass_shape_{config.layout.pass_size(), graph.input_shape().h, graph.input_shape().w, kImageChannels},
+        owners_(owners_of(config, *data.train)),
         links_(make_local_transports(config.layout.devices_per_worker())) {
     std::vector<StoreSite> sites;
     for (auto& [device, plan, bytes] : devices) {
@@ -54,7 +42,7 @@ class Worker final : public Role {
       replica.keep_images(*data.train, 0);
       replica.keep_images(*data.val, data.train->size());
     }
-    stores_ = make_stores(config.layout, config.compression.codec, sites, group, links_, hardware);
+    stores_ = make_stores(config, sites, group, links_, hardware);
     for (int i = 0; i < replica_count(); ++i) {
       const Store::Sums sums = stores_[i]->sums();
       const bool at_once = sums == Store::Sums::at_once;
@@ -63,6 +51,8 @@ class Worker final : public Role {
         optimizer.emplace(sites[i].memory, at_once ? std::vector{joined(sites[i].buckets)} : sites[i].buckets,
                           config.optimizer.rule);
       replicas_[i]->prepare_training(at_once ? optimizer->ops(0) : std::vector<Op>{});
+      measures_statistics_ = config.compression.local.are_taken() &&
+                             replicas_[i]->prepare_measuring(measured_steps() * config.layout.passes);
     }
   }
 
@@ -74,19 +64,23 @@ class Worker final : public Role {
 
   State state() override {
     State state;
+    const auto moments =
+        config_.compression.local.are_taken() ? StateKey::Sharing::averaged : StateKey::Sharing::replicated;
     for (int i = 0; i < replica_count(); ++i) {
       replicas_[i]->declare(state);
       stores_[i]->declare(state);
-      if (optimizers_[i]) optimizers_[i]->declare(state);
+      if (optimizers_[i]) optimizers_[i]->declare(state, moments);
     }
     return state;
   }
 
   EpochReport train_epoch(int epoch, int64_t first_step, const StepHooks& hooks) override {
-    const auto order = epoch_order(data_.train->size(), !config_.data.keeps_order, config_.seed, epoch);
+    auto order = epoch_order(data_.train->size(), !config_.data.keeps_order, config_.seed, epoch);
+    if (!owners_.empty())
+      order = dealt_to_owners(order, owners_, config_.layout.codec_workers(), config_.layout.global_batch);
     step_waits_.clear();
     skipped_.assign(replica_count(), {});
-    const StepHooks quiet{[] { return false; }, [](int) {}};
+    const StepHooks quiet{hooks.should_stop, [](int) {}};
     return on_each_replica(
         [&](int i) { return train_replica(i, order, epoch, first_step, i == 0 ? hooks : quiet); });
   }
@@ -124,6 +118,34 @@ class Worker final : public Role {
     return {group_.worker_index() * replica_count() + i, group_.workers() * replica_count()};
   }
   int loader_threads() const { return ceil_div(config_.devices.data_threads, replica_count()); }
+
+  int measured_steps() const {
+    return static_cast<int>(std::min<int64_t>(ceil_div(kMeasuredExamples, config_.layout.global_batch),
+                                              config_.optimizer.schedule.steps_per_epoch));
+  }
+
+  Loader training_loader(int i, const std::vector<int64_t>& order, int epoch, int64_t first_step) const {
+    Augmentation augmentation = config_.data.augmentation;
+    augmentation.epoch = epoch;
+    augmentation.replaces_skipped = true;
+    return {*data_.train,     training_shard(order, config_.layout.global_batch, shard(i), first_step),
+            pass_shape_,      augmentation,
+            loader_threads(), replicas_[i]->keeps_images() ? std::optional<int64_t>(0) : std::nullopt};
+  }
+
+  /// After local steps the running statistics are those of a worker's own weights, so they are measured again
+  /// for the shared ones, on the epoch's last batches. Returns the bytes that averaging them then takes.
+  Traffic measure_statistics(int i, const std::vector<int64_t>& order, int epoch) {
+    Replica& replica = *replicas_[i];
+    Loader loader =
+        training_loader(i, order, epoch, config_.optimizer.schedule.steps_per_epoch - measured_steps());
+    for (int pass = 0; pass < loader.batches(); ++pass) {
+      replica.feed(loader.next());
+      replica.measure_statistics(pass);
+    }
+    const auto bytes = static_cast<int64_t>(group_.is_root() ? 0 : replica.memory().size(Space::statistics));
+    return {bytes, i == 0 ? bytes : 0};
+  }
 
   /// Every rank knows the labels of a whole step, so PyTorch's weighted mean needs no message.
   float loss_scale(const std::vector<int64_t>& order, int64_t step_of_epoch) const {
@@ -166,12 +188,7 @@ class Worker final : public Role {
     Store& store = *stores_[i];
     const std::optional<Optimizer>& optimizer = optimizers_[i];
     Track& track = tracks[i];
-    Augmentation augmentation = config_.data.augmentation;
-    augmentation.epoch = epoch;
-    augmentation.replaces_skipped = true;
-    Loader loader(*data_.train, training_shard(order, config_.layout.global_batch, shard(i), first_step),
-                  pass_shape_, augmentation, loader_threads(),
-                  replica.keeps_images() ? std::optional<int64_t>(0) : std::nullopt);
+    Loader loader = training_loader(i, order, epoch, first_step);
     const Schedule& rates = config_.optimizer.schedule;
     const int steps_a_check = replica.info().asynchronous ? kGpuStepsACheck : 1;
     const auto check_gradients = [&](Reading reading) {
@@ -195,6 +212,7 @@ class Worker final : public Role {
       for (ExampleInfo& example : batch.examples) example.loss_scale = scale;
       return batch;
     };
+    store.begin_epoch();
     for (bool stop = false; !stop && first_step + report.steps < rates.steps_per_epoch; ++report.steps) {
       const auto step = static_cast<int>((epoch - 1) * rates.steps_per_epoch + first_step + report.steps + 1);
       track.enter_step(step);
@@ -222,6 +240,8 @@ class Worker final : public Role {
     check_gradients(Reading::exact);
     skipped_[i] = loader.skipped();
     report.store = store.end_epoch();
+    if (measures_statistics_ && report.steps > 0 && first_step + report.steps == rates.steps_per_epoch)
+      report.add({.store = {.traffic = measure_statistics(i, order, epoch)}});
     report.train = replica.take_metrics();
     report.seconds = watch.seconds();
     return report;
@@ -231,6 +251,8 @@ class Worker final : public Role {
   const Data& data_;
   Group group_;
   Shape pass_shape_;
+  std::vector<int> owners_;  // Of the examples, under --shard-skew.
+  bool measures_statistics_ = false;
   std::vector<std::unique_ptr<Replica>> replicas_;
   Links links_;
   Stores stores_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "lib/backend/narrow_blocks.h"
 #include "lib/compress/low_rank_codec.h"
 #include "lib/compress/sign_codec.h"
 #include "lib/core/random.h"
@@ -120,6 +121,51 @@ OpCase adding_case(const std::string& name, CodecConfig config) {
             return std::vector<Op>{op::Requantize{codes, ops.encode.levels, ops.encode.floats,
                                                   ops.encode.residuals, bytes_in(ops.decode.counts),
                                                   statistics, quantizer, blocks}};
+          }};
+}
+
+/// Values of every size that float16 has, and past it at both ends. The last block of int8 is not whole.
+OpCase narrow_case(const std::string& name, NarrowType type) {
+  return {.name = name, .ops = [type](Memory& memory) {
+            constexpr int kCount = 9008;
+            const auto words = static_cast<int>(narrow_bytes(type, kCount) / sizeof(float));
+            Placement placement;
+            const View key = placement.state(2);
+            const View residuals = placement.state(kCount);
+            const View rows = placement.inbox(3, words);
+            placement.allocate(memory);
+            memory.allocate(Space::gradients, 2 * sizeof(float) * kCount);
+            memory.upload(key, bytes_of_value(uint64_t{77}));
+            Random random(9);
+            std::vector<float> values(kCount);
+            for (int i = 256; i < kCount; ++i) values[i] = std::ldexp(random.normal(), i / 200 - 27);
+            const View given = View::floats(Space::gradients, 0, kCount);
+            memory.upload(given, bytes_of(values));
+            std::vector<Op> ops;
+            for (int row = 0; row < rows.shape.n; ++row) {
+              const View codes =
+                  View::bytes(Space::inbox, sizeof(float) * row * rows.stride, words * sizeof(float));
+              ops.emplace_back(op::Narrow{given, residuals, key, codes, type, int64_t{1000} * row});
+            }
+            ops.emplace_back(op::Widen{rows, View::floats(Space::gradients, kCount, kCount), type});
+            return ops;
+          }};
+}
+
+OpCase vectors_case() {
+  return {.name = "vectors", .ops = [](Memory& memory) {
+            constexpr int kCount = 9001;
+            constexpr int kApart = 9008;
+            memory.allocate(Space::codec, 4 * sizeof(float) * kApart);
+            fill(memory, memory.whole(Space::codec), -1, 1);
+            const auto vector = [](int64_t index) {
+              return View::floats(Space::codec, index * kApart, kCount);
+            };
+            const View sum = vector(3).channels(5, 1);
+            return std::vector<Op>{op::SumSquares{vector(0), vector(1), vector(2), sum, 0.5F},
+                                   op::SumSquares{.x = vector(1), .sum = sum},
+                                   op::Subtract{vector(0), vector(1), vector(2)},
+                                   op::Subtract{vector(0), vector(1), vector(0)}};
           }};
 }
 
@@ -401,6 +447,10 @@ std::vector<OpCase> make_cases() {
       adding_case("requantize_one_bit", {CodecKind::one_bit, std::nullopt, Pull::requantize, 4}),
       adding_case("requantize_two_bit", {CodecKind::two_bit, 0.5F, Pull::requantize, 3}),
       add_entries_case(),
+      narrow_case("narrow_float16", NarrowType::float16),
+      narrow_case("narrow_bfloat16", NarrowType::bfloat16),
+      narrow_case("narrow_int8", NarrowType::int8),
+      vectors_case(),
   };
 }
 

@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "lib/compress/codec.h"
+#include "lib/compress/entries.h"
 #include "lib/compress/low_rank_codec.h"
 #include "lib/core/random.h"
 #include "tests/support/backends.h"
@@ -13,7 +15,11 @@ namespace {
 
 std::vector<CodecConfig> every_codec() {
   std::vector<CodecConfig> all{{.kind = CodecKind::low_rank, .rank = 2},
-                               {.kind = CodecKind::sparse, .ratio = 0.03}};
+                               {.kind = CodecKind::sparse, .ratio = 0.03},
+                               {.kind = CodecKind::sparse, .ratio = 0.03, .sends_gaps = true},
+                               {.kind = CodecKind::float16},
+                               {.kind = CodecKind::bfloat16},
+                               {.kind = CodecKind::int8}};
   for (const CodecKind kind : {CodecKind::one_bit, CodecKind::two_bit}) {
     for (const Pull pull : {Pull::compact, Pull::requantize}) {
       all.push_back({kind, std::nullopt, pull});
@@ -35,8 +41,10 @@ class RoundTrip {
   std::vector<float> operator()(const std::vector<float>& gradient) {
     memory_.upload(memory_.whole(Space::gradients), bytes_of(gradient));
     codec->begin_step(++step_);
+    summation->enter_step(step_);
     codec->start(0);
     for (size_t round = 0; !codec->accept(0, summation->add(0, round, {codec->payload(0)}));) ++round;
+    codec->end_step();
     return memory_.download<float>(memory_.whole(Space::gradients));
   }
 
@@ -112,14 +120,47 @@ TEST_P(Codecs, PowerSgdSendsALowRankGradientWholeEvenAfterAZeroOne) {
   EXPECT_THAT(trip(gradient), ::testing::Pointwise(::testing::FloatNear(1e-5F), gradient));
 }
 
+TEST_P(Codecs, EightBitIsRightOnAverageWithoutFeedback) {
+  RoundTrip trip(GetParam(), {.kind = CodecKind::int8, .keeps_residuals = false}, {0, 256, {{0, 256}}});
+  std::vector<float> gradient(256, 0.3F);
+  gradient[0] = 127;
+  double total = 0;
+  for (int step = 0; step < 40; ++step) {
+    const std::vector<float> sum = trip(gradient);
+    total += std::accumulate(sum.begin() + 1, sum.end(), 0.0);
+  }
+  EXPECT_NEAR(total / 40 / 255, 0.3, 0.02);  // Four deviations.
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Codecs, ::testing::Values("reference", "cpu", "gpu"),
                          [](const auto& p) { return p.param; });
+
+TEST(Gaps, SurviveBeingCutAmongAnyAddersAndTakeAtMostTwoBytes) {
+  const EntryFormat format(true);
+  Random random(4);
+  for (int round = 0; round < 40; ++round) {
+    const int64_t elements = 16 * (1 + random.below(5000));
+    std::vector<SparseEntry> entries;
+    for (int64_t i = random.below(3); i < elements; i += 1 + random.below(1 << round % 17))
+      entries.push_back({static_cast<uint32_t>(i), random.normal()});
+    const Bytes whole = format.pack(entries, format.range_of(elements, 0, 1));
+    EXPECT_LE(whole.size(), 6 * entries.size() + 3 * (elements / 16384 + 1));
+    Bytes found;
+    for (int adders = 1 + round % 7, adder = 0; adder < adders; ++adder) {
+      const Cut range = format.range_of(elements, adder, adders);
+      append(found, bytes_of(format.unpack(format.part_of(whole, range), range)));
+    }
+    EXPECT_TRUE(found == copy_of(bytes_of(entries)));
+  }
+}
 
 TEST(AutomaticLevels, LeaveTensorsOfUpTo1024ElementsAsFloats) {
   const auto sizes = [](int64_t count) {
     return round_sizes({CodecKind::one_bit}, {0, 1040, {{0, count}}}).back();
   };
   EXPECT_EQ(sizes(1024).floats, 1024 * sizeof(float));
+  EXPECT_EQ(round_sizes({.kind = CodecKind::one_bit, .whole = 9}, {0, 16, {{0, 10}}}).back().floats,
+            sizeof(float));
   EXPECT_EQ(sizes(1025).floats, sizeof(float));
 }
 

@@ -47,7 +47,7 @@ may not be empty. The last column says what may change on [resuming](failures.md
     if (const std::string value = to_text(flag.get()); !value.empty() && !is_switch)
       text += " (" + value + ")";
     if (const Condition& only = meaning.only_with; !only.key.empty() && !text.starts_with("For "))
-      text += fmt::format(". Only with `--{} {}`", only.key, only.values);
+      text += fmt::format(". Only with `{}`", only.text());
     const char* on_resume = meaning.may_grow ? "may grow " : meaning.effect != Effect::result ? "free " : "";
     const std::string value =
         is_switch ? "" : fmt::format(" {}", fmt::join(split(flag.placeholder, "|"), "\\|"));
@@ -111,6 +111,8 @@ TEST_F(Recorded, ADefaultFollowsWhatItDependsOnAndATypedValueStays) {
            {"--kv-store dist_sync", "--kv-store dist_async", "gc-pull", "full"},
            {"--kv-store dist_sync -s 2", "--kv-store dist_allreduce", "num-servers", 0},
            {"--kv-store dist_sync", "--kv-store local", "num-workers", 1},
+           {"--cpu-replicas 2 --sync-every 2 --outer-lr 2", "--sync-every 4", "outer-lr", 2.0},
+           {"--cpu-replicas 2 --sync-every 2 --outer-lr 2", "--sync-every 1", "outer-lr", nullptr},
            {"--cpu-replicas 2", "--cpu-replicas 1", "bn-group", 128},
            {"--bn-group 8", "--cpu-replicas 2", "bn-group", 8},
            {"--bn-group 8", "--batch-size 12", "bn-group", 12},

@@ -79,6 +79,41 @@ TEST(Sharding, ShardsTakeConsecutivePartsOfWholeBatches) {
   EXPECT_THAT(training_shard(order, 6, {2, 3}), ElementsAre(4, 5, 10, 11));
 }
 
+TEST(Sharding, SkewedWorkersKeepTheirOwnExamplesInEveryEpoch) {
+  std::vector<int> labels(103);
+  for (size_t i = 0; i < labels.size(); ++i) labels[i] = static_cast<int>(i % 5 * 2);
+  for (const double alpha : {0.001, 1.0, 1e6}) {
+    const std::vector<int> owners = skewed_owners(labels, 4, alpha, 3);
+    for (const int epoch : {1, 2}) {
+      const auto order = dealt_to_owners(epoch_order(103, true, 3, epoch), owners, 4, 12);
+      EXPECT_EQ(std::set(order.begin(), order.end()).size(), 96);
+      for (int worker = 0; worker < 4; ++worker) {
+        EXPECT_EQ(std::count(owners.begin(), owners.end(), worker), 25);
+        for (const int64_t example : training_shard(order, 12, {worker, 4}))
+          EXPECT_EQ(owners[example], worker);
+      }
+    }
+  }
+}
+
+// Under Dirichlet(a) over C classes, two of a worker's examples share a class with chance (a + 1) / (C a +
+// 1). Classes that run out, as they do at the end, even the shares a little.
+TEST(Sharding, SkewedSharesFollowTheDirichlet) {
+  constexpr int kClasses = 10;
+  constexpr int kWorkers = 1000;
+  constexpr int kEach = 20;
+  std::vector<int> labels(size_t{kWorkers} * kEach);
+  for (size_t i = 0; i < labels.size(); ++i) labels[i] = static_cast<int>(i % kClasses);
+  for (const double alpha : {0.1, 1.0, 100.0}) {
+    const std::vector<int> owners = skewed_owners(labels, kWorkers, alpha, 1);
+    std::map<std::pair<int, int>, int> counts;
+    double pairs = 0;
+    for (size_t i = 0; i < labels.size(); ++i) pairs += 2 * counts[{owners[i], labels[i]}]++;
+    EXPECT_NEAR(pairs / (kWorkers * kEach * (kEach - 1)) / ((alpha + 1) / (kClasses * alpha + 1)), 1, 0.08)
+        << alpha;
+  }
+}
+
 TEST(Sharding, EachEpochIsANewPermutation) {
   const auto first = epoch_order(50, true, 3, 1);
   EXPECT_THAT(first, ::testing::UnorderedElementsAreArray(epoch_order(50, false, 3, 1)));

@@ -12,7 +12,7 @@ TEST_F(DistributedCli, ExplainCountsTheBytesThatRunsMove) {
     const auto answer = nlohmann::json::parse(outcome.out);
     EXPECT_EQ(answer["link_measured"], true);
     EXPECT_EQ(answer["steps_per_epoch"], 5120 / 6);
-    for (const int index : {0, 4, 5, 6}) {
+    for (const int index : {0, 4, 5, 6, 11}) {
       const auto& codec = answer["codecs"][index];
       const std::string flags = codec["flags"];
       // Top-k's pull depends on how far the workers' entries overlap, which they do most in the first steps.
@@ -35,6 +35,28 @@ TEST_F(Cli, ExplainPredictsForHardwareThatIsNotHere) {
               HasSubstr("1,024 workers and 1 server, 488 steps an epoch\ncompute: 146 ms a step, as given\n"
                         "link: 1 Gbit/s, latency 100 us, as given\nThis is a prediction"));
   EXPECT_THAT(outcome.out, HasSubstr("Try --gc-type 1bit --gc-pull requantize"));
+}
+
+TEST_F(DistributedCli, ExplainRecommendsLocalStepsForASlowLinkAndCountsTheirBytes) {
+  const auto answer_for = [&](const std::string& flags) {
+    const Outcome outcome = run(box, kExplain + ("-n 3 --num-examples 600 --step-time 50ms --json " + flags));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return nlohmann::json::parse(outcome.out);
+  };
+  EXPECT_EQ(answer_for("--bandwidth 100gbit")["recommended"]["flags"], "--gc-type none");
+  const auto best = answer_for("--bandwidth 10mbit")["recommended"];
+  EXPECT_THAT(best["flags"], HasSubstr("--gc-type 1bit --gc-pull requantize --sync-every "));
+  const auto epoch =
+      train("run", "--kv-store dist_sync -n 3 --batch-size 2 --num-examples 600 --num-epochs 1 " +
+                       best["flags"].get<std::string>())["epochs"][0];
+  // The run also counts the running statistics, once an epoch.
+  EXPECT_NEAR((epoch["push_bytes"].get<double>() + epoch["pull_bytes"].get<double>()) / 100 /
+                  best["bytes_per_step"].get<double>(),
+              1.05, 0.05);
+  const auto typed = answer_for("--bandwidth 10mbit --sync-every 10 --outer-lr 0.5")["codecs"];
+  EXPECT_EQ(typed[0]["flags"], "--gc-type none");
+  EXPECT_EQ(typed[12]["flags"], "--gc-type none --sync-every 10 --outer-lr 0.5");
+  EXPECT_NEAR(typed[12]["bytes_per_step"], typed[0]["bytes_per_step"].get<double>() / 10, 1);
 }
 
 TEST_F(Cli, ExplainRefusesWhatItCannotAnswer) {

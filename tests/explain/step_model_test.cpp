@@ -80,5 +80,11 @@ TEST(Diagnosis, DoesNotBlameTheNetworkForSlowerWorkers) {
   EXPECT_DOUBLE_EQ(diagnosis_of(1, 8, 7.5).to_json()["most_speedup"], 4);
 }
 
+TEST(StepModel, LocalStepsShareOneRoundTripThatNothingHides) {
+  StepCost cost{
+      .buckets = {{.compute_seconds = 0.25, .rounds = {{1e6, 1e6}}}}, .servers = 1, .local_steps = 8};
+  EXPECT_NEAR(predict_step(cost, {1e6, 0.5}), 0.25 + (2 + 4 * 0.5) / 8, 1e-4);
+}
+
 }  // namespace
 }  // namespace trainctl::testing

@@ -16,16 +16,22 @@ constexpr int kSteps = 2;
 struct Job {
   CodecConfig codec;
   bool asynchronous = false;
+  bool is_state = false;  ///< No job, but the state that ranks send to rank 0.
 };
 
-const std::array<Job, 8> kJobs{{{{.workers = kWorkers}},
-                                {{CodecKind::one_bit, std::nullopt, Pull::compact, kWorkers}},
-                                {{CodecKind::two_bit, 0.5F, Pull::full, kWorkers}},
-                                {{CodecKind::two_bit, std::nullopt, Pull::requantize, kWorkers}},
-                                {{.kind = CodecKind::low_rank, .workers = kWorkers}},
-                                {{.kind = CodecKind::sparse, .workers = kWorkers, .ratio = 0.02}},
-                                {{}, true},
-                                {{CodecKind::two_bit, 0.5F}, true}}};
+/// A finding's first byte is its place here, so new ones go last.
+const std::array<Job, 11> kJobs{
+    {{{.workers = kWorkers}},
+     {{CodecKind::one_bit, std::nullopt, Pull::compact, kWorkers}},
+     {{CodecKind::two_bit, 0.5F, Pull::full, kWorkers}},
+     {{CodecKind::two_bit, std::nullopt, Pull::requantize, kWorkers}},
+     {{.kind = CodecKind::low_rank, .workers = kWorkers}},
+     {{.kind = CodecKind::sparse, .workers = kWorkers, .ratio = 0.02}},
+     {{}, true},
+     {{CodecKind::two_bit, 0.5F}, true},
+     {.is_state = true},
+     {{.kind = CodecKind::sparse, .workers = kWorkers, .ratio = 0.2, .sends_gaps = true}},
+     {{.kind = CodecKind::int8, .workers = kWorkers}}}};
 
 /// Plays a real server, which is rank 0, or a real worker through one epoch.
 void play(const Job& job, Transport& transport) {
@@ -100,10 +106,13 @@ class Script final : public Transport {
 }  // namespace
 
 std::vector<std::string> wire_seeds() {
-  // After the jobs comes the state that ranks send to rank 0.
-  std::vector<std::string> seeds{raw<uint8_t>(kJobs.size()) + '\0' +
-                                 std::string(text_of(Snapshot::of_model({{1, 2}, {3}}).pack()))};
+  std::vector<std::string> seeds;
   for (size_t job = 0; job < kJobs.size(); ++job) {
+    if (kJobs[job].is_state) {
+      seeds.push_back(raw<uint8_t>(job) + '\0' +
+                      std::string(text_of(Snapshot::of_model({{1, 2}, {3}}).pack())));
+      continue;
+    }
     const auto network = make_local_transports(1 + kWorkers);
     std::vector<std::future<std::string>> ranks(network.size());
     for (int rank = 0; rank <= kWorkers; ++rank) {
@@ -120,9 +129,9 @@ std::vector<std::string> wire_seeds() {
 
 void parse_wire(std::string_view input, const Sandbox& /*scratch*/) {
   if (input.size() < 2) return;
-  const size_t job = static_cast<uint8_t>(input[0]) % (kJobs.size() + 1);
+  const size_t job = static_cast<uint8_t>(input[0]) % kJobs.size();
   Script script(static_cast<uint8_t>(input[1]) % (1 + kWorkers), input.substr(2));
-  if (job == kJobs.size()) {
+  if (kJobs[job].is_state) {
     Snapshot::unpack(bytes_of(input.substr(2)));
     return;
   }

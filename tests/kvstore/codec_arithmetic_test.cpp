@@ -7,14 +7,16 @@
 #include "lib/comm/host.h"
 #include "lib/comm/mpi_transport.h"
 #include "lib/core/random.h"
+#include "lib/kvstore/local_store.h"
 #include "lib/kvstore/server.h"
 #include "lib/kvstore/store.h"
 #include "lib/optim/optimizer.h"
 #include "tests/support/backends.h"
+#include "tests/support/plugins.h"
 #include "tests/support/state.h"
 
 // Known gradients go through the real codecs, transport and server. The weights that come out are compared
-// with the formulas of docs/reference/compression.md, written out again here.
+// with the formulas of compression.md and local-steps.md in docs/reference, written out again here.
 namespace trainctl::testing {
 namespace {
 
@@ -25,15 +27,15 @@ constexpr UpdateRule kRule{OptimizerKind::sgd, 0.5F, 0.125F, 0, 0.25F};
 constexpr double kRate = 0.5;
 
 std::vector<Bucket> buckets() {
-  return {{0, 1120, {{0, 10, false}, {16, 1100, true, 20}}},
-          {1120, 1280, {{0, 1250, true, 50}, {1264, 16, true}}}};
+  return {{0, 1120, {{0, 10, false}, {16, 1100, true, 20}}, {{"a", {10}}, {"b", {20, 55}}}},
+          {1120, 1280, {{0, 1250, true, 50}, {1264, 16, true}}, {{"c", {50, 5, 1, 5}}, {"d", {16}}}}};
 }
 
 /// Sixteenths, so that sums are exact and some land right on a threshold.
-std::vector<float> gradient_of(int worker, int step) {
+std::vector<float> gradient_of(int worker, int step, float scale = 1) {
   Random random(worker * 100 + step);
   std::vector<float> gradient(kFlatSize);
-  for (float& value : gradient) value = static_cast<float>(random.below(33) - 16) / 16;
+  for (float& value : gradient) value = static_cast<float>(random.below(33) - 16) / 16 * scale;
   return gradient;
 }
 
@@ -133,7 +135,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
       for (size_t i = 0; i < count; ++i) {
         double& u = velocities[worker][i];
         u = (momentum_first ? kRule.momentum * u : 0) + gradient[first + i];
-        const double e = residuals[worker][i] += u;
+        const double e = residuals[worker][i] = (codec.keeps_residuals ? residuals[worker][i] : 0) + u;
         total += codec.kind == CodecKind::one_bit ? e * e : std::abs(e);
       }
       statistic += (codec.kind == CodecKind::one_bit ? std::sqrt(total / count) : total / count) / kWorkers;
@@ -147,6 +149,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
         sums[i] += q;
       }
     }
+    if (!codec.keeps_residuals) server_residuals.assign(count, 0);
     if (codec.pull == Pull::requantize && !plain) requantize(codec.kind, sums, server_residuals);
     for (size_t i = 0; i < count; ++i) {
       momentum[i] = (momentum_first ? 0 : kRule.momentum * momentum[i]) -
@@ -158,12 +161,129 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
   return weights;
 }
 
+/// Two rounds, of which the epoch's end cuts the second short.
+constexpr LocalSteps kLocal{.every = 3, .momentum = 0.75, .rate = 0.5, .steps_per_epoch = kSteps};
+
+/// The sum of what the workers send of their residuals, with a level from those.
+std::vector<double> sum_in_round(const CodecConfig& codec, std::vector<std::vector<double>>& residuals,
+                                 std::vector<double>& of_server) {
+  std::vector<double> sums(of_server.size());
+  const auto count = static_cast<double>(sums.size());
+  const bool plain = codec.kind == CodecKind::none || count <= 1024;
+  double level = 0;
+  for (const auto& e : residuals)
+    level += std::sqrt(std::inner_product(e.begin(), e.end(), e.begin(), 0.0) / count) / kWorkers;
+  for (auto& e : residuals) {
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const double q = plain ? e[i] : quantize(codec, e[i], level);
+      e[i] -= q;
+      sums[i] += q;
+    }
+  }
+  if (codec.pull == Pull::requantize && !plain) requantize(codec.kind, sums, of_server);
+  return sums;
+}
+
+/// One tensor's weights after kLocal, uncompressed or under 1bit.
+std::vector<double> expected_local_weights(const CodecConfig& codec, int64_t first, const op::Slice& slice) {
+  std::vector<double> shared(slice.count);
+  std::vector<double> v = shared;
+  std::vector<double> of_server = shared;
+  std::vector momenta(kWorkers, shared);
+  std::vector residuals(kWorkers, shared);
+  for (const std::vector<int>& round : {std::vector{1, 2, 3}, {4}}) {
+    for (int worker = 0; worker < kWorkers; ++worker) {
+      std::vector<double> own = shared;
+      for (const int step : round) {
+        const std::vector<float> gradient = gradient_of(worker, step);
+        for (size_t i = 0; i < own.size(); ++i) {
+          double& m = momenta[worker][i];
+          own[i] += m = kRule.momentum * m - kRate * (gradient[first + i] * kRule.gradient_scale +
+                                                      (slice.decays ? kRule.decay : 0) * own[i]);
+        }
+      }
+      for (size_t i = 0; i < own.size(); ++i) residuals[worker][i] += shared[i] - own[i];
+    }
+    const std::vector<double> sums = sum_in_round(codec, residuals, of_server);
+    for (size_t i = 0; i < shared.size(); ++i) {
+      const double d = sums[i] / kWorkers;
+      v[i] = kLocal.momentum * v[i] + d;
+      shared[i] -= kLocal.rate * (d + kLocal.momentum * v[i]);
+    }
+  }
+  return shared;
+}
+
+/// Sixteenths would lose nothing in 16 bits.
+constexpr float kInexact = 1.1F;
+
+/// What is sent of a whole model's residuals, which keep the rest. Rounding turns on float32's last bit.
+std::vector<float> shortened(const CodecConfig& codec, std::vector<float>& e, int step, int sender) {
+  std::vector<float> q(kFlatSize);
+  const Random draws(Random(codec.seed, Purpose::rounding).fork(step).at(sender));
+  for (const Bucket& bucket : buckets()) {
+    for (int64_t first = bucket.first; first < bucket.first + bucket.count; first += 256) {
+      const int64_t end = std::min(first + 256, bucket.first + bucket.count);
+      float scale = 0;
+      for (int64_t i = first; i < end; ++i) scale = std::max(scale, std::abs(e[i]) / 127);
+      for (int64_t i = first; i < end; ++i) {
+        const float unit = codec.kind == CodecKind::float16
+                               ? std::exp2(std::max(-14.0F, std::logb(e[i])) - 10)
+                               : std::exp2(std::max(-99.0F, std::logb(e[i])) - 7);
+        q[i] = codec.kind == CodecKind::int8
+                   ? scale * std::clamp(std::floor(e[i] / scale + draws.uniform_at(i)), -127.0F, 127.0F)
+                   : unit * std::nearbyint(e[i] / unit);
+      }
+    }
+  }
+  for (int i = 0; i < kFlatSize; ++i) e[i] = codec.keeps_residuals ? e[i] - q[i] : 0;
+  return q;
+}
+
+struct Shortened {
+  std::vector<std::vector<float>> sums;  // By step.
+  std::array<double, kWorkers> mean_errors{};
+};
+
+Shortened expected_shortened(const CodecConfig& codec) {
+  Shortened expected;
+  std::vector residuals(kWorkers + 1, std::vector<float>(kFlatSize));
+  for (int step = 1; step <= kSteps; ++step) {
+    std::vector<float> sum(kFlatSize);
+    for (int worker = 0; worker < kWorkers; ++worker) {
+      std::vector<float> e = gradient_of(worker, step, kInexact);
+      for (int i = 0; i < kFlatSize; ++i) e[i] = residuals[worker][i] += e[i];
+      const std::vector<float> q = shortened(codec, residuals[worker], step, worker);
+      double given = 0;
+      double lost = 0;
+      for (int i = 0; i < kFlatSize; ++i) {
+        sum[i] += q[i];
+        given += std::pow(e[i], 2);
+        lost += std::pow(e[i] - q[i], 2);
+      }
+      expected.mean_errors[worker] += std::sqrt(lost / given) / kSteps;
+    }
+    for (int i = 0; i < kFlatSize; ++i) residuals.back()[i] += sum[i];
+    expected.sums.push_back(shortened(codec, residuals.back(), step, kWorkers));
+  }
+  return expected;
+}
+
+struct Extras {
+  LocalSteps local;
+  float scale = 1;
+  std::vector<float> first_factors;
+  ErrorTally errors;
+};
+
 /// A worker's final weights, or nothing on a server.
 std::vector<float> take_part(const Group& group, const std::string& device_name, CodecConfig codec,
-                             std::vector<float>* first_factors = nullptr) {
+                             Extras& extras) {
   group.barrier();
+  codec.has_fresh_levels = extras.local.are_taken();
   if (!group.is_worker()) {
-    make_sync_server(group, codec, buckets())->serve_epoch(0, {[] { return false; }, [](int) {}});
+    make_sync_server(group, codec, buckets(), nullptr, extras.local)
+        ->serve_epoch(0, {[] { return false; }, [](int) {}});
     return {};
   }
   const auto device = make_device(device_name);
@@ -171,21 +291,30 @@ std::vector<float> take_part(const Group& group, const std::string& device_name,
   memory.allocate(Space::weights, kFlatSize * sizeof(float));
   memory.allocate(Space::gradients, kFlatSize * sizeof(float));
   UpdateRule rule = kRule;
-  split_momentum(codec, rule);
+  if (!extras.local.are_taken()) split_momentum(codec, rule);
+  codec.worker = group.worker_index();
   const Optimizer optimizer(memory, buckets(), rule);
-  const auto store = make_exchange_store({memory, buckets()}, codec, make_exchange(group, codec, buckets()));
-  if (first_factors != nullptr) *first_factors = saved_buffer(*store, "factors");
+  auto store = make_exchange_store({memory, buckets()}, codec, make_exchange(group, codec, buckets()));
+  if (extras.local.are_taken())
+    store = make_local_store(std::move(store), {memory, buckets()}, extras.local, group, Store::Sums::pulled);
+  extras.first_factors = saved_buffer(*store, "factors");
   for (int step = 1; step <= kSteps; ++step) {
     store->begin_step({step});
     optimizer.begin_step(step, kRate);
-    memory.upload(memory.whole(Space::gradients), bytes_of(gradient_of(group.worker_index(), step)));
+    memory.upload(memory.whole(Space::gradients),
+                  bytes_of(gradient_of(group.worker_index(), step, extras.scale)));
     store->push(0);
     store->push(1);
     while (const auto bucket = store->pull(true)) optimizer.update(*bucket);
     store->finish_step();
   }
-  store->end_epoch();
+  extras.errors = store->end_epoch().errors;
   return memory.download<float>(memory.whole(Space::weights));
+}
+
+std::vector<float> take_part(const Group& group, const std::string& device_name, const CodecConfig& codec) {
+  Extras none;
+  return take_part(group, device_name, codec, none);
 }
 
 void check_tensors(const std::vector<float>& weights,
@@ -204,7 +333,8 @@ void check_sign_codecs(const Group& group, const std::string& device) {
                                                     {CodecKind::one_bit, 0.5F},
                                                     {CodecKind::two_bit, 0.5F},
                                                     {CodecKind::one_bit},
-                                                    {CodecKind::two_bit}}) {
+                                                    {CodecKind::two_bit},
+                                                    {.kind = CodecKind::two_bit, .keeps_residuals = false}}) {
     SCOPED_TRACE(
         fmt::format("codec {}, threshold {}", static_cast<int>(codec.kind), codec.threshold.value_or(0)));
     const auto expected = [&](const Bucket& bucket, const op::Slice& slice) {
@@ -220,21 +350,75 @@ void check_sign_codecs(const Group& group, const std::string& device) {
   }
 }
 
+void check_narrow_codecs(const Group& group, const std::string& device) {
+  for (const auto& [kind, keeps_residuals] : {std::pair{CodecKind::float16, true},
+                                              {CodecKind::bfloat16, true},
+                                              {CodecKind::int8, true},
+                                              {CodecKind::int8, false}}) {
+    SCOPED_TRACE(fmt::format("{}, feedback {}", name_of(kind), keeps_residuals));
+    const CodecConfig codec{.kind = kind, .workers = kWorkers, .seed = 5, .keeps_residuals = keeps_residuals};
+    const Shortened expected = expected_shortened(codec);
+    Extras extras{.scale = kInexact};
+    check_tensors(take_part(group, device, codec, extras), [&](const Bucket& bucket, const op::Slice& slice) {
+      std::vector<double> w(slice.count);
+      std::vector<double> m = w;
+      for (const std::vector<float>& sum : expected.sums) {
+        for (size_t i = 0; i < w.size(); ++i)
+          w[i] += m[i] =
+              kRule.momentum * m[i] - kRate * (sum[bucket.first + slice.offset + i] * kRule.gradient_scale +
+                                               (slice.decays ? kRule.decay : 0) * w[i]);
+      }
+      return w;
+    });
+    if (!group.is_worker()) continue;
+    EXPECT_NEAR(extras.errors.sum / extras.errors.steps / expected.mean_errors[group.worker_index()], 1,
+                1e-5);
+  }
+}
+
+void check_local_steps(const Group& group, const std::string& device) {
+  for (const CodecConfig& codec :
+       std::vector<CodecConfig>{{.workers = kWorkers},
+                                {CodecKind::one_bit, std::nullopt, Pull::compact, kWorkers},
+                                {CodecKind::one_bit, std::nullopt, Pull::requantize, kWorkers}}) {
+    SCOPED_TRACE("local steps under " + name_of(codec.kind));
+    Extras extras{kLocal};
+    check_tensors(take_part(group, device, codec, extras), [&](const Bucket& bucket, const op::Slice& slice) {
+      return expected_local_weights(codec, bucket.first + slice.offset, slice);
+    });
+  }
+}
+
+void check_plugin(const Group& group, const std::string& device) {
+  const CodecConfig codec{
+      .kind = CodecKind::plugin, .workers = kWorkers, .plugin = {"two_bit.py", kTwoBitPlugin}};
+  check_tensors(take_part(group, device, codec), [&](const Bucket& bucket, const op::Slice& slice) {
+    return expected_weights({CodecKind::two_bit, 0.5F}, bucket.first + slice.offset, slice);
+  });
+}
+
 void check_every_codec(Transport& transport, const std::string& device) {
   const Group group(transport, transport.size() - kWorkers);
   check_sign_codecs(group, device);
+  check_narrow_codecs(group, device);
+  check_local_steps(group, device);
+  if (has_numpy()) check_plugin(group, device);
 
-  const CodecConfig sparse{
-      .kind = CodecKind::sparse, .workers = kWorkers, .ratio = 1.0 / 16, .warmup_epochs = 2};
-  check_tensors(take_part(group, device, sparse), [](const Bucket& bucket, const op::Slice& slice) {
-    const std::vector<double> all = expected_sparse_weights(bucket);
-    return std::vector(all.begin() + slice.offset, all.begin() + slice.offset + slice.count);
-  });
+  for (const bool gaps : {false, true}) {
+    const CodecConfig sparse{.kind = CodecKind::sparse,
+                             .workers = kWorkers,
+                             .ratio = 1.0 / 16,
+                             .warmup_epochs = 2,
+                             .sends_gaps = gaps};
+    check_tensors(take_part(group, device, sparse), [](const Bucket& bucket, const op::Slice& slice) {
+      const std::vector<double> all = expected_sparse_weights(bucket);
+      return std::vector(all.begin() + slice.offset, all.begin() + slice.offset + slice.count);
+    });
+  }
 
-  std::vector<float> factors;
-  const auto low_rank =
-      take_part(group, device, {.kind = CodecKind::low_rank, .workers = kWorkers}, &factors);
-  auto next = factors.begin();
+  Extras extras;
+  const auto low_rank = take_part(group, device, {.kind = CodecKind::low_rank, .workers = kWorkers}, extras);
+  auto next = extras.first_factors.begin();
   check_tensors(low_rank, [&](const Bucket& bucket, const op::Slice& slice) {
     if (slice.rows == 1) return expected_weights({}, bucket.first + slice.offset, slice);
     const auto first = std::exchange(next, next + slice.count / slice.rows);

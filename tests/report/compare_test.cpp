@@ -37,6 +37,27 @@ TEST(Statistics, AMedianIsTheMiddleValueOrTheMeanOfTwo) {
   EXPECT_EQ(median_of({9, 1, 4, 2}), 3);
 }
 
+TEST_F(Compare, GivesBytesToATargetAndTheErrorOfThoseWithACodec) {
+  write_result(box, "none", {0.5, 0.9, 0.95});
+  EXPECT_THAT(as_csv(compared()), ::testing::Not(HasSubstr("gc_error")));
+  write_result(box, "coded", {0.5, 0.6}, R"({"config": {"gc-type": "1bit"}})");
+  auto coded = read_json(box / "coded/result.json");
+  coded["epochs"][0]["gc_error"] = 0.25;
+  coded["epochs"][1]["gc_error"] = 0.5;
+  box.write("coded/result.json", coded.dump());
+  const std::string csv = as_csv(compared({{}, "", "0.9"}));
+  EXPECT_THAT(csv, HasSubstr("\nbytes_to_target,,6000\n"));
+  EXPECT_THAT(csv, HasSubstr("\ngc_error,0.375000,\n"));
+}
+
+TEST_F(Compare, WarnsOfAPluginThatChangedBetweenRuns) {
+  write_result(box, "a", {0.5}, R"({"config": {"gc-plugin": "x.py"}, "plugin_sha256": "aa"})");
+  write_result(box, "b", {0.5}, R"({"config": {"gc-plugin": "y.py"}, "plugin_sha256": "bb"})");
+  EXPECT_THAT(compared().warnings, IsEmpty());
+  write_result(box, "c", {0.5}, R"({"config": {"gc-plugin": "x.py", "seed": 1}, "plugin_sha256": "cc"})");
+  EXPECT_THAT(compared().warnings, ElementsAre(HasSubstr("the text of a plugin")));
+}
+
 TEST(Statistics, MatchSciPy) {
   for (const auto& row : read_json(fixture("scipy-statistics.json"))) {
     Samples a;
@@ -82,6 +103,7 @@ TEST_F(Compare, OneSeedGivesTheSamplingErrorAndAnEpochNotReachedIsMissing) {
             "median epoch time                  4.00 s       10.00 s\n"
             "speed-up                            2.50x         1.00x\n"
             "time to 92%                   not reached       20.00 s\n"
+            "bytes to 92%                  not reached        6.0 kB\n"
             "bytes a step                       1.2 kB        1.5 kB\n"
             "best validation accuracy           90.00%        95.00%\n"
             "final validation accuracy          90.00%        90.00%\n"

@@ -8,6 +8,7 @@
 #include "lib/optim/optimizer.h"
 #include "tests/support/backends.h"
 #include "tests/support/jobs.h"
+#include "tests/support/plugins.h"
 
 namespace trainctl::testing {
 namespace {
@@ -58,13 +59,17 @@ TEST_P(Replicas, OneGlobalBatchAndBnGroupGiveOneResult) {
 
 TEST_P(Replicas, WithNoServerEachDeviceCompressesAsAWorkerWould) {
   int index = 0;
-  for (const std::string codec : {"1bit", "2bit", "2bit --gc-pull requantize", "powersgd", "topk"}) {
+  for (const std::string codec :
+       {"1bit", "2bit", "2bit --gc-pull requantize", "powersgd", "topk", "topk --gc-indices gaps", "float16",
+        "8bit", "1bit --gc-pull requantize --gc-feedback 0"}) {
     const std::string flags = fmt::format("--global-batch-size 12 --gc-type {} ", codec);
     const std::string name = std::to_string(++index);
     const auto devices = train(name + "-devices", flags + replicas(3));
-    train(name + "-workers", flags + "--kv-store dist_sync -n 3");
+    const auto workers = train(name + "-workers", flags + "--kv-store dist_sync -n 3");
     EXPECT_TRUE(weights_in(box, name + "-devices") == weights_in(box, name + "-workers")) << codec;
     EXPECT_GT(devices["epochs"][0]["push_bytes"], 0);
+    EXPECT_GT(devices["epochs"][1]["gc_error"], 0);
+    EXPECT_NEAR(devices["epochs"][1]["gc_error"], workers["epochs"][1]["gc_error"], 1e-9);
   }
 }
 
@@ -74,7 +79,7 @@ TEST_P(Replicas, AStopInMidEpochResumesExactly) {
        {std::string("--optimizer adam --lr-schedule cosine"), replicas(2) + " --gc-type 1bit",
         replicas(2) + " --kv-store dist_sync -s 2 --gc-type 2bit --accumulate 2",
         replicas(2) + " --gc-type 2bit --gc-pull requantize",
-        replicas(2) + " --gc-type topk --gc-warmup-epochs 1",
+        replicas(2) + " --gc-type topk --gc-warmup-epochs 1", replicas(2) + " --gc-type 8bit",
         std::string("--kv-store dist_sync -s 2 --gc-type 1bit --gc-pull requantize"),
         std::string("--kv-store dist_sync -s 2 --gc-type powersgd")}) {
     SCOPED_TRACE(layout);
@@ -132,7 +137,10 @@ TEST(Tables, EveryOptimizerAndCodecResumesBitForBit) {
   SKIP_WITHOUT("cpu");
   std::vector<std::string> rows;
   for (const std::string& name : optimizer_names()) rows.push_back("--optimizer=" + name);
-  for (const std::string& name : codec_names()) rows.push_back("--gc-type=" + name);
+  for (const std::string& name : codec_names()) {
+    if (name != "plugin") rows.push_back("--gc-type=" + name);
+  }
+  if (has_numpy()) rows.push_back("--gc-type=plugin --gc-plugin " + in_checkout("plugins/qsgd.py").string());
   for (std::string& row : rows) {
     const Sandbox box;
     row[row.find('=')] = ' ';

@@ -3,14 +3,10 @@
 Run it on the first host of tools/netlab. It starts the other ranks on the next hosts.
 """
 
-import json
-import os
-import signal
-import subprocess
-import sys
 import time
 from argparse import ArgumentParser, Namespace
 
+import lab
 import networks
 import torch
 import torch.distributed as dist
@@ -68,24 +64,15 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, required=True)
     parser.add_argument("--rank", type=int, default=0)
     options = parser.parse_args()
-    for rank in range(1, options.workers if options.rank == 0 else 0):
-        host = ["ip", "netns", "exec", f"host{rank + 1}"]
-        subprocess.Popen([*host, sys.executable, *sys.argv, f"--rank={rank}"])
-    os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
-    torch.set_num_threads(1)
+    lab.join(options.rank, options.workers)
     torch.manual_seed(0)
-    dist.init_process_group("gloo", "tcp://host1:29500", rank=options.rank, world_size=options.workers)
     seconds = {}
     for variant in ("plain", "fp16", "powersgd, rank 4", "powersgd, rank 1"):
         # Small buckets let sending overlap backward. The PowerSGD hook blocks in its callbacks, so under gloo
         # it needs the whole model in one.
         sizes = (25,) if variant.startswith("powersgd") else (25, 0.25)
         seconds[variant] = min(step_seconds(wrap(variant, size, options), options) for size in sizes)
-    # gloo sometimes aborts as it shuts down, so rank 0 just leaves, and tools/netlab ends the others.
-    if options.rank != 0:
-        signal.pause()
-    print(json.dumps(seconds), flush=True)
-    os._exit(0)
+    lab.leave(seconds)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,12 @@ Kernel prepare(const op::Decode& op, const Memory& memory, ScratchPlan& scratch)
 // In low_rank.cpp.
 Kernel prepare(const op::LowRank& op, const Memory& memory, ScratchPlan& scratch);
 
+// In vectors.cpp.
+Kernel prepare(const op::Narrow& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Widen& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::SumSquares& op, const Memory& memory, ScratchPlan& scratch);
+Kernel prepare(const op::Subtract& op, const Memory& memory, ScratchPlan& scratch);
+
 // In sparse.cpp.
 Kernel prepare(const op::SelectLargest& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::Scatter& op, const Memory& memory, ScratchPlan& scratch);

@@ -8,6 +8,7 @@ trainctl_library(cuda
   SOURCES convolutions.cpp cuda_device.cpp cudnn_plans.cpp engine_cache.cpp engine_trial.cpp ledger.cpp runtime.cpp
           sequences.cpp streams.cpp kernels/filters.cu kernels/layers.cu kernels/loss.cu kernels/low_rank.cu
           kernels/muon.cu kernels/norms.cu kernels/signs.cu kernels/sparse.cu kernels/trials.cu kernels/updates.cu
+          kernels/vectors.cu
   SUBFOLDERS kernels
   USES backend
   PRIVATE cudnn CUDA::cudart_static)

@@ -35,6 +35,10 @@ void run(const op::Scatter& op, const Memory& memory);
 void run(const op::CountCodes& op, const Memory& memory);
 void run(const op::Requantize& op, const Memory& memory);
 void run(const op::AddEntries& op, const Memory& memory);
+void run(const op::Narrow& op, const Memory& memory);
+void run(const op::Widen& op, const Memory& memory);
+void run(const op::SumSquares& op, const Memory& memory);
+void run(const op::Subtract& op, const Memory& memory);
 
 // For convolutions that have these ops as parts.
 void pool(const op::PoolForward& op, Values x, const Memory& memory);

@@ -50,6 +50,12 @@ Kernel prepare_kernel(Stream& stream, const op::SelectLargest& op, const Memory&
 Kernel prepare_kernel(Stream& stream, const op::Scatter& op, const Memory& memory);
 Kernel prepare_kernel(Stream& stream, const op::AddEntries& op, const Memory& memory);
 
+// In vectors.cu.
+Kernel prepare_kernel(Stream& stream, const op::Narrow& op, const Memory& memory);
+Kernel prepare_kernel(Stream& stream, const op::Widen& op, const Memory& memory);
+Kernel prepare_kernel(Stream& stream, const op::SumSquares& op, const Memory& memory);
+Kernel prepare_kernel(Stream& stream, const op::Subtract& op, const Memory& memory);
+
 // In trials.cu.
 struct Elements {
   std::byte* data;

@@ -1,0 +1,119 @@
+#include "lib/compress/entries.h"
+
+#include <protozero/varint.hpp>
+#include <utility>
+
+#include "lib/core/error.h"
+
+namespace trainctl {
+namespace {
+
+/// No gap within one takes more than two bytes.
+constexpr size_t kPageElements = 1 << 14;
+
+size_t pages_in(size_t elements) { return ceil_div(elements, kPageElements); }
+
+void append_varint(Bytes& to, size_t number) {
+  std::array<char, protozero::max_varint_length> digits{};
+  append(to, bytes_of(digits).first(protozero::add_varint_to_buffer(digits.data(), number)));
+}
+
+ByteSpan take(ByteSpan& rest, size_t count) {
+  if (count > rest.size()) fail("a message ends inside an entry");
+  return std::exchange(rest, rest.subspan(count)).first(count);
+}
+
+uint64_t take_varint(ByteSpan& rest) {
+  const std::string_view text = text_of(rest);
+  const char* next = text.data();
+  try {
+    const uint64_t number = protozero::decode_varint(&next, text.data() + text.size());
+    take(rest, next - text.data());
+    return number;
+  } catch (const protozero::exception&) {
+    fail("a message ends inside an entry");
+  }
+}
+
+ByteSpan take_page(ByteSpan& rest) {
+  const uint64_t bytes = take_varint(rest);
+  return take(rest, bytes);
+}
+
+size_t bytes_below(ByteSpan entries, size_t index) {
+  size_t low = 0;
+  for (size_t high = entries.size() / sizeof(SparseEntry); low < high;) {
+    const size_t middle = (low + high) / 2;
+    if (load<SparseEntry>(entries, middle * sizeof(SparseEntry)).index < index) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low * sizeof(SparseEntry);
+}
+
+std::vector<SparseEntry> from_gaps(ByteSpan message, const Cut& range) {
+  std::vector<SparseEntry> entries;
+  for (size_t page = 0; page < pages_in(range.count); ++page) {
+    size_t next = range.first + page * kPageElements;
+    for (ByteSpan rest = take_page(message); !rest.empty();) {
+      next += take_varint(rest);
+      entries.push_back({static_cast<uint32_t>(next++), load<float>(take(rest, sizeof(float)))});
+    }
+  }
+  if (!message.empty()) fail("a message has {} bytes after its last entry", message.size());
+  return entries;
+}
+
+}  // namespace
+
+Cut EntryFormat::range_of(int64_t elements, int adder, int adders) const {
+  const size_t unit = has_gaps_ ? kPageElements : 1;
+  const Cut whole_units = cut_of(round_up<size_t>(elements, unit), unit, adder, adders);
+  return {whole_units.first, std::min(whole_units.count, elements - whole_units.first)};
+}
+
+ByteSpan EntryFormat::part_of(ByteSpan message, const Cut& range) const {
+  if (!has_gaps_)
+    return message.first(bytes_below(message, range.first + range.count))
+        .subspan(bytes_below(message, range.first));
+  for (size_t page = 0; page < pages_in(range.first); ++page) take_page(message);
+  ByteSpan rest = message;
+  for (size_t page = 0; page < pages_in(range.count); ++page) take_page(rest);
+  return message.first(message.size() - rest.size());
+}
+
+Bytes EntryFormat::pack(std::span<const SparseEntry> entries, const Cut& range) const {
+  if (!has_gaps_) return copy_of(bytes_of(entries));
+  Bytes message, page;
+  auto entry = entries.begin();
+  for (size_t first = range.first; first < range.first + range.count; first += kPageElements) {
+    page.clear();
+    for (size_t next = first; entry != entries.end() && entry->index < first + kPageElements;
+         next = entry++->index + 1) {
+      append_varint(page, entry->index - next);
+      append(page, bytes_of_value(entry->value));
+    }
+    append_varint(message, page.size());
+    append(message, page);
+  }
+  return message;
+}
+
+std::vector<SparseEntry> EntryFormat::unpack(ByteSpan message, const Cut& range) const {
+  if (!has_gaps_ && message.size() % sizeof(SparseEntry) != 0)
+    fail("a message of {} bytes ends inside an entry", message.size());
+  std::vector<SparseEntry> entries = has_gaps_ ? from_gaps(message, range) : values_of<SparseEntry>(message);
+  size_t next = range.first;
+  for (const SparseEntry& entry : entries) {
+    if (entry.index < next || entry.index >= range.first + range.count) {
+      fail("a message has an entry for element {}, where one from {} to {} was due", entry.index, next,
+           static_cast<int64_t>(range.first + range.count) - 1);
+    }
+    next = entry.index + size_t{1};
+  }
+  return entries;
+}
+
+}  // namespace trainctl

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "lib/config/resolve.h"
+#include "lib/explain/answer.h"
+
+namespace trainctl {
+
+/// Without the flags that choose a codec or local steps.
+Settings uncompressed(Settings settings);
+
+/// The uncompressed run, every codec with the typed flags that are its own, and local steps. Costs are left
+/// empty.
+std::vector<std::pair<Candidate, CompressionConfig>> candidates_of(const Settings& plain,
+                                                                   const Settings& typed, const Facts& facts);
+
+}  // namespace trainctl

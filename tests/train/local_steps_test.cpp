@@ -1,0 +1,154 @@
+#include <gmock/gmock.h>
+
+#include <csignal>
+
+#include "lib/checkpoint/safetensors.h"
+#include "tests/support/backends.h"
+#include "tests/support/jobs.h"
+
+namespace trainctl::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr const char* kSmallRun =
+    "--dataset shapes --network resnet8 --num-examples 40 --num-val-examples 7 --num-epochs 2 --lr 0.01 "
+    "--global-batch-size 8 ";
+
+class Rounds : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override { SKIP_WITHOUT(GetParam()); }
+  static std::string two_replicas() { return GetParam() == "gpu" ? " --gpus 0,0" : " --cpu-replicas 2"; }
+  nlohmann::json train(const std::string& folder, const std::string& flags) {
+    return train_in_process(box, folder, GetParam(), kSmallRun + flags);
+  }
+  std::string model(const std::string& folder) const { return box / (folder + "/model.safetensors"); }
+
+  Sandbox box;
+};
+
+TEST_P(Rounds, OfOneStepWithoutMomentumArePlainSgd) {
+  const std::string flags = "--num-examples 8 --mom 0" + two_replicas();
+  train("plain", flags);
+  train("local", flags + " --sync-every 2 --outer-momentum 0");
+  train("moving", flags + " --sync-every 2");
+  const auto filters = [&](const std::string& folder) {
+    return read_safetensors(model(folder)).tensors.at("conv1.weight").floats();
+  };
+  const auto is_plain = ::testing::Pointwise(::testing::FloatNear(1e-6F), filters("plain"));
+  EXPECT_THAT(filters("local"), is_plain);
+  EXPECT_THAT(filters("moving"), ::testing::Not(is_plain));
+}
+
+TEST_P(Rounds, GiveOneResultOnEveryStore) {
+  const std::string flags =
+      "--num-epochs 1 --sync-every 2 --bn-group 2 --shard-skew 0.5 --class-weights balanced ";
+  const auto first = train("first", flags + "--kv-store dist_sync -s 2");
+  int index = 0;
+  for (const std::string& layout : {two_replicas(), two_replicas() + " --kv-store local --accumulate 2",
+                                    two_replicas() + " --kv-store dist_allreduce"}) {
+    const std::string name = std::to_string(++index);
+    train(name, flags + layout);
+    EXPECT_LT(largest_difference(model("first"), model(name)), kLayoutTolerance) << layout;
+  }
+  const auto every_step = train("every", "--num-epochs 1 --kv-store dist_sync -s 2");
+  EXPECT_NEAR(
+      first["epochs"][0]["push_bytes"].get<double>() / every_step["epochs"][0]["push_bytes"].get<double>(),
+      3.0 / 5, 0.005);
+}
+
+// A further step that changes no weight, over the same groups of images, then leaves them where they are.
+TEST_P(Rounds, LeaveRunningStatisticsThatFitTheSharedWeights) {
+  const std::string same_images =
+      "--no-shuffle --random-crop 0 --random-mirror 0 --bn-group 4 --num-epochs 1 ";
+  train("local", same_images + "--sync-every 3 --kv-store dist_sync");
+  train("again", same_images + "--global-batch-size 40 --lr 0 --init-weights " + model("local"));
+  EXPECT_LT(largest_difference(model("local"), model("again")), 1e-5);
+}
+
+TEST_P(Rounds, AStopWithinOneResumesExactly) {
+  int index = 0;
+  for (const std::string& layout :
+       {two_replicas() + " --gc-type 1bit --gc-pull requantize --optimizer adam",
+        two_replicas() + " --kv-store dist_sync --gc-type topk --freeze 1",
+        std::string("--kv-store dist_allreduce --gc-type 8bit --optimizer muon --shard-skew 1"),
+        std::string("--kv-store dist_sync -s 2 --gc-type powersgd")}) {
+    SCOPED_TRACE(layout);
+    const std::string whole = fmt::format("whole{}", ++index);
+    const std::string cut = fmt::format("cut{}", index);
+    const std::string flags = "--sync-every 3 " + layout;
+    const auto unbroken = train(whole, flags);
+    // Each replica's thread hears of the signal in its own second step. A server hears nothing until a round
+    // ends.
+    const auto in_second_step = [] {
+      thread_local int polls = 0;
+      return ++polls >= 2 ? SIGTERM : 0;
+    };
+    EXPECT_EQ(run_in_process(fmt::format("{}{} --output-dir {}", kSmallRun, flags, box / cut),
+                             hardware_of(GetParam()), in_second_step),
+              143);
+    const TensorFile saved = read_safetensors(box / (cut + "/resume.safetensors"));
+    EXPECT_EQ(saved.tensors.at("own_weights/fc.bias").dims, (std::vector<int64_t>{2, 10}));
+
+    const auto resumed = train_in_process(box, cut, GetParam(), "--resume");
+    EXPECT_TRUE(read_text(model(cut)) == read_text(model(whole)));
+    EXPECT_NEAR(resumed["epochs"][0]["gc_error"], unbroken["epochs"][0]["gc_error"], 1e-12);
+    EXPECT_FALSE(
+        read_safetensors(box / (cut + "/resume.safetensors")).tensors.contains("own_weights/fc.bias"));
+  }
+}
+
+TEST_P(Rounds, OneWorkerThatIsAskedToStopWaitsForTheOthers) {
+  const std::string flags = "--sync-every 4 --kv-store dist_allreduce -n 4";
+  train("whole", flags);
+  std::atomic<bool> is_taken = false;
+  const auto for_one_thread = [&] {
+    thread_local const bool is_asked = !is_taken.exchange(true);
+    return is_asked ? SIGTERM : 0;
+  };
+  EXPECT_EQ(run_in_process(fmt::format("{}{} --output-dir {}", kSmallRun, flags, box / "cut"),
+                           hardware_of(GetParam()), for_one_thread),
+            143);
+  train_in_process(box, "cut", GetParam(), "--resume");
+  EXPECT_TRUE(read_text(model("cut")) == read_text(model("whole")));
+}
+
+TEST_P(Rounds, KeepEachWorkersOwnMomentumAcrossEpochs) {
+  train("run", "--sync-every 2" + two_replicas());
+  const std::vector<float> both =
+      read_safetensors(box / "run/resume.safetensors").tensors.at("optimizer/fc.bias").floats();
+  ASSERT_EQ(both.size(), 20);
+  EXPECT_FALSE(std::equal(both.begin(), both.begin() + 10, both.begin() + 10));
+  const auto wider =
+      train_in_process(box, "run", GetParam(), "--resume --num-epochs 3 --kv-store dist_sync -n 4");
+  EXPECT_EQ(wider["epochs"].size(), 3);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Rounds, ::testing::Values("cpu", "gpu"), [](const auto& p) { return p.param; });
+
+TEST(RoundFlags, AreRefusedWhereTheyCanDoNothing) {
+  for (const auto& row : std::vector<std::pair<std::string, std::string>>{
+           {"--sync-every 4", "--sync-every 4 can have no effect with one device"},
+           {"--sync-every 4 --kv-store dist_async", "dist_async never does"},
+           {"--outer-lr 0.5 --cpu-replicas 2", "--outer-lr is for --sync-every above 1, not 1"},
+           {"--shard-skew 1 --kv-store dist_sync -n 1", "--shard-skew can have no effect with one worker"},
+           {"--gc-feedback 0", "--gc-feedback is for --gc-type other than none"},
+           {"--gc-type plugin --cpu-replicas 2", "Add --gc-plugin"},
+           {"--gc-type plugin --gc-plugin a.py --kv-store nccl --gpus 0,1", "Use --kv-store local"},
+           {"--gc-type 2bit --gc-threshold 1 --gc-whole 8 --cpu-replicas 2", "is for --gc-threshold auto"}})
+    EXPECT_THAT(refusal_of([&] { options_from(row.first); }), HasSubstr(row.second));
+}
+
+TEST(RoundFlags, ARoundLongerThanAnEpochGetsANotice) {
+  const auto notices = [](const std::string& every) {
+    return resolve(typed_options("--cpu-replicas 2 --sync-every " + every),
+                   {.data = DataSummary{"shapes", 1000, 10, {"a", "b"}}})
+        .notices;
+  };
+  const auto is_noted = ::testing::Contains(HasSubstr("So a round is 7 steps"));
+  EXPECT_THAT(notices("8"), is_noted);
+  EXPECT_THAT(notices("7"), ::testing::Not(is_noted));
+}
+
+}  // namespace
+}  // namespace trainctl::testing
