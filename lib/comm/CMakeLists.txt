@@ -1,4 +1,4 @@
-trainctl_library(comm SOURCES group.cpp host.cpp transport.cpp USES os)
+trainctl_library(comm SOURCES group.cpp host.cpp measure_link.cpp message_reductions.cpp transport.cpp USES os)
 
 if(HAVE_MPI)
   target_sources(trainctl_comm PRIVATE mpi_reductions.cpp mpi_transport.cpp)

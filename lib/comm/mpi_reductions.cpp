@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/core/track.h"
+
 namespace trainctl {
 
 MpiReductions::Joined::Joined(std::vector<int> part_sizes) : sizes(std::move(part_sizes)) {
@@ -24,7 +26,9 @@ MpiReductions::~MpiReductions() {
 
 void MpiReductions::start(Reduction reduction) {
   ++pending_;
-  begin(part_sizes, queues_[part_sizes].emplace_back(Pending{std::move(reduction)}));
+  Transfer transfer{.passage = {Track::now()}, .kind = Transfer::Kind::all_reduce};
+  for (const Bytes& part : reduction.parts) transfer.bytes += part.size();
+  begin(part_sizes, queues_[part_sizes].emplace_back(Pending{std::move(reduction), transfer}));
 }
 
 // A phase that has nothing to exchange leaves its request null, which counts as done.
@@ -59,7 +63,7 @@ void MpiReductions::begin(Phase phase, Pending& p) const {
   }
 }
 
-bool MpiReductions::advance(Mailbox& mailbox) {
+bool MpiReductions::advance(Mailbox& mailbox, TransferLog& log) {
   bool advanced = false;
   for (int phase = 0; phase < kPhases; ++phase) {
     std::list<Pending>& queue = queues_[phase];
@@ -72,6 +76,8 @@ bool MpiReductions::advance(Mailbox& mailbox) {
       queues_[phase + 1].splice(queues_[phase + 1].end(), done);
       continue;
     }
+    done.front().transfer.passage.end = Track::now();
+    log.add(done.front().transfer);
     for (size_t rank = 0; rank < done.front().in.sizes.size(); ++rank)
       mailbox.deliver({static_cast<int>(rank), Channel::pull, done.front().in.part(rank)});
     --pending_;

@@ -3,10 +3,10 @@
 #include <mpi.h>
 
 #include <array>
+#include <climits>
 #include <list>
 
-#include <climits>
-#include "lib/comm/transport.h"
+#include "lib/comm/transfer_log.h"
 
 namespace trainctl {
 
@@ -33,7 +33,7 @@ class MpiReductions {
 
   void start(Reduction reduction);
   /// Delivers what has finished; true if anything happened.
-  bool advance(Mailbox& mailbox);
+  bool advance(Mailbox& mailbox, TransferLog& log);
   bool idle() const { return pending_ == 0; }
 
  private:
@@ -47,6 +47,7 @@ class MpiReductions {
   };
   struct Pending {
     Reduction reduction;
+    Transfer transfer;
     Joined out = Joined();
     Joined in = Joined();
     MPI_Request request = MPI_REQUEST_NULL;

@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <list>
 #include <thread>
 #include <utility>
 
 #include "lib/comm/host.h"
+#include "lib/comm/message_reductions.h"
 #include "lib/comm/mpi_reductions.h"
 #include "lib/core/stopwatch.h"
+#include "lib/core/track.h"
 #include "lib/os/machine.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
@@ -67,6 +70,7 @@ class MpiTransport final : public Transport {
     host_name().copy(hosts_[rank_].data(), sizeof(HostName) - 1);
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_CHAR, hosts_.data(), sizeof(HostName), MPI_CHAR, MPI_COMM_WORLD);
     reductions_.emplace();
+    emulated_reductions_.emplace(rank_, size_, std::bind_front(&MpiTransport::send, this), mailbox_);
     heard_.resize(size_);
     thread_ = std::jthread([this] { run(); });
   }
@@ -80,11 +84,19 @@ class MpiTransport final : public Transport {
   std::string library() const override { return mpi_version(); }
   void set_timeout(double seconds) override { timeout_ = seconds; }
   bool speaks() const override { return rank_ == 0 || lost_a_rank_; }
+  void log_transfers(size_t most) override { log_.open(most); }
+  std::vector<Transfer> take_transfers() override { return log_.take(); }
+
+  void emulate(const Link& link) override {
+    const std::scoped_lock lock(mutex_);
+    link_.emplace(link);
+  }
 
   void send(int to, Channel channel, SharedBytes bytes) override {
     check_carried(bytes->size());
     const std::scoped_lock lock(mutex_);
-    queued_.push_back({to, channel, std::move(bytes)});
+    Outgoing& out = queued_.emplace_back(Outgoing{to, channel, std::move(bytes)});
+    if (link_ && is_of_training(channel)) out.turn = link_->send(Track::now(), out.bytes->size());
     wake();
   }
 
@@ -125,10 +137,14 @@ class MpiTransport final : public Transport {
     Channel channel;
     SharedBytes bytes;
     MPI_Request request = MPI_REQUEST_NULL;
+    double started = 0;
+    std::optional<Passage> turn;  // On an emulated link.
   };
   struct Incoming {
     Message message;
     MPI_Request request = MPI_REQUEST_NULL;
+    double started = Track::now();
+    std::optional<Passage> turn;
   };
 
   void wake() {
@@ -149,16 +165,25 @@ class MpiTransport final : public Transport {
     while (true) {
       std::unique_lock lock(mutex_);
       const bool expecting = awaited_ || !sending_.empty() || !receiving_.empty() || !reductions_->idle();
-      const double nap = std::clamp(quiet.seconds() * kNapShareOfQuiet, kShortestNap,
-                                    expecting ? kLongestNapWhileAwaited : kLongestNap);
+      const double nap = std::min(std::clamp(quiet.seconds() * kNapShareOfQuiet, kShortestNap,
+                                             expecting ? kLongestNapWhileAwaited : kLongestNap),
+                                  next_due_ - Track::now());
       if (wakeup_.wait_for(lock, std::chrono::duration<double>(nap), [&] { return woken_; })) quiet.restart();
       woken_ = false;
       sending_.splice(sending_.end(), queued_);
       const std::optional<double> close_limit = close_limit_;
       std::vector<Reduction> reductions = std::exchange(queued_reductions_, {});
+      const bool emulates = link_.has_value();
       lock.unlock();
 
-      for (Reduction& reduction : reductions) reductions_->start(std::move(reduction));
+      is_closing_ = close_limit.has_value();
+      for (Reduction& reduction : reductions) {
+        if (!emulates) {
+          reductions_->start(std::move(reduction));
+        } else if (!is_closing_) {
+          emulated_reductions_->start(std::move(reduction));
+        }
+      }
       for (bool busy = true; busy;) {
         if (!close_limit) watch_peers();
         busy = advance();
@@ -175,24 +200,40 @@ class MpiTransport final : public Transport {
     }
   }
 
+  /// Once the job is over, nothing is.
+  bool is_held(double due, double now) {
+    if (is_closing_ || due <= now) return false;
+    next_due_ = std::min(next_due_, due);
+    return true;
+  }
+
   /// Starts and completes what it can; true if anything happened.
   bool advance() {
     // Open MPI interleaves the fragments of concurrent messages, so that all arrive late. Sent in turn, the
     // first bucket can be on its way back while later ones go out. Two at a time hide each other's handshake.
     constexpr int kMostInFlight = 2;
     std::vector<int> in_flight(size_);
+    const double now = Track::now();
+    next_due_ = HUGE_VAL;
     const size_t completed = sending_.remove_if([&](Outgoing& out) {
-      const bool takes_turns = out.channel == Channel::push || out.channel == Channel::pull;
+      if (out.turn && is_held(out.turn->start, now)) return false;
+      const bool takes_turns = is_of_training(out.channel) && out.channel != Channel::meeting;
       if (takes_turns && in_flight[out.to] == kMostInFlight) return false;
       if (out.request == MPI_REQUEST_NULL) {
+        out.started = now;
         // No reply proves that a heartbeat or a failure was received, which MPI_Finalize needs of every send.
         (takes_turns ? MPI_Isend : MPI_Issend)(out.bytes->data(), static_cast<int>(out.bytes->size()),
                                                MPI_BYTE, out.to, static_cast<int>(out.channel),
                                                MPI_COMM_WORLD, &out.request);
       }
-      if (is_done(out.request)) return true;
-      if (takes_turns) ++in_flight[out.to];
-      return false;
+      if (!is_done(out.request)) {
+        if (takes_turns) ++in_flight[out.to];
+        return false;
+      }
+      if (is_of_training(out.channel))
+        log_.add({out.turn.value_or(Passage{out.started, Track::now()}), out.bytes->size(),
+                  Transfer::Kind::out, out.to});
+      return true;
     });
     const bool started = start_receiving();
     const bool reduced = advance_reductions();
@@ -201,7 +242,7 @@ class MpiTransport final : public Transport {
 
   bool advance_reductions() {
     try {
-      return reductions_->advance(mailbox_);
+      return reductions_->advance(mailbox_, log_);
     } catch (const Error& error) {
       mailbox_.poison(error);
       return false;
@@ -222,11 +263,14 @@ class MpiTransport final : public Transport {
         Incoming{{status.MPI_SOURCE, static_cast<Channel>(status.MPI_TAG), Bytes(bytes)}});
     MPI_Imrecv(in.message.bytes.data(), bytes, MPI_BYTE, &handle, &in.request);
     heard_[status.MPI_SOURCE].restart();
+    const std::scoped_lock lock(mutex_);
+    if (link_ && is_of_training(in.message.channel)) in.turn = link_->receive(in.started, bytes);
     return true;
   }
 
   bool deliver_arrivals() {
     std::vector<int> unfinished_sources;  // A short message must not overtake a long one.
+    const double now = Track::now();
     return receiving_.remove_if([&](Incoming& in) {
       if (std::count(unfinished_sources.begin(), unfinished_sources.end(), in.message.source) > 0)
         return false;
@@ -234,9 +278,20 @@ class MpiTransport final : public Transport {
         unfinished_sources.push_back(in.message.source);
         return false;
       }
-      if (in.message.channel != Channel::heartbeat) mailbox_.deliver(std::move(in.message));
+      if (in.turn && is_held(in.turn->end, now)) return false;
+      deliver(std::move(in.message), in.turn.value_or(Passage{in.started, now}));
       return true;
     }) > 0;
+  }
+
+  void deliver(Message message, const Passage& passage) {
+    if (is_of_training(message.channel))
+      log_.add({passage, message.bytes.size(), Transfer::Kind::in, message.source});
+    if (message.channel == Channel::part) {
+      if (!is_closing_) emulated_reductions_->take(std::move(message));
+    } else if (message.channel != Channel::heartbeat) {
+      mailbox_.deliver(std::move(message));
+    }
   }
 
   void watch_peers() {
@@ -263,6 +318,7 @@ class MpiTransport final : public Transport {
   int size_ = 1;
   std::vector<HostName> hosts_;
   Mailbox mailbox_;
+  TransferLog log_;
   std::atomic<bool> lost_a_rank_ = false;
 
   std::mutex mutex_;  // Guards this block.
@@ -272,11 +328,15 @@ class MpiTransport final : public Transport {
   std::list<Outgoing> queued_;
   std::vector<Reduction> queued_reductions_;
   std::optional<double> close_limit_;
+  std::optional<EmulatedLink> link_;
 
   // The polling thread's own.
   std::list<Outgoing> sending_;
   std::list<Incoming> receiving_;
   std::optional<MpiReductions> reductions_;
+  std::optional<MessageReductions> emulated_reductions_;
+  double next_due_ = HUGE_VAL;
+  bool is_closing_ = false;
   std::vector<Stopwatch> heard_;
   Stopwatch last_beat_;
   bool left_together_ = false;

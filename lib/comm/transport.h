@@ -7,13 +7,19 @@
 #include <mutex>
 #include <optional>
 
+#include "lib/comm/link.h"
 #include "lib/core/bytes.h"
 #include "lib/core/error.h"
 
 namespace trainctl {
 
 /// Messages from one rank on one channel arrive in order.
-enum class Channel { push, pull, control, failure, heartbeat };
+enum class Channel { push, pull, control, failure, heartbeat, meeting, part };
+
+/// What a step sends, and so what an emulated link carries.
+constexpr bool is_of_training(Channel channel) {
+  return channel != Channel::control && channel != Channel::failure && channel != Channel::heartbeat;
+}
 
 constexpr int kAnyRank = -1;
 
@@ -49,6 +55,16 @@ struct Reduction {
   std::vector<size_t> sum_sizes;
 };
 
+/// A message of training on its way, by Track's clock.
+struct Transfer {
+  enum class Kind : int32_t { out, in, all_reduce };
+
+  Passage passage;
+  uint64_t bytes = 0;
+  Kind kind = Kind::out;
+  int32_t peer = kAnyRank;
+};
+
 /// Carries messages between the ranks of a job. Sending never blocks.
 class Transport {
  public:
@@ -61,6 +77,12 @@ class Transport {
   virtual void all_reduce(Reduction reduction) = 0;
   /// Throws the job's failure, if there is one.
   virtual std::optional<Message> receive(Channel channel, int source, bool wait) = 0;
+
+  /// From now on, training's messages take as long as on this link. Every rank calls it before any sends one.
+  virtual void emulate(const Link& /*link*/) { fail("ranks that are threads have no link to emulate"); }
+  /// Keeps the next `most` transfers for take_transfers.
+  virtual void log_transfers(size_t /*most*/) {}
+  virtual std::vector<Transfer> take_transfers() { return {}; }
 
   /// The MPI that carries the messages; empty if none does.
   virtual std::string library() const { return ""; }

@@ -7,6 +7,7 @@
 #include "lib/core/error.h"
 #include "lib/optim/optimizer.h"
 #include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {
@@ -153,7 +154,8 @@ std::vector<Option> data_options(RunConfig& c) {
       {number_flag(
           "--shard-skew", d.skew, {1e-3, 1e6},
           "Give each worker examples of its own, in class shares from a Dirichlet of this parameter")},
-      {number_flag("--seed", c.seed, {}, "Decides initial weights, order, augmentation and dropout")},
+      {number_flag("--seed", c.seed, {}, "Decides initial weights, order, augmentation and dropout"),
+       {.costs_no_time = true}},
   };
 }
 
@@ -230,14 +232,14 @@ std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
        {.follows = kRecipeKey, .order = -6}},
       {number_flag("--lr", o.rate, {},
                    "Learning rate (0.1; lower for adam, adamw, signum, muon and SqueezeNet)"),
-       {.follows = "recipe optimizer network", .always_named = true}},
+       {.follows = "recipe optimizer network", .always_named = true, .costs_no_time = true}},
       {number_flag("--lr-base-batch", o.base_batch, kCount, "Multiply the rate by the global batch over N")},
       {number_flag("--mom,--momentum", o.momentum, kFraction,
                    "Momentum; for adamw, the first beta (0.9; 0.6 for muon's filters)"),
-       {.follows = "optimizer"}},
+       {.follows = "optimizer", .costs_no_time = true}},
       {number_flag("--wd", o.decay, {},
                    "Weight decay; biases get none (0.0001; 0.01 for adamw; muon has its own)"),
-       {.follows = "optimizer"}},
+       {.follows = "optimizer", .costs_no_time = true}},
       {number_flag("--lr-step-epochs,--lr-decay-epoch", o.schedule.step_epochs, kCount,
                    "Lower the rate after these epochs (after half and three quarters of the run)"),
        {.follows = "recipe num-epochs",
@@ -314,6 +316,39 @@ std::vector<Option> distribution_options(Layout& l, LaunchConfig& launch) {
   };
 }
 
+Flag unit_flag(const std::string& name, std::optional<double>& target, const std::string& placeholder,
+               const std::function<double(const std::string&)>& parse, std::string (*word)(double),
+               const std::string& help) {
+  return {.names = name,
+          .help = help,
+          .placeholder = placeholder,
+          .set = [&target, parse](const std::string& text) { target = parse(text); },
+          .get = [&target, word] { return target ? FlagValue(word(*target)) : FlagValue(); }};
+}
+
+std::vector<Option> link_options(LinkConfig& link) {
+  constexpr Condition kWithRanks{"kv-store", "dist_sync dist_device_sync dist_async dist_allreduce"};
+  constexpr Meaning kOfTheLink{.only_with = kWithRanks, .always_named = true, .is_of_the_link = true};
+  return {
+      {unit_flag(
+           "--bandwidth", link.bytes_per_second, "RATE",
+           [](const std::string& text) { return parse_bandwidth("--bandwidth", text); }, bandwidth_word,
+           "Train as if each rank had a link of this rate each way, such as 100mbit"),
+       kOfTheLink},
+      {unit_flag(
+           "--latency", link.latency, "TIME",
+           [](const std::string& text) { return parse_duration("--latency", text, false); }, duration_word,
+           "Delay that this link adds, one way, such as 2ms"),
+       kOfTheLink},
+      {text_flag("--project-from", link.project_from, "RUN",
+                 "Only time a few steps, and take the rest from this run on another link"),
+       {.effect = Effect::none,
+        .only_with = {"kv-store", "dist_sync dist_device_sync dist_allreduce"},
+        .carry = Carry::never,
+        .is_input_path = true}},
+  };
+}
+
 std::vector<Option> compression_options(CompressionConfig& c) {
   return {
       {enum_flag("--gc-type", c.codec.kind, codec_names(), "Gradient compression"), {.order = -8}},
@@ -349,9 +384,9 @@ std::vector<Option> compression_options(CompressionConfig& c) {
                    "Steps that each worker takes alone before their weights are joined")},
       {number_flag("--outer-momentum", c.local.momentum, kFraction,
                    "Momentum of that joining; 0 is plain averaging"),
-       {.only_with = kWithLocalSteps}},
+       {.only_with = kWithLocalSteps, .costs_no_time = true}},
       {number_flag("--outer-lr", c.local.rate, kPositive, "Rate of that joining"),
-       {.only_with = kWithLocalSteps}},
+       {.only_with = kWithLocalSteps, .costs_no_time = true}},
   };
 }
 
@@ -386,6 +421,10 @@ bool Condition::holds_for(const std::string& value) const {
                                            (!family.empty() && has_word(values, family))));
 }
 
+bool Condition::takes_effect_for(const std::string& value) const {
+  return holds_for(value) && (tolerated.empty() || lower_case(trimmed(value)) != tolerated);
+}
+
 std::string Condition::text() const {
   return fmt::format("--{} {}", key, fmt::join(split(values, " "), except.empty() ? " or " : " "));
 }
@@ -406,6 +445,7 @@ std::vector<Option> options_of(RunConfig& c) {
   add_group("Optimization", optimization_options(c.optimizer, c.layout));
   add_group("Devices", device_options(c.devices, c.layout));
   add_group("Distribution", distribution_options(c.layout, c.launch));
+  add_group(kLinkGroup, link_options(c.link));
   add_group("Compression", compression_options(c.compression));
   add_group("Output", output_options(c.output, c.launch));
   return all;

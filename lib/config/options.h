@@ -19,6 +19,8 @@ enum class Effect {
 /// The flags that follow this key are those that a recipe may set.
 constexpr const char* kRecipeKey = "recipe";
 
+constexpr const char* kLinkGroup = "Emulated link";
+
 /// Whether a recorded value goes on to `--config RUN` and `--resume`.
 enum class Carry {
   always,      ///< But a default gives way when what it follows changes.
@@ -39,6 +41,8 @@ struct Condition {
 
   /// A value also matches by its leading letters, which are a network's family.
   bool holds_for(const std::string& value) const;
+  /// The same, less the tolerated value.
+  bool takes_effect_for(const std::string& value) const;
   /// Such as "--gc-type 1bit or 2bit".
   std::string text() const;
 };
@@ -61,6 +65,10 @@ struct Meaning {
   std::string_view formerly;
   /// It names a file that a run knows by its checksum, and that may move.
   bool is_checksummed = false;
+  /// It describes the emulated link, and so changes times but no weight.
+  bool is_of_the_link = false;
+  /// A step takes as long whatever its value.
+  bool costs_no_time = false;
 
   bool depends_on(std::string_view key) const;
   /// It says where and how a run is carried out, not which run it is.

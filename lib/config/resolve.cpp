@@ -41,6 +41,16 @@ void refuse_misplaced_flags(RunConfig& c, const Settings& given) {
   }
 }
 
+void check_link(const RunConfig& c) {
+  if (c.link.latency && !c.link.bytes_per_second)
+    refuse("--latency describes a link together with --bandwidth. Add that");
+  if (c.link.bytes_per_second && c.layout.workers + c.layout.servers == 1)
+    refuse(
+        "with -n 1, --kv-store dist_allreduce sends nothing for --bandwidth to slow. Raise -n, or drop it");
+  if (!c.link.project_from.empty() && (c.output.resume || c.output.tensorboard))
+    refuse("--project-from trains no epoch, so it has none for --resume or --tensorboard. Drop one of them");
+}
+
 void resolve_threads(RunConfig& c, const Settings& given, const DataSummary& data, int core_share) {
   if (!has(given, "threads")) c.devices.threads = core_share;
   // A GPU needs all the cores to decode for it; on the CPU, computing takes most of them.
@@ -82,6 +92,7 @@ RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   resolve_images(c, given, facts);
   refuse_misplaced_flags(c, given);
   resolve_layout(c, given, facts.ranks);
+  check_link(c);
   return c;
 }
 

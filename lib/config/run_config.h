@@ -2,6 +2,7 @@
 
 #include "data/loader.h"
 #include "lib/checkpoint/model_card.h"
+#include "lib/comm/link.h"
 #include "lib/compress/config.h"
 #include "lib/config/layout.h"
 #include "lib/optim/local_steps.h"
@@ -83,6 +84,15 @@ struct LaunchConfig {
   }
 };
 
+struct LinkConfig {
+  std::optional<double> bytes_per_second, latency;
+  std::string project_from;
+
+  std::optional<Link> emulated() const {
+    return bytes_per_second ? std::optional(Link{*bytes_per_second, latency.value_or(0)}) : std::nullopt;
+  }
+};
+
 struct OutputConfig {
   std::string folder, trace;
   bool resume = false;
@@ -100,6 +110,7 @@ struct RunConfig {
   Layout layout;
   CompressionConfig compression;
   LaunchConfig launch;
+  LinkConfig link;
   OutputConfig output;
 
   /// The keys that the user gave. Nothing for the repeat of a run that did not record its own.

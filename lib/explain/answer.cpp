@@ -59,6 +59,41 @@ std::string verdict(const Json& answer) {
                      best.at("flags").get<std::string>(), best.at("speedup").get<double>());
 }
 
+Json predictions_on(const std::vector<Candidate>& candidates, const Link& link, int64_t steps_per_epoch) {
+  Json json{{"bandwidth_bits_per_s", 8 * link.bytes_per_second}};
+  const double plain_step = predict_step(candidates.front().cost, link);
+  for (const Candidate& candidate : candidates) {
+    const double step = predict_step(candidate.cost, link);
+    json["codecs"].push_back({{"name", candidate.name},
+                              {"step_s", step},
+                              {"epoch_s", step * static_cast<double>(steps_per_epoch)},
+                              {"speedup", plain_step / step}});
+  }
+  json["recommended"] = candidates[recommended(candidates, link)].flags;
+  return json;
+}
+
+std::string by_bandwidth_text(const Json& answer) {
+  const Json& codecs = answer.at("codecs");
+  Table table{{{"speed-up at"}, {"(uncompressed epoch)"}}};
+  for (const Json& codec : codecs) table.rows.push_back({codec.at("name").get<std::string>()});
+  std::string advice;
+  for (const Json& link : answer.at("links")) {
+    const std::string rate = human_bandwidth(link.at("bandwidth_bits_per_s").get<double>() / 8);
+    table.rows[0].push_back(rate);
+    table.rows[1].push_back(human_seconds(link.at("codecs").front().at("epoch_s")));
+    for (size_t i = 0; i < codecs.size(); ++i)
+      table.rows[i + 2].push_back(fmt::format("{:.2f}x", link["codecs"][i].at("speedup").get<double>()));
+    advice += link.at("recommended") == codecs.front().at("flags")
+                  ? fmt::format("At {}, train without compression.\n", rate)
+                  : fmt::format("At {}, try {}.\n", rate, link["recommended"].get<std::string>());
+  }
+  table.rows[0].emplace_back("gains under 5% above");
+  for (size_t i = 1; i < codecs.size(); ++i)
+    table.rows[i + 2].push_back(break_even_text(codecs[i].at("break_even_bits_per_s")));
+  return table.as_text() + '\n' + advice;
+}
+
 }  // namespace
 
 Json answer_of(const Findings& f) {
@@ -91,6 +126,8 @@ Json answer_of(const Findings& f) {
                                 {"break_even_bits_per_s", std::isinf(limit) ? Json() : Json(8 * limit)}});
   }
   answer["recommended"] = Json(answer["codecs"][recommended(f.candidates, f.link)]);
+  for (const double bandwidth : f.bandwidths)
+    answer["links"].push_back(predictions_on(f.candidates, {bandwidth, f.link.latency}, f.steps_per_epoch));
   return answer;
 }
 
@@ -103,12 +140,15 @@ std::string answer_text(const Json& answer) {
       servers > 0 ? " and " + counted(servers, "server") : "", counted(answer.at("steps_per_epoch"), "step"));
   out += fmt::format("compute: {} a step, {}\n", human_seconds(answer.at("step_s")),
                      answer.at("step_measured") == true ? "measured on " + text("device") : "as given");
+  const bool has_several_links = answer.value("links", Json::array()).size() > 1;
   out += fmt::format("link: {}, latency {}, {}\n",
-                     human_bandwidth(answer.at("bandwidth_bits_per_s").get<double>() / 8),
+                     has_several_links ? "the rates below"
+                                       : human_bandwidth(answer.at("bandwidth_bits_per_s").get<double>() / 8),
                      human_seconds(answer.at("latency_s")),
                      answer.at("link_measured") == true ? "measured between the ranks" : "as given");
   if (answer.at("step_measured") == false || answer.at("link_measured") == false)
     out += "This is a prediction for hardware that was not measured.\n";
+  if (has_several_links) return out + '\n' + by_bandwidth_text(answer);
 
   Table table{
       {{"codec", "bytes a step", "codec time", "predicted epoch", "speed-up", "gains under 5% above"}}};

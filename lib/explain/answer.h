@@ -24,6 +24,7 @@ struct Findings {
   bool step_measured = true;
   Link link;
   bool link_measured = true;
+  std::vector<double> bandwidths;  ///< Those that were given, of which the link has the first.
   std::vector<Candidate> candidates;
 };
 

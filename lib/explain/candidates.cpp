@@ -92,4 +92,19 @@ std::vector<std::pair<Candidate, CompressionConfig>> candidates_of(const Setting
   return all;
 }
 
+std::vector<std::pair<Candidate, CompressionConfig>> typed_candidates(const Settings& plain,
+                                                                      const Settings& typed,
+                                                                      const Facts& facts) {
+  const auto word = [&](const char* key, const char* unset) {
+    return has(typed, key) ? typed.at(key).front().c_str() : unset;
+  };
+  const CompressionConfig given = as_given(typed).compression;
+  std::vector all{candidate_of(kChoices.front(), 1, plain, typed, facts)};
+  const bool is_coded = given.codec.kind != CodecKind::none;
+  if (is_coded || given.local.are_taken())
+    all.push_back(candidate_of({word("gc-type", "none"), is_coded ? word("gc-pull", "") : "", 1},
+                               given.local.every, plain, typed, facts));
+  return all;
+}
+
 }  // namespace trainctl

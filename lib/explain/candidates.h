@@ -13,4 +13,9 @@ Settings uncompressed(Settings settings);
 std::vector<std::pair<Candidate, CompressionConfig>> candidates_of(const Settings& plain,
                                                                    const Settings& typed, const Facts& facts);
 
+/// The uncompressed one, and the one that `typed` itself describes, if that is another.
+std::vector<std::pair<Candidate, CompressionConfig>> typed_candidates(const Settings& plain,
+                                                                      const Settings& typed,
+                                                                      const Facts& facts);
+
 }  // namespace trainctl

@@ -4,6 +4,7 @@
 
 #include "lib/checkpoint/init_weights.h"
 #include "lib/comm/host.h"
+#include "lib/comm/measure_link.h"
 #include "lib/core/stopwatch.h"
 #include "lib/explain/candidates.h"
 #include "lib/explain/probe.h"
@@ -91,9 +92,10 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
   };
   check_agreement(group, typed);
   const Settings plain = explained_settings(typed, assumed);
-  Facts facts{.ranks = assumed.bytes_per_second ? std::nullopt : std::optional(transport.size())};
+  const bool measures_links = assumed.bandwidths.empty();
+  Facts facts{.ranks = measures_links ? std::optional(transport.size()) : std::nullopt};
   RunConfig c = resolve(plain, facts);
-  if (!assumed.bytes_per_second) group = Group(transport, c.layout.servers);
+  if (measures_links) group = Group(transport, c.layout.servers);
   facts.weights = broadcast_card(group, InitWeights(group.is_root() ? c.model.init_weights : "").card());
   facts.plugin = broadcast_plugin(group, as_given(typed));
   const Data data = group.is_worker() ? open_data(c.data.source) : Data{};
@@ -111,9 +113,10 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
                     .global_batch = c.layout.global_batch,
                     .steps_per_epoch = c.optimizer.schedule.steps_per_epoch,
                     .step_measured = !assumed.step_seconds,
-                    .link_measured = !assumed.bytes_per_second};
-  findings.link =
-      assumed.bytes_per_second ? Link{*assumed.bytes_per_second, kDefaultLatency} : measure_link(group);
+                    .link_measured = measures_links,
+                    .bandwidths = assumed.bandwidths};
+  findings.link = measures_links ? measure_link(group, Care::thorough)
+                                 : Link{assumed.bandwidths.front(), kDefaultLatency};
   findings.link.latency = assumed.latency.value_or(findings.link.latency);
 
   std::optional<Probe> probe;
@@ -128,7 +131,8 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
             .batch();
   }
   const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr, 2 * findings.link.latency);
-  for (auto& [candidate, compression] : candidates_of(plain, typed, facts)) {
+  for (auto& [candidate, compression] :
+       (assumed.only_as_typed ? typed_candidates : candidates_of)(plain, typed, facts)) {
     if (group.worker_index() != 0) break;
     candidate.cost = probe->time_codec(compression.codec, c.layout.servers);
     if (const LocalSteps& local = compression.local; local.are_taken())

@@ -8,9 +8,10 @@ namespace trainctl {
 
 /// Figures that stand in for measurements.
 struct Assumptions {
-  std::optional<double> bytes_per_second;
+  std::vector<double> bandwidths;  ///< In bytes a second. With none, the links are measured.
   std::optional<double> latency;
   std::optional<double> step_seconds;
+  bool only_as_typed = false;  ///< No other codec is tried.
 };
 
 /// Those of the uncompressed run. Refuses what `explain` cannot

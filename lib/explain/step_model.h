@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "lib/explain/link.h"
+#include "lib/comm/link.h"
 
 namespace trainctl {
 

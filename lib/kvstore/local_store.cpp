@@ -80,12 +80,12 @@ class LocalStore final : public Store {
     Transport& transport = group_.transport();
     const int host = group_.servers();
     const auto hear = [&](int rank) {
-      const Bytes bytes = transport.receive(Channel::control, rank, true)->bytes;
+      const Bytes bytes = transport.receive(Channel::meeting, rank, true)->bytes;
       if (bytes.size() != sizeof(Whereabouts)) fail("rank {} did not come to the end of a round", rank);
       return load<Whereabouts>(bytes);
     };
     if (transport.rank() != host) {
-      transport.send(host, Channel::control, share(packed(all)));
+      transport.send(host, Channel::meeting, share(packed(all)));
       of_meetings_.traffic.pushed += sizeof(all);
       of_meetings_.traffic.pulled += sizeof(all);
       return hear(host);
@@ -95,7 +95,7 @@ class LocalStore final : public Store {
       all = {std::max(all.step, theirs.step), all.stops | theirs.stops};
     }
     for (int rank = host + 1; rank < transport.size(); ++rank)
-      transport.send(rank, Channel::control, share(packed(all)));
+      transport.send(rank, Channel::meeting, share(packed(all)));
     return all;
   }
 

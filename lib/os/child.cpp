@@ -2,14 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
-#include <filesystem>
+#include <thread>
 
 #include "lib/core/error.h"
+#include "lib/os/files.h"
 
 namespace trainctl {
 
@@ -60,6 +62,23 @@ std::optional<Child::End> Child::poll() {
   if (ended < 0) fail("cannot tell how process {} ended: {}", pid_, std::strerror(errno));
   if (ended > 0) end_ = WIFSIGNALED(raw) ? End{kExitFailure, WTERMSIG(raw)} : End{WEXITSTATUS(raw), 0};
   return end_;
+}
+
+Finished run_to_end(const std::vector<std::string>& command) {
+  const Descriptor output(::memfd_create("output", MFD_CLOEXEC));
+  const Descriptor errors(::memfd_create("errors", MFD_CLOEXEC));
+  if (output.get() < 0 || errors.get() < 0)
+    fail("cannot start {}: {}", command.front(), std::strerror(errno));
+  Child child({.command = command,
+               .standard_output = output.get(),
+               .standard_error = errors.get(),
+               .is_disposable = true});
+  std::optional<Child::End> end;
+  while (!(end = child.poll())) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  const auto text_in = [](const Descriptor& file) {
+    return std::string(text_of(read_file(fmt::format("/proc/self/fd/{}", file.get()), SIZE_MAX)));
+  };
+  return {end->status, text_in(output), text_in(errors)};
 }
 
 std::string own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }

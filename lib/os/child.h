@@ -44,6 +44,13 @@ class Child {
   std::optional<End> end_;
 };
 
+struct Finished {
+  int status = 0;
+  std::string output, errors;
+};
+/// For a short job that holds nothing worth saving.
+Finished run_to_end(const std::vector<std::string>& command);
+
 std::string own_executable();
 
 }  // namespace trainctl

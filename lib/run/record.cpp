@@ -185,8 +185,12 @@ RunResult read_result(const fs::path& file) {
                              with_commas(data.value("val_examples", int64_t{0})));
       run.fingerprint = data.value("fingerprint", "");
     }
-    run.hardware = hardware_of(result.value("system", Json::object()));
-    run.simulated = result.value("system", Json::object()).value("simulated", false);
+    const Json system = result.value("system", Json::object());
+    run.hardware = hardware_of(system);
+    run.simulated = system.value("simulated", false);
+    run.hosts = system.value("hosts", std::set<std::string>()).size();
+    if (system.contains("link")) run.real_link_rate = system["link"].at("bits_per_s").get<double>() / 8;
+    if (result.contains("projected")) run.projection_margin = result["projected"].at("margin");
     run.plugin_checksum = result.value("plugin_sha256", "");
     run.global_batch = as_typed(result.value("global_batch_size", Json()), "");
     for (const Json& epoch : result.at("epochs")) run.epochs.push_back(epoch_of(epoch));

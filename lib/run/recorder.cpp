@@ -73,6 +73,10 @@ void Recorder::announce() {
   if (const LocalSteps& local = config_.compression.local; local.are_taken())
     layout += fmt::format(", a round every {} steps with outer momentum {:g}", local.every, local.momentum);
   progress_.line(layout);
+  if (const std::optional<Link> link = config_.link.emulated())
+    progress_.line(
+        fmt::format("emulated links of {}, latency {}; starting, validating and saving do not use them",
+                    human_bandwidth(link->bytes_per_second), human_seconds(link->latency)));
   progress_.line(fmt::format(
       "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
       o.schedule.base_rate,

@@ -34,7 +34,11 @@ struct RunResult {
   std::string data, fingerprint, hardware, global_batch, plugin_checksum;
   std::vector<EpochResult> epochs;
   bool simulated = false;
+  size_t hosts = 0;
+  double real_link_rate = NAN;     ///< In bytes a second.
+  double projection_margin = NAN;  ///< As a share of its times.
 
+  bool is_projected() const { return !std::isnan(projection_margin); }
   std::string option(const std::string& key) const {
     const auto found = config.find(key);
     return found == config.end() ? "" : found->second;

@@ -62,6 +62,20 @@ double parse_duration(const std::string& flag, const std::string& text, bool bar
   return seconds;
 }
 
+std::string bandwidth_word(double bytes_per_second) {
+  double bits = bytes_per_second * 8 / 1000;
+  for (const char* prefix : {"k", "m", "g"}) {
+    if (bits < 1000) return fmt::format("{:.9g}{}bit", bits, prefix);
+    bits /= 1000;
+  }
+  return fmt::format("{:.9g}tbit", bits);
+}
+
+std::string duration_word(double seconds) {
+  if (seconds < 1e-3) return fmt::format("{:.9g}us", seconds * 1e6);
+  return seconds < 1 ? fmt::format("{:.9g}ms", seconds * 1e3) : fmt::format("{:.9g}s", seconds);
+}
+
 std::string human_bandwidth(double bytes_per_second) {
   double bits = bytes_per_second * 8 / 1000;
   for (const char* prefix : {"k", "M", "G"}) {

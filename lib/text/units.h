@@ -11,6 +11,10 @@ double parse_bandwidth(const std::string& flag, const std::string& text);
 /// Seconds, from such as "100us", "146 ms" or "0.5s".
 double parse_duration(const std::string& flag, const std::string& text, bool bare_means_seconds);
 
+/// The one way in which a run records each, such as "1gbit" and "100us".
+std::string bandwidth_word(double bytes_per_second);
+std::string duration_word(double seconds);
+
 /// 1.25e8 bytes a second as "1 Gbit/s".
 std::string human_bandwidth(double bytes_per_second);
 /// 0.0312 as "31.2 ms".

@@ -1,20 +1,28 @@
 #include "lib/train/job.h"
 
+#include <iostream>
 #include <numeric>
 
 #include "data/skipped.h"
 #include "lib/checkpoint/init_weights.h"
 #include "lib/config/recorded.h"
+#include "lib/os/json_file.h"
 #include "lib/os/machine.h"
 #include "lib/run/recorder.h"
+#include "lib/text/terminal.h"
+#include "lib/text/units.h"
 #include "lib/train/classifier_fit.h"
 #include "lib/train/server_role.h"
+#include "lib/train/timed_steps.h"
 #include "lib/train/trace.h"
 #include "lib/train/whitening.h"
 #include "lib/train/worker.h"
 
 namespace trainctl {
 namespace {
+
+/// A real link that is this many times as fast as the emulated one hardly shows.
+constexpr double kRealLinkHeadroom = 2;
 
 /// Every rank runs the same sequence of phases, each in its role. Rank 0 also reads and writes the files.
 /// Outside a step, ranks meet only where a line here passes or calls the group.
@@ -30,7 +38,9 @@ class Job {
     take_role(roster);
     const Snapshot start = share_starting_state(starting_model(roster));
     if (group_.is_worker()) allow_image_cache(roster);
-    begin_record(roster.data, start);
+    const Json system = survey();
+    if (!config_.link.project_from.empty()) return project(roster.data, system);
+    begin_record(roster.data, system, start);
     try {
       return train();
     } catch (const std::exception& error) {
@@ -78,6 +88,7 @@ class Job {
     if (!saved_) note(config_.notices);
     note(roster.data.notices);
     if (saved_) note(check_resumable(saved_->record, config_, roster.data.fingerprint));
+    if (group_.is_root() && !config_.link.project_from.empty()) projection_.emplace(config_, roster.data);
     return roster;
   }
 
@@ -133,10 +144,45 @@ class Job {
     return start;
   }
 
-  void begin_record(const DataSummary& data, const Snapshot& start) {
-    const Json system = gather_system(group_, role_->devices(), planned_bytes_);
+  /// Looks at the real hardware, and only then puts an emulated link in its place.
+  Json survey() {
+    Json system = gather_system(group_, role_->devices(), planned_bytes_);
     if (group_.is_root() && !folder_) folder_ = RunFolder::create(config_);  // The trace may go into it.
     if (!config_.output.trace.empty()) trace_.emplace(config_.output.trace, group_, role_->tracks).begin();
+    if (const std::optional<Link> link = config_.link.emulated()) {
+      group_.transport().emulate(*link);
+      if (group_.is_root() &&
+          system.at("link").at("bits_per_s") < 8 * kRealLinkHeadroom * link->bytes_per_second)
+        note({fmt::format("the real link carries only about {}, so it adds to the times of --bandwidth",
+                          human_bandwidth(system["link"]["bits_per_s"].get<double>() / 8))});
+    }
+    return system;
+  }
+
+  int project(const DataSummary& data, const Json& system) {
+    group_.gather({});
+    const auto likely =
+        load<double>(group_.broadcast(packed(projection_ ? projection_->likely_step_seconds() : 0.0)));
+    TimedSteps steps(config_.compression.local, likely);
+    const StepHooks hooks{[] { return false; }, [&](int step) { steps.on_step(step); }};
+    EpochReport sample =
+        gather_reports(role_->train_epoch(config_.optimizer.schedule.epochs, steps.first_step(), hooks));
+    sample.network_seconds = gather_least_waits();
+    if (trace_) trace_->update();
+    const std::vector<Bytes> rounds = group_.gather(copy_of(bytes_of(steps.round_seconds())));
+    if (!projection_) return 0;
+    const TimedEpoch timed = steps.whole_epoch(sample, values_of<double>(rounds.back()));
+    config_.output.folder = folder_->path();
+    const RunRecord blank(config_, data, graph_.parameters.count(), system);
+    write_json_file(folder_->path() / kResultFile, projection_->record_from(blank.json(), timed));
+    for (const std::string& notice : notices_) print_note(notice);
+    std::cout << fmt::format("an epoch would take {} ± {:.0f}%, projected from {}; results in {}\n",
+                             human_seconds(timed.seconds), 100 * timed.margin, counted(sample.steps, "step"),
+                             folder_->path().string());
+    return 0;
+  }
+
+  void begin_record(const DataSummary& data, const Json& system, const Snapshot& start) {
     if (!group_.is_root()) return;
     if (config_.devices.bfloat16 && system.at("bfloat16_instructions") == false)
       note(
@@ -261,6 +307,7 @@ class Job {
   InitWeights init_weights_;
   std::optional<RunFolder> folder_;
   std::optional<SavedRun> saved_;
+  std::optional<Projection> projection_;
   std::optional<Recorder> recorder_;
 };
 

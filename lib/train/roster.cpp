@@ -1,5 +1,6 @@
 #include "lib/train/roster.h"
 
+#include "lib/comm/measure_link.h"
 #include "lib/compress/plugin_process.h"
 #include "lib/config/options.h"
 #include "lib/config/recorded.h"
@@ -122,6 +123,7 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, s
     mine["simulated"] = device.simulated;
   }
   const Json ranks = gather_json(group, mine);
+  const Link link = measure_link(group, Care::quick);
   if (!group.is_root()) return {};
   const Json& first = ranks.at(group.servers());
   Json system{
@@ -131,6 +133,8 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, s
   system["planned_bytes"] = first.at("planned_bytes");
   if (first.at("simulated")) system["simulated"] = true;
   if (const std::string mpi = group.transport().library(); !mpi.empty()) system["libraries"]["mpi"] = mpi;
+  if (ranks.size() > 1)
+    system["link"] = {{"bits_per_s", std::llround(8 * link.bytes_per_second)}, {"latency_s", link.latency}};
   for (const Json& rank : ranks) {
     system["hosts"].push_back(rank.at("host"));
     for (const Json& device : rank.at("devices")) system["devices"].push_back(device);

@@ -14,6 +14,7 @@ namespace {
 constexpr int kMostSteps = 4000;
 constexpr int kMostStepsOfARank = 500;
 constexpr int kFewestStepsOfARank = 5;
+constexpr size_t kMostTransfers = 200'000;
 
 constexpr std::array kActivityNames{"step", "data",  "compute", "encode", "push",
                                     "wait", "apply", "receive", "add",    "update"};
@@ -65,12 +66,32 @@ Json span_event(const Track::Event& event, size_t rank, size_t track, double ori
           {"args", arguments}};
 }
 
+/// Transfers overlap, so each is a pair of asynchronous events.
+std::string wire_events(const Transfer& transfer, size_t rank, size_t id, double origin) {
+  constexpr std::array kNames{"wire out", "wire in", "wire all-reduce"};
+  Json event{{"ph", "b"},
+             {"cat", "wire"},
+             {"name", kNames.at(static_cast<size_t>(transfer.kind))},
+             {"id2", {{"local", id}}},
+             {"pid", rank + 1},
+             {"tid", 1000 * (rank + 1)},
+             {"ts", std::llround((transfer.passage.start - origin) * 1e6)},
+             {"args", {{"bytes", transfer.bytes}}}};
+  if (transfer.peer != kAnyRank)
+    event["args"][transfer.kind == Transfer::Kind::out ? "to" : "from"] = transfer.peer;
+  const std::string begin = json_text(event);
+  event["ph"] = "e";
+  event["ts"] = std::llround((transfer.passage.end - origin) * 1e6);
+  return ",\n" + begin + ",\n" + json_text(event);
+}
+
 }  // namespace
 
 void Trace::begin() {
   origins_ = clock_offsets(group_);
   for (Track& track : tracks_)
     track.open(std::clamp(kMostSteps / group_.transport().size(), kFewestStepsOfARank, kMostStepsOfARank));
+  group_.transport().log_transfers(kMostTransfers / group_.transport().size());
   const std::string role = group_.is_worker() ? fmt::format("worker {}", group_.worker_index())
                                               : fmt::format("server {}", group_.transport().rank());
   const Json ranks = gather_json(group_, {{"name", role + " on " + host_name()}, {"tracks", tracks_.size()}});
@@ -95,12 +116,14 @@ void Trace::begin() {
 
 void Trace::update() {
   Bytes mine;
+  double last_end = 0;
   for (Track& track : tracks_) {
     std::vector<Track::Event> events = track.take_events();
     // A span is recorded when it ends, but viewers want it before those inside it.
     std::reverse(events.begin(), events.end());
     std::stable_sort(events.begin(), events.end(),
                      [](const auto& a, const auto& b) { return a.start < b.start; });
+    for (const Track::Event& event : events) last_end = std::max(last_end, event.end);
     append(mine, bytes_of_value(events.size()));
     append(mine, bytes_of(events));
   }
@@ -114,6 +137,15 @@ void Trace::update() {
         events_ += ",\n" + json_text(span_event(event, rank, track, origins_[rank]));
       rest = rest.subspan(sizeof(size_t) + bytes);
     }
+  }
+  std::vector<Transfer> transfers = group_.transport().take_transfers();
+  // A server's last sums leave after its last span.
+  if (last_end == 0 || !tracks_.front().is_recording())
+    std::erase_if(transfers, [&](const Transfer& transfer) { return transfer.passage.start > last_end; });
+  const std::vector<Bytes> wires = group_.gather(copy_of(bytes_of(transfers)));
+  for (size_t rank = 0; rank < wires.size(); ++rank) {
+    for (const Transfer& transfer : values_of<Transfer>(wires[rank]))
+      events_ += wire_events(transfer, rank, ++transfers_, origins_[rank]);
   }
   if (events_.size() > before) write();
 }

@@ -28,6 +28,7 @@ class Trace {
   // Rank 0's.
   std::vector<double> origins_;  // When the trace began, on each rank's clock.
   std::string events_;
+  size_t transfers_ = 0;
 };
 
 }  // namespace trainctl

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "lib/config/resolve.h"
+#include "lib/run/epoch_report.h"
+#include "lib/text/json.h"
+
+namespace trainctl {
+
+/// An epoch's time on a link, from a few of its steps.
+struct TimedEpoch {
+  EpochReport sample;  ///< Of those steps.
+  double seconds = 0;
+  double margin = 0;  ///< As a share of the seconds: twice the standard error of the steps' mean.
+};
+
+/// --project-from: a link changes no weight, so a run on another link has every figure but the times.
+class Projection {
+ public:
+  /// Refuses a source that is unfinished, or that differs from this run in more than its link.
+  Projection(const RunConfig& config, const DataSummary& data);
+
+  /// A first guess, good enough to choose how many steps to time.
+  double likely_step_seconds() const;
+  /// Completes a record that has no epochs yet.
+  Json record_from(Json record, const TimedEpoch& timed) const;
+
+ private:
+  /// What the busiest link needs for this traffic, if nothing hides it.
+  double link_seconds(double pushed, double pulled) const;
+
+  const RunConfig& config_;
+  Json source_;
+};
+
+}  // namespace trainctl

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "lib/core/stopwatch.h"
+#include "lib/optim/local_steps.h"
+#include "lib/run/projection.h"
+
+namespace trainctl {
+
+/// Times the last few rounds of an epoch, where a round is one step unless steps are local. They include what
+/// an epoch pays once, at its end, and the others are taken to last as long as the whole rounds among them.
+class TimedSteps {
+ public:
+  TimedSteps(const LocalSteps& steps, double likely_step_seconds);
+
+  /// The steps of the epoch that are left out.
+  int64_t first_step() const { return (steps_.rounds_per_epoch() - rounds_) * steps_.every; }
+  void on_step(int step);
+  /// Of each round that has ended on this rank.
+  const std::vector<double>& round_seconds() const { return round_seconds_; }
+  TimedEpoch whole_epoch(const EpochReport& sample, const std::vector<double>& round_seconds) const;
+
+ private:
+  LocalSteps steps_;
+  int64_t warm_up_rounds_, rounds_;
+  Stopwatch round_;
+  std::vector<double> round_seconds_;
+};
+
+}  // namespace trainctl
