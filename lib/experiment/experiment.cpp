@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "lib/config/run_config.h"
+#include "lib/config/options.h"
+#include "lib/config/recorded.h"
 #include "lib/config/user_json.h"
 #include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
@@ -15,11 +16,7 @@ namespace trainctl {
 namespace {
 
 constexpr size_t kLongestFolderName = 100;
-
-struct Configuration {
-  std::string name;
-  Settings settings;
-};
+constexpr size_t kMostResolvedBytes = size_t{64} << 20;
 
 /// The object with its keys in their normal form. Refuses one that is not among `known`.
 Json with_known_keys(const Json& object, const std::vector<std::string>& known, const std::string& where,
@@ -52,8 +49,10 @@ class Reader {
  public:
   Reader(const fs::path& file, const std::vector<std::string>& overrides)
       : file_(file),
-        json_(with_known_keys(read_user_json(file, kMostExperimentBytes),
-                              {"name", "description", "base", "grid", "runs", "seeds", "compare"},
+        json_(with_known_keys(read_user_json(file, file.filename() == kResolvedFile ? kMostResolvedBytes
+                                                                                    : kMostExperimentBytes),
+                              {"name", "description", "base", "grid", "runs", "cross-runs", "seeds",
+                               "project-links", "compare", "made-with"},
                               file.string(), "Flags go in \"base\", \"grid\" or \"runs\"")) {
     for (const std::string& text : overrides) {
       const size_t equals = text.find('=');
@@ -76,17 +75,23 @@ class Reader {
         json_.contains("name") ? name_in(json_["name"], file_.string()) : file_.stem().string(),
         compare_options(),
         {}};
-    const Settings base = settings_of(json_.value("base", Json::object()), origin("base"));
-    std::vector<Configuration> configurations = grid();
-    for (Configuration& named : named_runs()) configurations.push_back(std::move(named));
-    if (configurations.empty()) configurations.emplace_back();
+    experiment.made_with = json_.value("made-with", Json::object());
+    Grid grid = configurations();
+    for (Configuration& one : grid.configurations) {
+      if (one.name.empty()) one.name = experiment.name;
+    }
+    if (const auto merged = grid.merged_names.find(experiment.compare.baseline);
+        merged != grid.merged_names.end())
+      experiment.compare.baseline = merged->second;
+    const std::vector<Configuration>& configurations = experiment.configurations =
+        std::move(grid.configurations);
     const std::vector<Settings> all_seeds = seeds();
     check_size(configurations.size() * all_seeds.size(), file_.string());
     std::map<std::string, std::string> names_by_folder;
     for (const Settings& seed : all_seeds) {
-      for (const auto& [name, own] : configurations) {
-        PlannedRun run{name.empty() ? experiment.name : name, "", overlaid(overlaid(base, own), overrides_)};
-        std::erase_if(run.settings, [](const auto& entry) { return entry.second.empty(); });
+      if (!seed.empty()) experiment.seeds.push_back(as_given(seed).seed);
+      for (const auto& [name, settings] : configurations) {
+        PlannedRun run{name, "", settings};
         check_settings(run, !seed.empty());
         run.settings = overlaid(run.settings, seed);
         run.folder = fmt::format("{}-seed{}", folder_name_for(run.name), as_given(run.settings).seed);
@@ -96,7 +101,9 @@ class Reader {
         experiment.runs.push_back(std::move(run));
       }
     }
-    if (overrides_.empty()) check_baseline(experiment);
+    // A resolved file may have been made with overrides.
+    if (overrides_.empty() && experiment.made_with.empty()) check_comparison(experiment);
+    experiment.projects_links = is_on("project-links");
     return experiment;
   }
 
@@ -105,17 +112,33 @@ class Reader {
     return {fmt::format("{}, in {}", file_.string(), part), file_.parent_path()};
   }
 
-  void check_baseline(const Experiment& experiment) const {
-    const std::string& baseline = experiment.compare.baseline;
-    std::set<std::string> fitting;
-    for (const PlannedRun& run : experiment.runs) {
-      if (run.name == baseline || baseline.empty()) return;
-      if (has_word(run.name, baseline) || (run.name + ' ').find('=' + baseline + ' ') != std::string::npos)
-        fitting.insert(run.name);
+  bool is_on(const char* key) const {
+    const Json value = json_.value(key, Json(false));
+    if (!value.is_boolean())
+      refuse("{}: \"{}\" takes true or false, not {}", file_.string(), key, json_text(value));
+    return value;
+  }
+
+  /// By comparing runs that have flags and no epochs.
+  void check_comparison(const Experiment& experiment) const {
+    if (experiment.compare.baseline.empty() && experiment.compare.best_over.empty() &&
+        experiment.compare.figures.empty())
+      return;
+    std::vector<RunResult> runs;
+    std::set<std::string> names;
+    for (const PlannedRun& planned : experiment.runs) {
+      if (!names.insert(planned.name).second) continue;
+      RunResult& run = runs.emplace_back(RunResult{planned.folder, planned.name, file_});
+      const Json config = config_of(as_given(planned.settings));
+      for (const auto& item : config.items()) {
+        if (!item.value().is_null()) run.config[item.key()] = as_typed(item.value(), "");
+      }
     }
-    if (fitting.size() == 1) return;
-    refuse("{}: the baseline \"{}\" fits {} configurations. Give one's name, such as \"{}\"",
-           origin("compare").name, baseline, fitting.size(), experiment.runs.front().name);
+    try {
+      compare(std::move(runs), experiment.compare);
+    } catch (const Error& error) {
+      refuse("{}: {}", origin("compare").name, error.what());
+    }
   }
 
   void check_settings(const PlannedRun& run, bool has_seeds) const {
@@ -128,12 +151,30 @@ class Reader {
       refuse("{} has both \"seed\" and \"seeds\". Keep one", file_.string());
   }
 
-  std::vector<Configuration> grid() const {
+  Grid configurations() const {
+    const Settings base = settings_of(json_.value("base", Json::object()), origin("base"));
+    const std::vector<GridAxis> axes = grid_axes();
+    const std::vector<Configuration> named = named_runs();
+    if (!is_on("cross-runs")) {
+      const bool has_grid = !json_.value("grid", Json::object()).empty();
+      return expand_grid(base, std::vector<Configuration>(has_grid || named.empty() ? 1 : 0), axes, named,
+                         overrides_);
+    }
+    if (named.empty())
+      refuse("{}: \"cross-runs\" has no \"runs\" to cross with the grid. Add some, or drop it",
+             file_.string());
+    size_t size = named.size();
+    for (const GridAxis& axis : axes) check_size(size *= axis.choices.size(), file_.string());
+    return expand_grid(base, named, axes, {}, overrides_);
+  }
+
+  std::vector<GridAxis> grid_axes() const {
     const Json axes = json_.value("grid", Json::object());
     const Origin where = origin("grid");
     if (!axes.is_object())
       refuse("{} should be an object of lists, such as {{\"lr\": [0.1, 0.01]}}", where.name);
-    std::vector<Configuration> all(1);
+    std::vector<GridAxis> all;
+    size_t size = 1;
     std::set<std::string> keys;
     for (const auto& axis : axes.items()) {
       const Json values = axis.value().is_array() ? axis.value() : Json::array({axis.value()});
@@ -143,7 +184,7 @@ class Reader {
         refuse("{}: \"{}\" sets {} a second time. Keep one", where.name, axis.key(), key);
       const bool is_replaced = !overlaid({{key, {"any"}}}, overrides_).contains(key);
       if (overrides_.contains(key) || is_replaced || (key == "seed" && seeds_overridden_)) continue;
-      check_size(all.size() * values.size(), where.name);
+      check_size(size *= values.size(), where.name);
       std::vector<Configuration> choices;
       for (const Json& value : values) {
         const Settings one = setting_of(axis.key(), value, where);
@@ -152,19 +193,7 @@ class Reader {
         choices.push_back(
             {key == "seed" ? "" : key + '=' + (is_plain ? one.at(key)[0] : as_typed(value, "unset")), one});
       }
-      all = crossed(all, choices);
-    }
-    return keys.empty() ? std::vector<Configuration>{} : all;
-  }
-
-  static std::vector<Configuration> crossed(const std::vector<Configuration>& firsts,
-                                            const std::vector<Configuration>& seconds) {
-    std::vector<Configuration> all;
-    for (const Configuration& first : firsts) {
-      for (const Configuration& second : seconds) {
-        all.push_back({std::string(trimmed(first.name + ' ' + second.name)), first.settings});
-        all.back().settings.insert(second.settings.begin(), second.settings.end());
-      }
+      all.push_back({key, choices});
     }
     return all;
   }
@@ -205,14 +234,19 @@ class Reader {
 
   CompareOptions compare_options() const {
     const std::string where = origin("compare").name;
-    const Json given =
-        with_known_keys(json_.value("compare", Json::object()), {"epochs", "baseline", "target-accuracy"},
-                        where, "Those are epochs, baseline and target-accuracy");
+    const Json given = with_known_keys(
+        json_.value("compare", Json::object()),
+        {"epochs", "baseline", "target-accuracy", "best-over", "columns", "equal-within"}, where,
+        "Those are epochs, baseline, target-accuracy, best-over, columns and equal-within");
     const auto text = [&](const char* key) { return as_typed(given.value(key, Json()), ""); };
-    CompareOptions options{{}, text("baseline"), text("target-accuracy")};
+    CompareOptions options{
+        {}, text("baseline"), text("target-accuracy"), text("best-over"), parse_figures(text("columns"))};
     try {
       number_flag("epochs", options.epochs, {1}, "").set(text("epochs"));
-      if (!options.target_accuracy.empty()) parse_target_accuracy(options.target_accuracy);
+      if (given.contains("equal-within"))
+        options.equal_within =
+            parse_real("equal-within", text("equal-within"), {.high = 100, .low_open = true});
+      check_options(options);
     } catch (const Error& error) {
       refuse("{}: {}", where, error.what());
     }
@@ -229,6 +263,36 @@ class Reader {
 
 std::string PlannedRun::label() const {
   return settings.contains("seed") ? fmt::format("{}, seed {}", name, settings.at("seed").front()) : name;
+}
+
+void project_links(Experiment& experiment) {
+  const auto without_link = [](Settings settings) {
+    std::erase_if(settings, [](const auto& entry) { return meaning_of(entry.first).is_of_the_link; });
+    return settings;
+  };
+  std::map<Settings, std::vector<PlannedRun>> families;
+  std::vector<Settings> order;
+  for (PlannedRun& run : experiment.runs) {
+    const auto [family, is_new] = families.try_emplace(without_link(run.settings));
+    if (is_new) order.push_back(family->first);
+    family->second.push_back(std::move(run));
+  }
+  const auto slowness = [](const PlannedRun& run) {
+    const LinkConfig link = as_given(run.settings).link;
+    return std::pair(-link.bytes_per_second.value_or(HUGE_VAL), link.latency.value_or(0));
+  };
+  experiment.runs.clear();
+  for (const Settings& settings : order) {
+    std::vector<PlannedRun>& family = families[settings];
+    std::stable_sort(family.begin(), family.end(),
+                     [&](const auto& a, const auto& b) { return slowness(a) < slowness(b); });
+    // Under dist_async the order of updates, and so the weights, do depend on the link.
+    const bool is_asynchronous = as_given(settings).layout.is_asynchronous();
+    for (PlannedRun& run : family) {
+      if (!is_asynchronous && slowness(run) != slowness(family.front())) run.source = family.front().folder;
+      experiment.runs.push_back(run);
+    }
+  }
 }
 
 std::string folder_name_for(const std::string& name) {

@@ -43,6 +43,7 @@ class Checker {
     const bool has_begun = fs::exists(folder / kResultFile) || fs::exists(folder / kResumeFile);
     facts.data = data_of(c, has_begun);
     if (facts.data) check_model(c = resolve(run.settings, facts), run.name);
+    if (facts.data) result.fingerprints.insert(facts.data->fingerprint);
     if (has_begun) check_earlier_run(run, folder, c, facts.data);
   }
 
@@ -111,6 +112,9 @@ class Checker {
         refuse_folder("its data differs");
       if (record.value("plugin_sha256", Json()) != plugin_checksum(c))
         refuse_folder("its plugin has changed since");
+      if (record.contains("projected") && run.source.empty() && !has(run.settings, "project-from"))
+        refuse_folder("its times are projected, and this sweep would train it");
+      run.source.clear();  // What has begun goes on as it began.
       run.epochs_done = static_cast<int>(record.at("epochs").size());
       run.state =
           record.at("status") == "finished" ? CheckedRun::State::finished : CheckedRun::State::cut_off;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "lib/experiment/experiment.h"
 #include "lib/runtime/hardware.h"
 
@@ -20,6 +22,7 @@ struct Preflight {
   std::vector<CheckedRun> runs;
   /// Data or GPUs that this machine lacks. Another machine may have them.
   std::vector<std::string> absences;
+  std::set<std::string> fingerprints;  ///< Of the data that it has.
 };
 
 /// Refuses a run that `train` would refuse, and a folder that holds a run of other options or data.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include "lib/core/error.h"
+#include "lib/experiment/experiment.h"
 #include "lib/os/child.h"
 #include "lib/text/text.h"
 
@@ -30,11 +31,12 @@ fs::path find_experiment(const std::string& typed) {
   const bool exists = fs::exists(typed, unreadable);
   if (unreadable || (exists && !fs::is_directory(typed))) return typed;
   const fs::path path = typed;
+  if (!typed.empty() && fs::exists(path / kResolvedFile, unreadable)) return path / kResolvedFile;
   const std::vector<std::string> names = shipped_experiments();
   const std::string name = path.extension() == ".json" ? path.stem() : path.filename();
   if (!path.has_parent_path() && std::count(names.begin(), names.end(), name) > 0)
     return shipped_folder() / (name + ".json");
-  refuse("{}.{} Pass an experiment file, or the name of a shipped one: {}",
+  refuse("{}.{} Pass an experiment file, a sweep's folder, or the name of a shipped one: {}",
          typed.empty() ? "sweep needs an experiment" : typed + " is not a file",
          typed.empty() ? "" : suggestion(name, names), fmt::join(names, ", "));
 }

@@ -47,6 +47,9 @@ std::string cause_in(const fs::path& log, size_t skipped) {
   return output.cause();
 }
 
+/// For the time left, a run that is only timed counts as one.
+int epochs_of(const CheckedRun& run) { return run.source.empty() ? run.epochs : 1; }
+
 class Sweep {
  public:
   Sweep(const Experiment& experiment, const std::vector<CheckedRun>& runs, const LockedFolder& output,
@@ -55,12 +58,19 @@ class Sweep {
         output_(output),
         manifest_{experiment.name, experiment.compare, {}},
         free_gpus_(gpu_names(gpus)) {
+    // The table follows the file, whatever order the runs are made in.
+    std::map<std::string, size_t> places;
+    for (const Configuration& one : experiment.configurations) places.try_emplace(one.name, places.size());
+    for (const CheckedRun& run : runs_) manifest_.runs.push_back({run.folder, run.name, ""});
+    if (experiment.projects_links) {
+      std::stable_sort(manifest_.runs.begin(), manifest_.runs.end(),
+                       [&](const auto& a, const auto& b) { return places.at(a.name) < places.at(b.name); });
+    }
     for (size_t index = 0; index < runs_.size(); ++index) {
       const CheckedRun& run = runs_[index];
-      manifest_.runs.push_back({run.folder, run.name, ""});
       if (run.state == CheckedRun::State::finished) continue;
       waiting_.push_back(index);
-      epochs_left_ += run.epochs - run.epochs_done;
+      epochs_left_ += epochs_of(run) - run.epochs_done;
     }
     // Runs of an earlier call, with other seeds or a larger grid, stay in the table.
     std::set<std::string> ours;
@@ -92,7 +102,7 @@ class Sweep {
       active_.remove_if([&](Active& active) { return reap(active, stopping()); });
       if (since_look_.seconds() >= kSecondsBetweenLooks) show_progress();
     }
-    if (!stopping()) return failures_ > 0 ? kExitFailure : 0;
+    if (!stopping()) return failed_folders_.empty() ? 0 : kExitFailure;
     progress_.line("interrupted. Run the same command again to go on");
     return kExitSignalBase + signals_.signal();
   }
@@ -112,7 +122,9 @@ class Sweep {
   fs::path folder_of(size_t index) const { return output_.path() / runs_[index].folder; }
   std::string label_of(size_t index) const { return printable(runs_[index].label()); }
   bool has_room_for(const CheckedRun& run) const {
-    return active_.size() < jobs_ && run.gpus <= std::ssize(free_gpus_);
+    const auto is_its_source = [&](const Active& active) { return runs_[active.index].folder == run.source; };
+    return active_.size() < jobs_ && run.gpus <= std::ssize(free_gpus_) &&
+           std::none_of(active_.begin(), active_.end(), is_its_source);
   }
 
   std::vector<std::string> command_of(size_t index) const {
@@ -128,6 +140,10 @@ class Sweep {
     for (std::string& trace : settings["trace"]) trace = folder_of(index) / fs::path(trace).filename();
     settings["output-dir"] = {folder_of(index)};
     if (resumes) settings["resume"] = {"1"};
+    if (!run.source.empty()) {
+      settings["project-from"] = {output_.path() / run.source};
+      settings.erase("tensorboard");
+    }
     std::vector<std::string> command = arguments_of(settings);
     command.insert(command.begin(), {own_executable(), "train"});
     return command;
@@ -137,12 +153,16 @@ class Sweep {
     const size_t index = waiting_.front();
     waiting_.pop_front();
     const CheckedRun& run = runs_[index];
+    if (failed_folders_.contains(run.source)) {
+      epochs_left_ -= epochs_of(run);
+      return record_failure(index, fmt::format("it is projected from {}, which failed", run.source));
+    }
     std::error_code reported_below;
     fs::create_directories(folder_of(index), reported_below);
     const fs::path log_path = folder_of(index) / kLogFile;
     const Descriptor log(::open(log_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (log.get() < 0) {
-      epochs_left_ -= run.epochs - run.epochs_done;
+      epochs_left_ -= epochs_of(run) - run.epochs_done;
       return record_failure(index,
                             fmt::format("cannot write {}: {}", log_path.string(), std::strerror(errno)));
     }
@@ -158,13 +178,18 @@ class Sweep {
     active.gpus = std::move(gpus);
     active.log_start = log_start;
     active.epochs_done = run.epochs_done;
-    progress_.line(fmt::format("{} {}", run.state == CheckedRun::State::cut_off ? "resuming" : "starting",
+    progress_.line(fmt::format("{} {}",
+                               run.state == CheckedRun::State::cut_off ? "resuming"
+                               : run.source.empty()                    ? "starting"
+                                                                       : "timing",
                                label_of(index)));
   }
 
   void record_failure(size_t index, const std::string& cause) {
-    ++failures_;
-    manifest_.runs[index].error = cause;
+    failed_folders_.insert(runs_[index].folder);
+    for (Manifest::Run& run : manifest_.runs) {
+      if (run.folder == runs_[index].folder) run.error = cause;
+    }
     manifest_.write(output_.path());
     progress_.line(
         fmt::format("[{}/{}] {} failed: {}", ++ended_, runs_.size(), label_of(index), printable(cause)));
@@ -176,7 +201,7 @@ class Sweep {
     if (!end) return false;
     free_gpus_.insert(free_gpus_.end(), active.gpus.begin(), active.gpus.end());
     const double accuracy = look_at(active);
-    epochs_left_ -= runs_[active.index].epochs - active.epochs_done;
+    epochs_left_ -= epochs_of(runs_[active.index]) - active.epochs_done;
     if (end->status == 0) {
       progress_.line(fmt::format("[{}/{}] {}: {:.2f}%{}", ++ended_, runs_.size(), label_of(active.index),
                                  100 * accuracy, time_left()));
@@ -195,7 +220,8 @@ class Sweep {
   double look_at(Active& active) {
     try {
       const RunResult result = read_result(folder_of(active.index) / kResultFile);
-      const int more = static_cast<int>(result.epochs.size()) - active.epochs_done;
+      const int more = std::min(static_cast<int>(result.epochs.size()), epochs_of(runs_[active.index])) -
+                       active.epochs_done;
       active.epochs_done += more;
       epochs_left_ -= more;
       epochs_run_ += more;
@@ -238,7 +264,7 @@ class Sweep {
   std::list<size_t> waiting_;
   std::list<Active> active_;
   size_t ended_ = 0;
-  int failures_ = 0;
+  std::set<std::string> failed_folders_;
   int64_t epochs_left_ = 0;
   int64_t epochs_run_ = 0;
   double seconds_of_epochs_run_ = 0;
@@ -253,6 +279,10 @@ LockedFolder lock_sweep(const Experiment& experiment, const fs::path& output) {
   if (fs::exists(output / kResultFile)) refuse("--output-dir {} holds a run. {}", output.string(), kRemedy);
   if (fs::exists(output / kManifestFile) && !Manifest::read(output))
     refuse("--output-dir {} has a {} that trainctl did not write. {}", output.string(), kManifestFile,
+           kRemedy);
+  if (fs::exists(output / kResolvedFile) && !fs::exists(output / kManifestFile) &&
+      read_experiment(output / kResolvedFile, {}).made_with.empty())
+    refuse("--output-dir {} has a {} that trainctl did not write. {}", output.string(), kResolvedFile,
            kRemedy);
   LockedFolder lock(output, kRemedy);
   for (const PlannedRun& run : experiment.runs) {

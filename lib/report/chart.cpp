@@ -26,6 +26,7 @@ constexpr std::array kMarkers{"m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0z"
 static_assert(kColours.size() * kDashes.size() == Style::kCount);
 
 constexpr double kCellWidth = 7.7;  // At 12 pixels, in the widest of the usual fonts.
+constexpr double kTitleWidening = 1.1;
 constexpr double kLineHeight = 18;
 constexpr double kPlotHeight = 200;
 
@@ -48,6 +49,23 @@ double round_step(double span) {
   return 10 * power;
 }
 
+/// At least two, from at or below `least` to at or above `greatest`.
+std::vector<double> round_ratios(double least, double greatest) {
+  const double span = greatest / least;
+  const std::vector<double> factors = span > 300 ? std::vector{1.0}
+                                      : span > 6 ? std::vector{1.0, 2.0, 5.0}
+                                                 : std::vector{1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0};
+  std::vector<double> ratios;
+  for (auto power = static_cast<int>(std::floor(std::log10(least))) - 1;; ++power) {
+    for (const double factor : factors) {
+      const double ratio = factor * std::pow(10, power);
+      if (ratio <= least) ratios.clear();
+      ratios.push_back(ratio);
+      if (ratio >= greatest && ratios.size() > 1) return ratios;
+    }
+  }
+}
+
 }  // namespace
 
 Style::Style(size_t series) : index(series), colour(kColours[series % kColours.size()]) {}
@@ -58,16 +76,22 @@ std::string Style::stroke() const {
       kDashes[index / kColours.size() % kDashes.size()]);
 }
 
-std::string Style::marker(double x, double y) const {
+std::string Style::marker(double x, double y, bool is_hollow) const {
   const size_t turn = index / kColours.size();
-  return fmt::format(R"(<path d="M{:.1f} {:.1f}{}" fill="{}" stroke="{}"/>)", x, y,
-                     kMarkers[(index + turn) % kMarkers.size()], turn == 0 ? colour : "#fff",
-                     turn == 0 ? "#fff" : colour);
+  return fmt::format(R"(<path d="M{:.1f} {:.1f}{}" fill="{}" stroke="{}" stroke-width="1.3"/>)", x, y,
+                     kMarkers[(index + turn) % kMarkers.size()], is_hollow ? "#fff" : colour, colour);
 }
 
 Axis::Axis(std::string name, double least, double greatest, Scale scale,
            const std::function<std::string(double)>& label)
-    : title(std::move(name)), logarithmic(scale == Scale::logarithmic) {
+    : title(std::move(name)), logarithmic(scale == Scale::logarithmic || scale == Scale::ratio) {
+  if (scale == Scale::ratio) {
+    for (const double value : round_ratios(least, greatest))
+      ticks.emplace_back(value, fmt::format("{:g}x", value));
+    low = std::log10(ticks.front().first);
+    high = std::log10(ticks.back().first);
+    return;
+  }
   if (logarithmic) {
     least = std::log10(least);
     greatest = std::log10(greatest);
@@ -90,9 +114,10 @@ double Axis::share(double value) const {
   return ((logarithmic ? std::log10(value) : value) - low) / (high - low);
 }
 
-Chart::Chart(const std::string& title) : title_(title) {
-  add(fmt::format(R"(<text x="4" y="{}" font-size="14" font-weight="600" fill="#111">{}</text>)",
-                  extend(26) + 16, markup_text(title)));
+Chart::Chart(const std::string& title, double width) : title_(title), width_(width) {
+  if (title.empty()) return;
+  add(fmt::format(R"(<text x="4" y="{}" font-size="13" font-weight="600" fill="#111">{}</text>)",
+                  extend(24) + 15, markup_text(shortened(title, width / kTitleWidening))));
 }
 
 double Chart::extend(double height) { return std::exchange(height_, height_ + height); }
@@ -100,7 +125,7 @@ double Chart::x(double value) const { return kLeft + axes_[0].share(value) * (kR
 double Chart::y(double value) const { return plot_bottom_ - axes_[1].share(value) * kPlotHeight; }
 
 void Chart::add_text(double x, double y, const std::string& text, const char* anchor) {
-  const double room = std::string_view(anchor) == "start" ? kWidth - x : kWidth;
+  const double room = std::string_view(anchor) == "start" ? width_ - x : width_;
   add(fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
                   markup_text(shortened(text, room))));
 }
@@ -122,19 +147,37 @@ void Chart::add_axes(const Axis& across, const Axis& up) {
   add_text((kLeft + kRight) / 2, plot_bottom_ + 34, across.title, "middle");
 }
 
-void Chart::add_legend(const std::vector<std::string>& names,
-                       const std::function<std::string(size_t, double, double)>& draw_key) {
+void Chart::add_probe(double across, double up, const std::vector<std::string>& lines) {
+  add(with_tooltip(fmt::format(R"(<circle class="probe" cx="{:.1f}" cy="{:.1f}" r="7"/>)", x(across), y(up)),
+                   lines));
+}
+
+void Chart::add_legend(const std::vector<LegendEntry>& entries) {
   constexpr double kKeyWidth = 26;
-  double left = kWidth;
+  double left = width_;
   double middle = 0;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (left + kKeyWidth + width_of(names[i]) > kWidth) {
+  for (const auto& [name, key] : entries) {
+    if (left + kKeyWidth + width_of(name) > width_) {
       left = 4;
       middle = extend(kLineHeight) + kLineHeight / 2;
     }
-    add(draw_key(i, left + 10, middle));
-    add_text(left + kKeyWidth, middle + 4, names[i]);
-    left += kKeyWidth + width_of(names[i]) + 10;
+    add(fmt::format(R"svg(<g transform="translate({:.1f} {:.1f})">{}</g>)svg", left + 10, middle, key));
+    add_text(left + kKeyWidth, middle + 4, name);
+    left += kKeyWidth + width_of(name) + 10;
+  }
+}
+
+void Chart::add_panels(const std::vector<Chart>& panels) {
+  double left = 0;
+  double top = height_;
+  for (const Chart& panel : panels) {
+    if (left + panel.width_ > width_) {
+      left = 0;
+      top = height_;
+    }
+    add(fmt::format(R"svg(<g transform="translate({} {})">{}</g>)svg", left, top, panel.body_));
+    left += panel.width_;
+    height_ = std::max(height_, top + panel.height_ + 4);
   }
 }
 
@@ -145,7 +188,7 @@ std::string Chart::svg() const {
       R"(<style>.probe{{fill:#000;fill-opacity:0}}.probe:hover{{fill-opacity:.12}}</style>)"
       R"(<rect width="100%" height="100%" fill="#fff"/>{3}</svg>)"
       "\n",
-      kWidth, height_ + 6, markup_text(title_), body_);
+      width_, height_ + 6, markup_text(title_), body_);
 }
 
 std::string with_tooltip(const std::string& markup, const std::vector<std::string>& lines) {

@@ -3,13 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
 #include <set>
 
 #include "lib/config/options.h"
-#include "lib/core/error.h"
 #include "lib/report/side_effects.h"
-#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {
@@ -17,7 +14,6 @@ namespace {
 using Keys = std::set<std::string>;
 
 constexpr size_t kMostKeysInAName = 3;
-constexpr size_t kMostNamesListed = 8;
 
 /// Runs that differ only in such flags are samples of one configuration.
 bool is_bookkeeping(const std::string& key) {
@@ -87,15 +83,9 @@ std::vector<Column> group(std::vector<RunResult> runs) {
   return columns;
 }
 
-std::string option(const Column* column, const std::string& key) { return column->runs.front().option(key); }
-
-bool is_same_value(const std::string& a, const std::string& b) {
-  return a == b || (parse_number<double>(a) && parse_number<double>(a) == parse_number<double>(b));
-}
-
 bool differ_in(const std::vector<Column*>& columns, const std::string& key) {
   return std::any_of(columns.begin(), columns.end(),
-                     [&](const Column* c) { return option(c, key) != option(columns.front(), key); });
+                     [&](const Column* c) { return c->option(key) != columns.front()->option(key); });
 }
 
 std::vector<std::string> differing_keys(const std::vector<Column*>& columns) {
@@ -123,7 +113,7 @@ Subjects find_subjects(const std::vector<Column*>& columns, const std::vector<st
     std::vector<std::vector<Column*>> refined;
     for (const auto& members : alike) {
       std::map<std::string, std::vector<Column*>> by_value;
-      for (Column* column : members) by_value[option(column, key)].push_back(column);
+      for (Column* column : members) by_value[column->option(key)].push_back(column);
       if (by_value.size() > 1) {
         subjects.all.insert(key);
         for (const Column* column : members) subjects.of_column[column].insert(key);
@@ -153,7 +143,7 @@ std::vector<std::string> name_columns(const std::vector<Column*>& columns,
     for (const std::string& key : keys) {
       if (!subjects.of_column[column].contains(key) && (!shown.contains(key) || follows_from(key, keys)))
         continue;
-      const std::string value = option(column, key);
+      const std::string value = column->option(key);
       column->name +=
           fmt::format("{}{}={}", column->name.empty() ? "" : " ", key, value.empty() ? "-" : value);
     }
@@ -173,15 +163,19 @@ void name_the_rest_by_path(std::vector<Column>& columns) {
 }  // namespace
 
 Columns make_columns(std::vector<RunResult> runs) {
-  Columns result{group(std::move(runs)), {}};
+  Columns result{group(std::move(runs))};
   std::vector<Column*> configured;
   for (Column& column : result.columns) {
-    if (!column.runs.front().config.empty()) configured.push_back(&column);
+    if (column.is_described()) configured.push_back(&column);
   }
   const std::vector<std::string> keys = differing_keys(configured);
   Subjects subjects = find_subjects(configured, keys);
   const std::vector<std::string> unnamed = name_columns(configured, keys, subjects);
   name_the_rest_by_path(result.columns);
+  for (const std::string& key : keys) {
+    if (!is_thread_count(key) && (subjects.all.contains(key) || !follows_from(key, keys)))
+      result.variables.push_back(key);
+  }
   warn_of_side_effects(result, subjects.all);
   warn_of_simulation(result);
   const auto is_of_the_codec = [](const std::string& key) { return key.starts_with("gc-"); };
@@ -190,42 +184,6 @@ Columns make_columns(std::vector<RunResult> runs) {
   if (!unnamed.empty())
     result.warnings.push_back(fmt::format("the runs also differ in --{}", fmt::join(unnamed, ", --")));
   return result;
-}
-
-size_t find_baseline(const std::vector<Column>& columns, const std::string& wanted) {
-  const auto matching = [&](const std::function<bool(const Column&)>& matches) {
-    std::vector<size_t> indices;
-    for (size_t i = 0; i < columns.size(); ++i) {
-      if (matches(columns[i])) indices.push_back(i);
-    }
-    return indices;
-  };
-  if (wanted.empty()) {
-    const auto plain = matching([](const Column& column) { return option(&column, "gc-type") == "none"; });
-    return plain.empty() ? 0 : plain.front();
-  }
-  std::vector<size_t> found = matching([&](const Column& column) {
-    std::error_code no_such_path;
-    return column.name == wanted ||
-           std::any_of(column.runs.begin(), column.runs.end(), [&](const RunResult& run) {
-             return fs::equivalent(run.path, wanted, no_such_path) ||
-                    fs::equivalent(run.path / "result.json", wanted, no_such_path);
-           });
-  });
-  if (found.empty()) {
-    found = matching([&](const Column& column) {
-      const std::vector<std::string> pair = split(wanted, "=");
-      return pair.size() == 2 ? is_same_value(option(&column, pair[0]), pair[1])
-                              : (column.name + ' ').find('=' + wanted + ' ') != std::string::npos ||
-                                    column.runs.front().path.filename() == wanted;
-    });
-  }
-  if (found.size() == 1) return found.front();
-  std::vector<std::string> names;
-  for (size_t i = 0; i < std::min(columns.size(), kMostNamesListed); ++i)
-    names.push_back('"' + columns[i].name + '"');
-  refuse("--baseline {} fits {} of the columns. Give one's name, such as {}", wanted,
-         found.empty() ? "none" : std::to_string(found.size()), fmt::join(names, ", "));
 }
 
 }  // namespace trainctl

@@ -8,10 +8,15 @@ namespace trainctl {
 struct Column {
   std::string name;
   std::vector<RunResult> runs;
+
+  bool is_described() const { return !runs.front().config.empty(); }
+  std::string option(const std::string& key) const { return runs.front().option(key); }
 };
 
 struct Columns {
   std::vector<Column> columns;
+  /// The flags that are varied, less those that only follow from others.
+  std::vector<std::string> variables;
   /// Differences between them that do not seem to be what the comparison is about.
   std::vector<std::string> warnings;
 };
@@ -19,9 +24,5 @@ struct Columns {
 /// Groups runs by configuration, in the order of their first appearance, and names each by what tells it
 /// apart.
 Columns make_columns(std::vector<RunResult> runs);
-
-/// The column with that name, folder or option (KEY=VALUE, or the value alone). With none asked for: the
-/// first that is uncompressed, or failing that the first.
-size_t find_baseline(const std::vector<Column>& columns, const std::string& wanted);
 
 }  // namespace trainctl

@@ -1,53 +1,69 @@
 #pragma once
 
-#include "lib/report/columns.h"
+#include "lib/report/baselines.h"
 #include "lib/report/manifest.h"
+#include "lib/report/predictions.h"
 
 namespace trainctl {
 
 /// A cell that has neither text nor a value is missing.
 struct Cell {
   std::string text;            ///< For people.
-  double value = NAN;          ///< For programs, in the row's unit.
+  double value = NAN;          ///< For programs, in the row's unit. Without one, they get the text of a word.
   double margin = NAN;         ///< Of a difference.
   std::optional<size_t> runs;  ///< That it comes from, in a row where that may be fewer than all.
 };
 
+/// One figure, of every column.
 struct Row {
-  std::string label;
-  std::string key;  ///< In JSON and CSV. It ends in its unit.
+  enum class Best { neither, least, greatest };
+
+  std::string figure;   ///< As --columns names it. Without that, the row is only for programs.
+  std::string label;    ///< Beside the row.
+  std::string heading;  ///< Above it, where it stands as a column.
+  std::string key;      ///< In JSON and CSV. It ends in its unit.
   int decimals = 2;
+  Best best = Best::neither;
+  bool holds_words = false;
   std::vector<Cell> cells;
 };
 
 struct Section {
   int epoch = 0;  ///< 0 is the summary.
   std::vector<Row> rows;
+
+  /// By its figure or its key; null if it has none.
+  const Row* find(std::string_view name) const;
 };
 
 /// What every format shows.
 struct Comparison {
   std::string title;
+  CompareOptions options;
   std::vector<Column> columns;
-  size_t baseline = 0;
+  Variables variables;
+  Baselines baselines;
   std::vector<Section> sections;
-  std::vector<std::string> findings;  ///< A sentence for each column but the baseline, unless they are many.
+  std::vector<std::string> findings;  ///< A sentence for each column but the baselines, unless they are many.
   std::vector<std::string> methods;   ///< What the intervals are.
+  std::vector<std::string> footnotes;  ///< The least that must stay with a table, in a few words each.
   std::vector<std::string> warnings;
+  Predictions predictions;
 };
 
-/// `usual_baseline` serves if the options have none, and it fits one column.
+/// Options that are not given come from `usual`, a sweep's own, where they fit these runs.
 Comparison compare(std::vector<RunResult> runs, const CompareOptions& options,
-                   const std::string& usual_baseline = "");
+                   const CompareOptions& usual = {});
+
+/// Refuses what is wrong whatever the runs are.
+void check_options(const CompareOptions& options);
+
+/// What --columns may name.
+std::vector<std::string> figure_names();
+/// From a list with commas.
+std::vector<std::string> parse_figures(const std::string& list);
 
 /// From 0 to 1, given as 0.9, 90 or 90%.
 double parse_target_accuracy(const std::string& text);
-
-/// The last epoch that was validated, or if none was, the last of all. Epochs count from 1.
-size_t last_epoch(const RunResult& run);
-/// The runs that the summary is of: the finished ones, or if there are none, those that have come furthest.
-std::vector<const RunResult*> summarized_runs(const Column& column);
-/// A figure in all epochs that have it.
-std::vector<double> series_of(const RunResult& run, double EpochResult::*figure);
 
 }  // namespace trainctl

@@ -57,8 +57,10 @@ class Finder {
     const auto in_one_sweep = [&](const RunResult& run) {
       return !run.sweep.empty() && run.sweep == found_.runs.front().sweep;
     };
-    if (whole_sweep_ && std::all_of(found_.runs.begin(), found_.runs.end(), in_one_sweep))
+    if (whole_sweep_ && std::all_of(found_.runs.begin(), found_.runs.end(), in_one_sweep)) {
       found_.sweep = manifest_of(found_.runs.front().sweep);
+      found_.predictions = read_predictions(found_.runs.front().sweep);
+    }
     return std::move(found_);
   }
 

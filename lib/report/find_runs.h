@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/report/manifest.h"
+#include "lib/report/predictions.h"
 #include "lib/run/run_result.h"
 
 namespace trainctl {
@@ -9,6 +10,7 @@ struct FoundRuns {
   std::vector<RunResult> runs;
   /// If the runs are all of one sweep.
   std::optional<Manifest> sweep;
+  Predictions predictions;
   /// Paths that hold nothing to compare, as a shell's glob brings along.
   std::vector<std::string> skipped;
 };

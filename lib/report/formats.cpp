@@ -2,18 +2,109 @@
 
 #include <fmt/format.h>
 
+#include "lib/report/sheet.h"
 #include "lib/text/csv.h"
 #include "lib/text/json.h"
+#include "lib/text/table.h"
 #include "lib/text/text.h"
+#include "lib/text/width.h"
 
 namespace trainctl {
 namespace {
 
-std::vector<std::string> heading(const Comparison& comparison, const std::string& corner) {
-  std::vector<std::string> names{corner};
-  for (const Column& column : comparison.columns) names.push_back(column.name);
-  return names;
+constexpr size_t kWidestText = 120;
+
+std::vector<Sheet> sheets_of(const Comparison& comparison, bool by_rows) {
+  std::vector<Sheet> sheets;
+  for (const Section& section : comparison.sections)
+    sheets.push_back(by_rows ? in_rows(comparison, section, main_figures(comparison))
+                             : in_columns(comparison, section));
+  std::erase_if(sheets, [](const Sheet& sheet) { return sheet.lines.empty(); });
+  return sheets;
 }
+
+Table table_of(const Sheet& sheet, const std::string& indent = "") {
+  Table table{{sheet.headings}};
+  table.rows[0].insert(table.rows[0].begin(), sheet.corner);
+  const bool has_groups = sheet.lines.front().entries.empty();
+  for (const Sheet::Line& line : sheet.lines) {
+    if (line.entries.empty()) table.bold.emplace(table.rows.size(), 0);
+    auto& cells = table.rows.emplace_back(1, (has_groups && !line.entries.empty() ? indent : "") + line.name);
+    for (const Sheet::Entry& entry : line.entries) {
+      if (entry.is_best) table.bold.emplace(table.rows.size() - 1, cells.size());
+      cells.push_back(entry.text.empty() ? "-" : entry.text);
+    }
+  }
+  return table;
+}
+
+/// As one table, so that the sections' columns line up.
+std::string columns_text(const Comparison& comparison) {
+  Table all;
+  for (const Sheet& sheet : sheets_of(comparison, false)) {
+    if (!all.rows.empty()) all.rows.emplace_back();
+    for (auto& row : table_of(sheet).rows) all.rows.push_back(std::move(row));
+  }
+  return all.as_text();
+}
+
+std::string number_text(double value, int decimals) {
+  return std::isfinite(value) ? fmt::format("{:.{}f}", value, decimals) : "";
+}
+
+/// What programs get of a row: one figure or several, each with a text for every column.
+struct Field {
+  std::string key;
+  bool holds_words = false;
+  std::vector<std::string> texts;
+};
+
+std::vector<Field> fields_of(const Row& row) {
+  const std::string stem = row.key.substr(0, row.key.rfind('_'));
+  Field values{row.key, row.holds_words};
+  Field margins{stem + "_margin_points"};
+  Field runs{stem + "_runs"};
+  for (const Cell& cell : row.cells) {
+    values.texts.push_back(row.holds_words ? cell.text : number_text(cell.value, row.decimals));
+    margins.texts.push_back(number_text(cell.margin, row.decimals));
+    runs.texts.push_back(std::to_string(cell.runs.value_or(0)));
+  }
+  std::vector fields{values};
+  if (row.figure == "difference") fields.push_back(margins);
+  if (row.cells.front().runs) fields.push_back(runs);
+  return fields;
+}
+
+/// The fields that only programs get come last, where they move no other.
+std::vector<Field> csv_fields(const Comparison& comparison) {
+  std::vector<Field> fields;
+  std::vector<Field> details;
+  for (const Section& section : comparison.sections) {
+    for (const Row& row : section.rows) {
+      for (Field& field : fields_of(row)) {
+        if (section.epoch > 0) field.key.insert(0, fmt::format("epoch_{}_", section.epoch));
+        const bool is_detail = row.label.empty() || row.key.ends_with("_equal_within_points");
+        (is_detail ? details : fields).push_back(std::move(field));
+      }
+    }
+  }
+  if (comparison.baselines.groups.size() > 1) {
+    Field& field = details.emplace_back(Field{"baseline", true});
+    for (const size_t baseline : comparison.baselines.of_column)
+      field.texts.push_back(comparison.columns[baseline].name);
+  }
+  fields.insert(fields.end(), details.begin(), details.end());
+  return fields;
+}
+
+Json json_of(const Field& field, size_t column) {
+  const std::string& text = field.texts[column];
+  if (text.empty()) return nullptr;
+  return field.holds_words && !(parse_number<double>(text) && Json::accept(text)) ? Json(text)
+                                                                                  : Json::parse(text);
+}
+
+}  // namespace
 
 std::vector<std::string> remarks(const Comparison& comparison) {
   std::vector<std::string> lines = comparison.findings;
@@ -22,136 +113,90 @@ std::vector<std::string> remarks(const Comparison& comparison) {
   return lines;
 }
 
-std::string number_text(double value, int decimals) {
-  return std::isfinite(value) ? fmt::format("{:.{}f}", value, decimals) : "";
-}
-
-Json number_json(double value, int decimals) {
-  return std::isfinite(value) ? Json::parse(number_text(value, decimals)) : Json();
-}
-
-bool is_verdict(const Row& row) { return row.key.ends_with("_verdict"); }
-bool is_difference(const Row& row) { return row.key.ends_with("_difference_points"); }
-std::string runs_key(const Row& row) { return row.key.substr(0, row.key.rfind('_')) + "_runs"; }
-std::string margin_key(const Row& row) { return row.key.substr(0, row.key.rfind('_')) + "_margin_points"; }
-
-std::string latex_text(std::string_view text) {
-  std::string escaped;
-  for (const char letter : printable(text)) {
-    const size_t named = std::string_view("\\~^<>|").find(letter);
-    if (named != std::string_view::npos) {
-      escaped += fmt::format("\\text{}{{}}", std::array{"backslash", "asciitilde", "asciicircum", "less",
-                                                        "greater", "bar"}[named]);
-    } else if (std::string_view("&%$#_{}").find(letter) != std::string_view::npos) {
-      escaped += std::string("\\") + letter;
-    } else {
-      // Two hyphens would join into a dash.
-      escaped += letter == '-' && escaped.ends_with('-') ? "{}-" : std::string(1, letter);
-    }
-  }
-  constexpr std::string_view kPlusMinus = "±";
-  for (size_t at = escaped.find(kPlusMinus); at != std::string::npos; at = escaped.find(kPlusMinus))
-    escaped.replace(at, kPlusMinus.size(), "$\\pm$");
-  return escaped;
-}
-
-}  // namespace
-
-Table table_of(const Comparison& comparison, const Section& section) {
-  Table table{{heading(comparison, "")}};
-  for (const Row& row : section.rows) {
-    auto& cells = table.rows.emplace_back(1, row.label);
-    for (const Cell& cell : row.cells) cells.push_back(cell.text.empty() ? "-" : cell.text);
-  }
-  return table;
-}
-
-std::string as_text(const Comparison& comparison) {
-  Table all;  // As one table, so that their columns line up.
-  for (const Section& section : comparison.sections) {
-    if (!all.rows.empty()) all.rows.emplace_back();
-    for (auto& row : table_of(comparison, section).rows) all.rows.push_back(std::move(row));
+std::string as_text(const Comparison& comparison, const Presentation& presentation) {
+  std::string text = columns_text(comparison);
+  const bool is_too_wide =
+      display_width(text.substr(0, text.find('\n'))) > kWidestText && comparison.columns.size() > 2;
+  if (presentation.in_rows || is_too_wide) {
+    text.clear();
+    for (const Sheet& sheet : sheets_of(comparison, true))
+      text += (text.empty() ? "" : "\n") + table_of(sheet, "  ").as_text();
   }
   std::string below;
   for (const std::string& line : remarks(comparison)) below += printable(line) + '\n';
-  return all.as_text() + (below.empty() ? "" : '\n' + below);
+  return text + (below.empty() ? "" : '\n' + below);
 }
 
-std::string as_markdown(const Comparison& comparison) {
+std::string as_markdown(const Comparison& comparison, const Presentation& presentation) {
   std::vector<std::string> blocks;
-  for (const Section& section : comparison.sections)
-    blocks.push_back(table_of(comparison, section).as_markdown());
+  for (const Sheet& sheet : sheets_of(comparison, presentation.in_rows)) {
+    Table table = table_of(sheet);
+    if (!presentation.in_rows) table.bold.clear();
+    blocks.push_back(table.as_markdown());
+  }
   std::string list;
   for (const std::string& line : remarks(comparison)) list += "- " + markdown_literal(line) + '\n';
   if (!list.empty()) blocks.push_back(list);
   return fmt::format("{}", fmt::join(blocks, "\n"));
 }
 
-std::string as_latex(const Comparison& comparison) {
-  std::string text = "% Needs \\usepackage{booktabs}.\n";
-  for (const Section& section : comparison.sections) {
-    text +=
-        fmt::format("\\begin{{tabular}}{{l{}}}\n\\toprule\n", std::string(comparison.columns.size(), 'r'));
-    Table table = table_of(comparison, section);
-    for (auto& row : table.rows) {
-      for (std::string& cell : row) cell = cell == "-" ? "--" : latex_text(cell);
-      text +=
-          fmt::format("{} \\\\\n{}", fmt::join(row, " & "), &row == table.rows.data() ? "\\midrule\n" : "");
-    }
-    text += "\\bottomrule\n\\end{tabular}\n\n";
+std::string as_csv(const Comparison& comparison, const Presentation& presentation) {
+  std::vector<std::vector<std::string>> grid{{presentation.in_rows ? "name" : "figure"}};
+  for (const Column& column : comparison.columns) grid[0].push_back(csv_text(column.name));
+  for (const Field& field : csv_fields(comparison)) {
+    auto& cells = grid.emplace_back(1, field.key);
+    for (const std::string& text : field.texts)
+      cells.push_back(field.holds_words && !text.empty() ? csv_text(text) : text);
   }
-  for (const std::string& line : remarks(comparison)) text += latex_text(line) + '\n';
-  return text;
-}
-
-std::string as_csv(const Comparison& comparison) {
-  std::vector<std::string> names = heading(comparison, "figure");
-  for (std::string& name : names) name = csv_text(name);
-  std::string text = fmt::format("{}\n", fmt::join(names, ","));
-  for (const Section& section : comparison.sections) {
-    const std::string prefix = section.epoch > 0 ? fmt::format("epoch_{}_", section.epoch) : "";
-    for (const Row& row : section.rows) {
-      std::string values = prefix + row.key;
-      std::string margins = prefix + margin_key(row);
-      std::string runs = prefix + runs_key(row);
-      for (const Cell& cell : row.cells) {
-        runs += ',' + std::to_string(cell.runs.value_or(0));
-        values += ',' + (is_verdict(row) ? cell.text : number_text(cell.value, row.decimals));
-        margins += ',' + number_text(cell.margin, row.decimals);
-      }
-      text += values + '\n' + (is_difference(row) ? margins + '\n' : "") +
-              (row.cells.front().runs ? runs + '\n' : "");
-    }
+  const size_t lines = presentation.in_rows ? grid[0].size() : grid.size();
+  const size_t cells = presentation.in_rows ? grid.size() : grid[0].size();
+  std::string text;
+  for (size_t line = 0; line < lines; ++line) {
+    for (size_t cell = 0; cell < cells; ++cell)
+      text += (presentation.in_rows ? grid[cell][line] : grid[line][cell]) + (cell + 1 < cells ? ',' : '\n');
   }
   return text;
 }
 
 std::string as_json(const Comparison& comparison) {
-  Json json{{"baseline", comparison.columns[comparison.baseline].name}, {"columns", Json::array()}};
-  for (size_t i = 0; i < comparison.columns.size(); ++i) {
-    Json column{{"name", comparison.columns[i].name}, {"runs", Json::array()}, {"at_epochs", Json::array()}};
-    for (const RunResult& run : comparison.columns[i].runs) {
+  const auto baseline_of = [&](size_t i) {
+    return comparison.columns[comparison.baselines.of_column[i]].name;
+  };
+  Json columns = Json::array();
+  for (const Column& column : comparison.columns) {
+    Json json{{"name", column.name},
+              {"baseline", baseline_of(columns.size())},
+              {"runs", Json::array()},
+              {"at_epochs", Json::array()}};
+    for (const RunResult& run : column.runs) {
       const auto seed = parse_number<int64_t>(run.option("seed"));
-      column["runs"].push_back(
-          {{"path", run.path.string()}, {"seed", seed ? Json(*seed) : Json()}, {"status", run.status}});
+      json["runs"].push_back({{"path", run.path.string()},
+                              {"seed", seed ? Json(*seed) : Json()},
+                              {"status", run.status},
+                              {"projected", run.is_projected()}});
     }
-    for (const Section& section : comparison.sections) {
-      Json& figures = section.epoch > 0 ? column["at_epochs"].emplace_back(Json{{"epoch", section.epoch}})
-                                        : column["summary"];
-      for (const Row& row : section.rows) {
-        const Cell& cell = row.cells[i];
-        figures[row.key] =
-            is_verdict(row) && !cell.text.empty() ? Json(cell.text) : number_json(cell.value, row.decimals);
-        if (is_difference(row)) figures[margin_key(row)] = number_json(cell.margin, row.decimals);
-        if (cell.runs) figures[runs_key(row)] = *cell.runs;
+    columns.push_back(std::move(json));
+  }
+  for (const Section& section : comparison.sections) {
+    for (size_t i = 0; section.epoch > 0 && i < columns.size(); ++i)
+      columns[i]["at_epochs"].push_back({{"epoch", section.epoch}});
+    for (const Row& row : section.rows) {
+      for (const Field& field : fields_of(row)) {
+        for (size_t i = 0; i < columns.size(); ++i)
+          (section.epoch > 0 ? columns[i]["at_epochs"].back() : columns[i]["summary"])[field.key] =
+              json_of(field, i);
       }
     }
-    json["columns"].push_back(std::move(column));
   }
-  json["findings"] = comparison.findings;
-  json["methods"] = comparison.methods;
-  json["warnings"] = comparison.warnings;
-  return json_text(json, 2) + '\n';
+  const std::string& key = comparison.options.best_over;
+  return json_text({{"baseline", baseline_of(0)},
+                    {"best_over", key.empty() ? Json() : Json(key)},
+                    {"columns", columns},
+                    {"findings", comparison.findings},
+                    {"methods", comparison.methods},
+                    {"warnings", comparison.warnings}},
+                   2) +
+         '\n';
 }
 
 }  // namespace trainctl

@@ -1,18 +1,21 @@
 #pragma once
 
 #include "lib/report/compare.h"
-#include "lib/text/table.h"
 
 namespace trainctl {
 
-/// A section for people, under the columns' names.
-Table table_of(const Comparison& comparison, const Section& section);
+struct Presentation {
+  bool in_rows = false;  ///< Even where columns would fit.
+  std::string caption;
+};
 
-std::string as_text(const Comparison& comparison);
-std::string as_markdown(const Comparison& comparison);
-std::string as_latex(const Comparison& comparison);
+/// The findings, the methods and the warnings.
+std::vector<std::string> remarks(const Comparison& comparison);
+
+std::string as_text(const Comparison& comparison, const Presentation& presentation = {});
+std::string as_markdown(const Comparison& comparison, const Presentation& presentation = {});
 /// Numbers alone, with no findings or warnings.
-std::string as_csv(const Comparison& comparison);
+std::string as_csv(const Comparison& comparison, const Presentation& presentation = {});
 std::string as_json(const Comparison& comparison);
 
 }  // namespace trainctl

@@ -2,68 +2,128 @@
 
 #include <fmt/format.h>
 
-#include "lib/report/chart.h"
 #include "lib/report/markup.h"
 #include "lib/report/page.h"
 #include "lib/report/plots.h"
+#include "lib/report/sheet.h"
 #include "lib/text/units.h"
 
 namespace trainctl {
 namespace {
 
+/// As many figures as fit beside a name, down to the width at which each row becomes a card.
+constexpr size_t kMostFiguresAcross = 8;
+constexpr size_t kMostFindingsFirst = 6;
+
 constexpr const char* kStyle = R"(
+body{max-width:76rem}
+h3{font-size:1rem;margin:1.6rem 0 .3rem;break-after:avoid}
 ul{padding-left:1.2rem}
 li{margin:.3rem 0}
 .warning{border-left:4px solid #e69f00;background:#fff8e8;padding:.5rem .8rem;margin:.6rem 0}
-thead th span{display:inline-block}
-thead svg{vertical-align:-1px;margin-right:.25rem}
-.main>*{font-weight:600}
-.detail>*{color:#555}
-.detail>th:first-child{padding-left:1rem}
-.better{color:#0060a0;font-weight:600}
-.worse{color:#b04a00;font-weight:600}
-.plots{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(100%,22rem),1fr));gap:1.6rem 2.5rem}
-figure{margin:0;max-width:32rem;break-inside:avoid}
-figure svg{width:100%;height:auto}
-@media print{.plots{grid-template-columns:1fr 1fr;gap:1rem}}
+table{margin:.6rem 0}
+td,tbody th{white-space:normal}
+tbody th{overflow-wrap:anywhere;min-width:7rem}
+tr>:first-child{position:static}
+.group th{font-style:italic;border-top:1px solid #bbb;padding-top:.5rem}
+.best{font-weight:700}
+.better{color:#0060a0}
+.worse{color:#b04a00}
+.legend{display:flex;flex-wrap:wrap;gap:.1rem 1.2rem;font-size:.9rem;margin:.4rem 0}
+.legend svg{vertical-align:-2px;margin-right:.3rem}
+.plots,.panels{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(100%,22rem),1fr));gap:.6rem 2rem}
+figure{margin:0;break-inside:avoid}
+figure.several{grid-column:1/-1}
+.panels svg{width:100%;max-width:32rem;height:auto}
+@media screen and (max-width:60rem){
+thead{display:none}
+table,tbody{display:block}
+tbody tr{display:grid;grid-template-columns:repeat(auto-fill,minmax(6.8rem,1fr));padding:.35rem 0;border-top:1px solid #e4e4e4}
+tbody th{grid-column:1/-1;font-weight:600}
+td,tbody th{text-align:left;padding:.1rem .4rem .1rem 0}
+td::before{content:attr(data-label);display:block;color:#666;font-size:.72rem;font-weight:400}
+tbody tr.group{background:#f2f2f2}
+.group th{background:none;border:0;padding-top:.1rem}}
+@media print{.plots,.panels:has(svg+svg){grid-template-columns:1fr 1fr}}
 )";
 
-/// A long name breaks between its options, not inside one.
-std::string heading_of(const std::string& name) {
-  std::string html;
-  for (const std::string& word : split(name, " "))
-    html += fmt::format("{}<span>{}</span>", html.empty() ? "" : " ", markup_text(word));
-  return html;
-}
-
-std::string table_html(const Comparison& comparison, const Section& section) {
-  std::string html = R"(<div class="wide" tabindex="0"><table><thead><tr><th></th>)";
-  for (size_t i = 0; i < comparison.columns.size(); ++i) {
-    const std::string key =
-        i < Style::kCount
-            ? fmt::format(R"(<svg width="12" height="12" aria-hidden="true">{}</svg>)", Style(i).marker(6, 6))
-            : "";
-    html +=
-        fmt::format(R"(<th scope="col">{}</th>)",
-                    heading_of(comparison.columns[i].name).insert(std::string_view("<span>").size(), key));
-  }
+std::string table_html(const Sheet& sheet) {
+  std::string html = "<table><thead><tr><th></th>";
+  for (const std::string& heading : sheet.headings)
+    html += fmt::format(R"(<th scope="col">{}</th>)", markup_text(heading));
   html += "</tr></thead><tbody>\n";
-  for (const Row& row : section.rows) {
-    const bool is_verdict = row.key.ends_with("_verdict");
-    const bool is_main = row.key.ends_with("val_accuracy_percent") && !row.key.starts_with("best");
-    html += fmt::format(R"(<tr class="{}"><th scope="row">{}</th>)",
-                        is_main                                      ? "main"
-                        : is_verdict || row.key.ends_with("_points") ? "detail"
-                                                                     : "",
-                        markup_text(row.label));
-    for (const Cell& cell : row.cells) {
-      const bool stands_out = is_verdict && (cell.text == "better" || cell.text == "worse");
-      html += fmt::format("<td{}>{}</td>", stands_out ? " class=\"" + cell.text + '"' : "",
-                          cell.text.empty() ? "–" : markup_text(cell.text));
+  for (const Sheet::Line& line : sheet.lines) {
+    html += line.entries.empty() ? fmt::format(R"(<tr class="group"><th colspan="{}">{}</th>)",
+                                               sheet.headings.size() + 1, markup_text(line.name))
+                                 : fmt::format(R"(<tr><th scope="row">{}</th>)", markup_text(line.name));
+    for (size_t i = 0; i < line.entries.size(); ++i) {
+      const auto& [text, is_best] = line.entries[i];
+      const std::string kind = is_best ? "best" : text == "better" || text == "worse" ? text : "";
+      html += fmt::format(R"(<td data-label="{}" class="{}">{}</td>)", markup_text(sheet.headings[i]), kind,
+                          text.empty() ? "–" : markup_text(text));
     }
     html += "</tr>\n";
   }
-  return html + "</tbody></table></div>\n";
+  return html + "</tbody></table>\n";
+}
+
+std::string tables_html(const Sheet& sheet) {
+  const size_t figures = sheet.headings.size();
+  const size_t tables = (figures + kMostFiguresAcross - 1) / kMostFiguresAcross;
+  std::string html;
+  for (size_t i = 0; i < tables; ++i)
+    html += table_html(sheet.part(figures * i / tables, figures * (i + 1) / tables));
+  return html;
+}
+
+std::string sections_html(const Comparison& comparison) {
+  const Figures main = main_figures(comparison);
+  std::string html;
+  for (const Section& section : comparison.sections) {
+    html +=
+        fmt::format("<h2>{}</h2>{}", section.epoch > 0 ? fmt::format("Epoch {}", section.epoch) : "Summary",
+                    tables_html(in_rows(comparison, section, main)));
+  }
+  return html + fmt::format("<p class=\"quiet\">{}</p>\n",
+                            markup_text(fmt::format("{}", fmt::join(comparison.methods, " "))));
+}
+
+std::string other_figures_html(const Comparison& comparison) {
+  if (!comparison.options.figures.empty()) return "";
+  const Figures main = main_figures(comparison);
+  Figures rest = figure_names();
+  std::erase_if(rest,
+                [&](const std::string& figure) { return std::count(main.begin(), main.end(), figure) > 0; });
+  return "<h2>Other figures</h2>" + tables_html(in_rows(comparison, comparison.sections.back(), rest));
+}
+
+std::string legend_html(const std::vector<LegendEntry>& entries, const char* kind) {
+  std::string html;
+  for (const auto& [name, key] : entries) {
+    html += fmt::format(
+        R"(<span><svg width="22" height="12" viewBox="-11 -6 22 12" aria-hidden="true">{}</svg>{}</span>)",
+        key, markup_text(name));
+  }
+  return html.empty() ? "" : fmt::format("<p class=\"legend {}\">{}</p>\n", kind, html);
+}
+
+std::string plots_html(const Comparison& comparison) {
+  const Facets facets(comparison);
+  const std::vector<Plot> plots = plots_of(comparison, facets);
+  if (plots.empty()) return "";
+  std::string html =
+      R"(<h2>Plots</h2><p class="quiet">Lines are means over seeds. Bands and whiskers run from the lowest seed to the highest, but a speed-up's whisker is its interval.)";
+  if (facets.leaves_some_out())
+    html += fmt::format(" Only the first {} configurations are drawn.", Style::kCount);
+  html += R"( <span class="screen">Point at a plot for its values.</span></p>)" +
+          legend_html(legend_of(facets), "series") + R"(<div class="plots">)";
+  for (const Plot& plot : plots) {
+    html += fmt::format(R"(<figure id="{}" class="{}"><h3>{}</h3><div class="panels">)", plot.name,
+                        plot.panels.size() > 1 ? "several" : "", markup_text(plot.title));
+    for (const Chart& panel : plot.panels) html += panel.svg();
+    html += "</div>" + legend_html(plot.marks, "marks") + "</figure>\n";
+  }
+  return html + "</div>\n";
 }
 
 std::string setting_of(const Comparison& comparison) {
@@ -71,11 +131,15 @@ std::string setting_of(const Comparison& comparison) {
   for (const Column& column : comparison.columns) runs += column.runs.size();
   std::string text = fmt::format("{} of {}.", counted(static_cast<int64_t>(runs), "run"),
                                  counted(std::ssize(comparison.columns), "configuration"));
-  const Column& baseline = comparison.columns[comparison.baseline];
+  const Column& baseline = comparison.columns[comparison.baselines.of_column.front()];
   if (const RunResult& run = baseline.runs.front(); !run.data.empty() && !run.hardware.empty()) {
-    text += fmt::format(" {} {} on {}, at a global batch of {}, on {}.",
-                        comparison.columns.size() > 1 ? "The baseline, " + baseline.name + ", is" : "It is",
-                        run.option("network"), run.data, run.global_batch, run.hardware);
+    text += fmt::format(
+        " {} {} on {}, at a global batch of {}, on {}.",
+        comparison.columns.size() > 1
+            ? (comparison.baselines.groups.size() > 1 ? "The first baseline, " : "The baseline, ") +
+                  baseline.name + ", is"
+            : "It is",
+        run.option("network"), run.data, run.global_batch, run.hardware);
   }
   return text;
 }
@@ -90,23 +154,10 @@ std::string as_html(const Comparison& comparison) {
   std::string findings;
   for (const std::string& finding : comparison.findings)
     findings += fmt::format("<li>{}</li>\n", markup_text(finding));
-  if (!findings.empty()) html += "<ul>" + findings + "</ul>\n";
-  for (const Section& section : comparison.sections)
-    html +=
-        fmt::format("<h2>{}</h2>{}", section.epoch > 0 ? fmt::format("Epoch {}", section.epoch) : "Summary",
-                    table_html(comparison, section));
-  html += fmt::format("<p class=\"quiet\">{}</p>\n",
-                      markup_text(fmt::format("{}", fmt::join(comparison.methods, " "))));
-  if (const std::vector<Plot> plots = plots_of(comparison); !plots.empty()) {
-    html +=
-        R"(<h2>Plots</h2><p class="quiet">Lines are means over seeds; bands and whiskers run from the lowest seed to the highest.)";
-    if (comparison.columns.size() > Style::kCount)
-      html += fmt::format(" Only the first {} configurations are drawn.", Style::kCount);
-    html += R"( <span class="screen">Point at a plot for its values.</span></p><div class="plots">)";
-    for (const Plot& plot : plots) html += "<figure>" + plot.svg + "</figure>\n";
-    html += "</div>\n";
-  }
-  return html + kPageEnd;
+  if (!findings.empty()) findings = "<ul>" + findings + "</ul>\n";
+  const bool leads = comparison.findings.size() <= kMostFindingsFirst;
+  return html + (leads ? findings : "") + sections_html(comparison) + plots_html(comparison) +
+         other_figures_html(comparison) + (leads ? "" : "<h2>Findings</h2>" + findings) + kPageEnd;
 }
 
 }  // namespace trainctl

@@ -6,7 +6,8 @@
 
 namespace trainctl {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CompareOptions, epochs, baseline, target_accuracy)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CompareOptions, epochs, baseline, target_accuracy, best_over,
+                                                figures, equal_within)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest::Run, folder, name, error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, name, compare, runs)
 

@@ -13,6 +13,9 @@ struct CompareOptions {
   std::vector<int> epochs;
   std::string baseline;
   std::string target_accuracy;
+  std::string best_over;
+  std::vector<std::string> figures;  ///< --columns.
+  double equal_within = 0;           ///< In points; 0 leaves it to the default.
 };
 
 /// sweep.json: the runs of a sweep, in its order, with the names of their columns.

@@ -1,15 +1,26 @@
 #pragma once
 
-#include "lib/report/compare.h"
+#include "lib/report/chart.h"
+#include "lib/report/facets.h"
 
 namespace trainctl {
 
 struct Plot {
   std::string name;  ///< For its file.
-  std::string svg;
+  std::string title;
+  std::vector<Chart> panels;
+  /// What its own marks mean, beyond the configurations' styles.
+  std::vector<LegendEntry> marks;
+  /// The configurations, for where it stands alone.
+  std::vector<LegendEntry> legend;
+
+  /// One image, with its title and its legend.
+  std::string svg() const;
 };
 
-/// Those that the runs have figures for, of the first Style::kCount columns.
-std::vector<Plot> plots_of(const Comparison& comparison);
+std::vector<LegendEntry> legend_of(const Facets& facets);
+
+/// Those that the runs have figures for.
+std::vector<Plot> plots_of(const Comparison& comparison, const Facets& facets);
 
 }  // namespace trainctl

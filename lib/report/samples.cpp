@@ -28,12 +28,36 @@ void Samples::add(const std::string& seed, const Sample& sample) {
   val_examples_ = sample.val_examples;
 }
 
-Inference Samples::infer() const {
-  if (size() > 1) return {estimate_mean(values_), Method::seeds};
-  return {{mean(), sampling_margin(mean(), val_examples_)}, Method::sampling};
+double Samples::sampling(size_t comparisons) const {
+  return sampling_margin(mean(), val_examples_ * static_cast<double>(size()), comparisons);
 }
 
-Inference Samples::minus(const Samples& baseline) const {
+double Samples::few_images() const {
+  constexpr double kRuleOfThree = 3;
+  return kRuleOfThree / val_examples_;
+}
+
+// std::fmax passes over a bound that is unknown.
+Inference Samples::infer() const {
+  if (size() == 0) return {};
+  Inference own{estimate_mean(values_), size() > 1 ? Method::seeds : Method::sampling};
+  const double floor = std::fmax(sampling(1), few_images());
+  own.is_floored = size() > 1 && floor > own.margin;
+  own.margin = std::fmax(own.margin, floor);
+  return own;
+}
+
+Inference Samples::minus(const Samples& baseline, size_t comparisons) const {
+  if (size() == 0 || baseline.size() == 0) return {};
+  Inference difference = over_seeds(baseline, comparisons);
+  const double floor = std::fmax(std::hypot(sampling(comparisons), baseline.sampling(comparisons)),
+                                 few_images() + baseline.few_images());
+  difference.is_floored = floor > difference.margin;
+  difference.margin = std::fmax(difference.margin, floor);
+  return difference;
+}
+
+Inference Samples::over_seeds(const Samples& baseline, size_t comparisons) const {
   std::map<std::string, double> theirs;
   for (size_t i = 0; i < baseline.size(); ++i) theirs[baseline.seeds_[i]] = baseline.values_[i];
   std::vector<double> differences;
@@ -41,19 +65,17 @@ Inference Samples::minus(const Samples& baseline) const {
     if (const auto found = theirs.find(seeds_[i]); found != theirs.end())
       differences.push_back(values_[i] - found->second);
   }
-  if (differences.size() > 1) return {estimate_mean(differences), Method::paired, differences.size()};
+  if (differences.size() > 1)
+    return {estimate_mean(differences, comparisons), Method::paired, differences.size()};
   if (size() > 1 && baseline.size() > 1)
-    return {estimate_difference(values_, baseline.values_), Method::unpaired, size()};
+    return {estimate_difference(values_, baseline.values_, comparisons), Method::unpaired, size()};
   if (size() > 1 || baseline.size() > 1) {
     const std::vector<double>& many = size() > 1 ? values_ : baseline.values_;
-    return {{mean() - baseline.mean(), estimate_mean(many).margin * std::sqrt(many.size() + 1)},
+    return {{mean() - baseline.mean(), estimate_mean(many, comparisons).margin * std::sqrt(many.size() + 1)},
             Method::one_against_many,
             size()};
   }
-  return {{mean() - baseline.mean(), std::hypot(sampling_margin(mean(), val_examples_),
-                                                sampling_margin(baseline.mean(), baseline.val_examples_))},
-          Method::two_samplings,
-          size()};
+  return {{mean() - baseline.mean()}, Method::two_samplings, size()};
 }
 
 }  // namespace trainctl

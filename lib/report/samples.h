@@ -13,7 +13,8 @@ const char* describe(Method method);
 
 struct Inference : Estimate {
   Method method = Method::seeds;
-  size_t runs = 0;  ///< Of a difference: its pairs, or the runs that are set against the baseline.
+  size_t runs = 0;          ///< Of a difference: its pairs, or the runs that are set against the baseline.
+  bool is_floored = false;  ///< The seeds alone would give a narrower margin.
 
   bool is_noise() const { return std::abs(value) <= margin; }
 };
@@ -30,12 +31,19 @@ class Samples {
 
   size_t size() const { return values_.size(); }
   double mean() const { return mean_of(values_); }
-  /// Over seeds; with one, by the validation set's sampling error.
+  /// Over seeds; with one, by the validation set's sampling error. For accuracies, neither this margin nor
+  /// the next is ever less than the set's size allows, however well the seeds agree.
   Inference infer() const;
   /// Paired by seed, if two or more are shared.
-  Inference minus(const Samples& baseline) const;
+  Inference minus(const Samples& baseline, size_t comparisons = 1) const;
 
  private:
+  Inference over_seeds(const Samples& baseline, size_t comparisons) const;
+  /// What the validation set's size alone leaves open, for the mean of these seeds.
+  double sampling(size_t comparisons) const;
+  /// A few images, which still count where the normal approximation fails, near 0% and 100%.
+  double few_images() const;
+
   std::vector<std::string> seeds_;
   std::vector<double> values_;
   double val_examples_ = NAN;

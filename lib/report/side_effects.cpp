@@ -16,6 +16,8 @@ constexpr size_t kMostValuesListed = 4;
 /// Below either, a gap in an epoch's compute time is taken for ordinary jitter.
 constexpr double kUnevenRatio = 1.25;
 constexpr double kUnevenSeconds = 0.25;
+/// A quick measurement of one link stays within this ratio of another.
+constexpr double kUnlikeLinks = 2;
 
 void warn(Columns& result, const std::string& what,
           const std::function<std::string(const RunResult&)>& value_of) {
@@ -93,6 +95,41 @@ void warn_of_simulation(Columns& result) {
   result.warnings.push_back(
       fmt::format("the times and speed-ups of {} are those of simulated GPUs, and say nothing of real ones",
                   fmt::join(names, ", ")));
+}
+
+void warn_of_links(Columns& result, const Baselines& baselines, bool were_asked_for) {
+  const bool is_the_subject =
+      were_asked_for || of_the_link(result.variables).size() == result.variables.size();
+  for (const BaselineGroup& group : baselines.groups) {
+    std::vector<std::pair<double, std::string>> links;
+    for (const size_t i : group.members) {
+      const Column& column = result.columns[i];
+      if (!is_the_subject && column.is_described() &&
+          !agree(column, result.columns[group.baseline], of_the_link(result.variables))) {
+        result.warnings.push_back(
+            fmt::format("{} is set against {}, which is on another link. Add an uncompressed run on its own",
+                        column.name, result.columns[group.baseline].name));
+        return;
+      }
+      for (const RunResult& run : column.runs) {
+        if (std::isnan(run.real_link_rate)) continue;
+        const std::string emulated = run.option("bandwidth");
+        const bool is_hidden =
+            !emulated.empty() && run.real_link_rate > kUnlikeLinks * parse_bandwidth("bandwidth", emulated);
+        // Memory's speed is no link's, and its measurement scatters.
+        links.emplace_back(run.hosts == 1 || is_hidden ? HUGE_VAL : run.real_link_rate,
+                           fmt::format("{} ran on {}", run.path.string(),
+                                       run.hosts == 1 ? "one host"
+                                                      : fmt::format("{} hosts at {}", run.hosts,
+                                                                    human_bandwidth(run.real_link_rate))));
+      }
+    }
+    const auto [slow, fast] = std::minmax_element(links.begin(), links.end());
+    if (links.empty() || fast->first <= kUnlikeLinks * slow->first) continue;
+    result.warnings.push_back(fmt::format("times from different links are pooled or ranked here: {}; {}",
+                                          slow->second, fast->second));
+    return;
+  }
 }
 
 void warn_of_uneven_speed(Columns& result) {

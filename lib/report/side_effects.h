@@ -1,7 +1,8 @@
 #pragma once
 
 #include <set>
-#include "lib/report/columns.h"
+
+#include "lib/report/baselines.h"
 
 namespace trainctl {
 
@@ -14,5 +15,8 @@ void warn_of_side_effects(Columns& result, const std::set<std::string>& subjects
 void warn_of_uneven_speed(Columns& result);
 
 void warn_of_simulation(Columns& result);
+
+/// Where the times of a group, or of one column's seeds, come from links that differ.
+void warn_of_links(Columns& result, const Baselines& baselines, bool were_asked_for);
 
 }  // namespace trainctl

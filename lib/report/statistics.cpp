@@ -1,14 +1,14 @@
 #include "lib/report/statistics.h"
 
 #include <algorithm>
+#include <boost/math/distributions/normal.hpp>
 #include <boost/math/distributions/students_t.hpp>
 #include <numeric>
 
 namespace trainctl {
 namespace {
 
-constexpr double kUpperTail = 0.975;
-constexpr double kNormalQuantile = 1.959963984540054;
+double upper_quantile(size_t comparisons) { return 1 - 0.025 / static_cast<double>(comparisons); }
 
 double size_of(const std::vector<double>& values) { return static_cast<double>(values.size()); }
 
@@ -19,10 +19,11 @@ double variance_of_mean(const std::vector<double>& values) {
   return squares / (size_of(values) - 1) / size_of(values);
 }
 
-double t_margin(double variance, double degrees) {
+double t_margin(double variance, double degrees, size_t comparisons) {
   // Equal values have no spread, and Welch's degrees of freedom are then undefined.
   if (!(variance > 0) || !(degrees > 0) || std::isinf(variance)) return variance;
-  return boost::math::quantile(boost::math::students_t(degrees), kUpperTail) * std::sqrt(variance);
+  return boost::math::quantile(boost::math::students_t(degrees), upper_quantile(comparisons)) *
+         std::sqrt(variance);
 }
 
 }  // namespace
@@ -44,22 +45,24 @@ double greatest_of(const std::vector<double>& values) {
   return values.empty() ? NAN : *std::max_element(values.begin(), values.end());
 }
 
-Estimate estimate_mean(const std::vector<double>& values) {
-  return {mean_of(values), values.size() < 2 ? NAN : t_margin(variance_of_mean(values), size_of(values) - 1)};
+Estimate estimate_mean(const std::vector<double>& values, size_t comparisons) {
+  return {mean_of(values),
+          values.size() < 2 ? NAN : t_margin(variance_of_mean(values), size_of(values) - 1, comparisons)};
 }
 
-Estimate estimate_difference(const std::vector<double>& a, const std::vector<double>& b) {
+Estimate estimate_difference(const std::vector<double>& a, const std::vector<double>& b, size_t comparisons) {
   const double difference = mean_of(a) - mean_of(b);
   if (a.size() < 2 || b.size() < 2) return {difference};
   const double of_a = variance_of_mean(a);
   const double of_b = variance_of_mean(b);
   const double degrees =
       (of_a + of_b) * (of_a + of_b) / (of_a * of_a / (size_of(a) - 1) + of_b * of_b / (size_of(b) - 1));
-  return {difference, t_margin(of_a + of_b, degrees)};
+  return {difference, t_margin(of_a + of_b, degrees, comparisons)};
 }
 
-double sampling_margin(double accuracy, double examples) {
-  return kNormalQuantile * std::sqrt(accuracy * (1 - accuracy) / examples);
+double sampling_margin(double accuracy, double examples, size_t comparisons) {
+  return boost::math::quantile(boost::math::normal(), upper_quantile(comparisons)) *
+         std::sqrt(accuracy * (1 - accuracy) / examples);
 }
 
 }  // namespace trainctl

@@ -17,11 +17,13 @@ double median_of(std::vector<double> values);
 double least_of(const std::vector<double>& values);
 double greatest_of(const std::vector<double>& values);
 
+// With several comparisons, each margin is widened by Bonferroni's rule, so that all hold at once.
 /// By Student's t, which needs two values.
-Estimate estimate_mean(const std::vector<double>& values);
+Estimate estimate_mean(const std::vector<double>& values, size_t comparisons = 1);
 /// Of the means of two independent samples, a - b, by Welch's t.
-Estimate estimate_difference(const std::vector<double>& a, const std::vector<double>& b);
+Estimate estimate_difference(const std::vector<double>& a, const std::vector<double>& b,
+                             size_t comparisons = 1);
 /// Of an accuracy that was measured on this many examples, by the normal approximation.
-double sampling_margin(double accuracy, double examples);
+double sampling_margin(double accuracy, double examples, size_t comparisons = 1);
 
 }  // namespace trainctl

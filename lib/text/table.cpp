@@ -12,13 +12,19 @@ namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-/// Escapes each cell and pads it to its column's width.
-Rows aligned(Rows rows, size_t text_columns, std::string (*escape)(std::string_view)) {
-  std::vector<size_t> widths;
+Rows escaped(Rows rows, std::string (*escape)(std::string_view)) {
   for (auto& row : rows) {
+    for (std::string& cell : row) cell = escape(cell);
+  }
+  return rows;
+}
+
+/// Pads each cell to its column's width.
+Rows aligned(Rows rows, size_t text_columns) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()), 3);
-    for (size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], display_width(row[i] = escape(row[i])));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], display_width(row[i]));
   }
   for (auto& row : rows) {
     row.resize(widths.size());
@@ -41,7 +47,7 @@ std::string markdown_literal(std::string_view text) {
 
 std::string Table::as_text() const {
   std::string text;
-  for (const auto& row : aligned(rows, text_columns, printable)) {
+  for (const auto& row : aligned(escaped(rows, printable), text_columns)) {
     const std::string line = fmt::format("{}", fmt::join(row, "  "));
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }
@@ -49,7 +55,9 @@ std::string Table::as_text() const {
 }
 
 std::string Table::as_markdown() const {
-  Rows cells = aligned(rows, text_columns, markdown_literal);
+  Rows cells = escaped(rows, markdown_literal);
+  for (const auto& [row, column] : bold) cells[row][column] = "**" + cells[row][column] + "**";
+  cells = aligned(std::move(cells), text_columns);
   std::vector<std::string> rule;
   for (const std::string& heading : cells.front()) {
     rule.push_back(std::string(display_width(heading) - 1, '-') + (rule.size() < text_columns ? '-' : ':'));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,7 @@ namespace trainctl {
 struct Table {
   std::vector<std::vector<std::string>> rows;
   size_t text_columns = 1;
+  std::set<std::pair<size_t, size_t>> bold;  ///< By row and column. Plain text does not show it.
 
   std::string as_text() const;
   std::string as_markdown() const;

@@ -6,13 +6,19 @@
 namespace trainctl {
 namespace {
 
+Letter take_letter(std::string_view& text) {
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t bytes =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  const Letter letter{bytes > 0 ? static_cast<char32_t>(code) : U'\uFFFD',
+                      text.substr(0, bytes > 0 ? bytes : 1)};
+  text.remove_prefix(letter.text.size());
+  return letter;
+}
+
 /// Takes a character off the front, and returns its cells. Unlike wcwidth, this asks no locale.
 size_t take_character(std::string_view& text) {
-  utf8proc_int32_t character = 0;
-  const utf8proc_ssize_t bytes =
-      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &character);
-  text.remove_prefix(bytes > 0 ? bytes : 1);
-  return bytes > 0 ? utf8proc_charwidth(character) : 1;  // A stray byte shows as U+FFFD.
+  return utf8proc_charwidth(static_cast<utf8proc_int32_t>(take_letter(text).code));
 }
 
 }  // namespace
@@ -31,6 +37,12 @@ std::string_view first_cells(std::string_view text, size_t cells) {
     if (used > cells) return text.substr(0, start);
   }
   return text;
+}
+
+std::vector<Letter> letters_of(std::string_view text) {
+  std::vector<Letter> letters;
+  while (!text.empty()) letters.push_back(take_letter(text));
+  return letters;
 }
 
 std::string as_utf8(std::string_view text) {
