@@ -41,6 +41,7 @@ add_executable(trainctl_tests
   launch/failures_test.cpp
   launch/signals_test.cpp
   comm/group_test.cpp
+  comm/link_test.cpp
   compress/plugin_test.cpp
   run/recorder_test.cpp
   data/skipped_test.cpp
@@ -70,6 +71,7 @@ add_executable(trainctl_tests
   plan/plan_test.cpp
   report/compare_test.cpp
   report/page_test.cpp
+  report/study_test.cpp
   support/real_cards.cpp
   checkpoint/snapshot_test.cpp
   checkpoint/weights_test.cpp

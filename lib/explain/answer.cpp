@@ -1,5 +1,7 @@
 #include "lib/explain/answer.h"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "lib/text/table.h"

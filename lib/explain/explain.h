@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/comm/transport.h"
 #include "lib/config/settings.h"
 #include "lib/explain/answer.h"
 #include "lib/runtime/hardware.h"

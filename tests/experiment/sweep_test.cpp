@@ -85,6 +85,35 @@ TEST_F(Sweep, AShippedExperimentGoesByItsNameUnlessAFileHereHasIt) {
   expect_refusal("trainctl sweep", "codecs, codecs-small,");
 }
 
+TEST_F(Sweep, LinksAreProjectedFromTheFastestAndTheFolderRepeatsItAll) {
+  SKIP_WITHOUT("mpi");
+  write_experiment(R"("grid": {"gc-type": ["none", "plugin"], "bandwidth": ["20 Mbit/s", "1gbit"]})");
+  box.write("mine.py",
+            "import numpy\ndef encode(values, seed): return values.astype('f2').tobytes()\n"
+            "def decode(payload, shape, seed): return numpy.frombuffer(payload, "
+            "'f2').astype('f4').reshape(shape)\n");
+  const Outcome outcome = run(
+      box,
+      "trainctl sweep e.json --set kv-store=dist_allreduce --set gc-plugin=mine.py --links project --jobs 2");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(occurrences(outcome.err, "timing "), 2);
+  EXPECT_THAT(outcome.out, HasSubstr("Times marked * are projected"));
+  EXPECT_FALSE(exists("runs/e/gc-type=none_bandwidth=20mbit-seed0/model.safetensors"));
+  ASSERT_EQ(run(box, "trainctl compare runs/e --plots plots").status, 0);
+  EXPECT_EQ(occurrences(read_text(box / "plots/speedup-by-bandwidth.svg"), "class=\"predicted\""), 2 + 1);
+  expect_refusal("trainctl sweep runs/e --links train", "its times are projected");
+
+  fs::remove(box / "mine.py");
+  fs::remove(box / "e.json");
+  fs::rename(box / "runs/e", box / "moved");
+  const Outcome again =
+      run(box, "trainctl sweep moved --set bandwidth=1gbit --dry-run --set num-examples=48");
+  EXPECT_THAT(again.err, HasSubstr("the data is not that which this sweep was made with"));
+  ASSERT_EQ(run(box, "trainctl sweep moved --output-dir again").status, 0);
+  const std::string folder = "/gc-type=plugin_bandwidth=1gbit-seed0";
+  EXPECT_TRUE(weights("again" + folder) == weights("moved" + folder));
+}
+
 TEST_F(Cli, ConfigReadsTheSameKeysOrRepeatsARun) {
   train("typed", "--lr-schedule cosine --cpu-replicas 2 --gc-type powersgd --seed 4");
   box.write(

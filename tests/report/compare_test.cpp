@@ -2,7 +2,7 @@
 
 #include "lib/report/chart.h"
 #include "lib/report/find_runs.h"
-#include "lib/report/formats.h"
+#include "lib/report/latex.h"
 #include "lib/report/mxnet_log.h"
 #include "lib/report/samples.h"
 #include "tests/report/results.h"
@@ -132,14 +132,15 @@ TEST_F(Compare, PairingBySeedFindsASmallSteadyLoss) {
   const auto steady = columns()[1]["summary"];
   EXPECT_EQ(steady["final_val_accuracy_percent"], 84.0);
   EXPECT_EQ(steady["final_val_accuracy_difference_points"], -1.0);
-  EXPECT_EQ(steady["final_val_accuracy_difference_margin_points"], 0.25);  // 4.303 x 0.1 / sqrt(3)
+  // The validation set's floor, for two comparisons: 2.241 x sqrt((0.85 x 0.15 + 0.84 x 0.16) / 30,000).
+  EXPECT_EQ(steady["final_val_accuracy_difference_margin_points"], 0.66);
   EXPECT_EQ(steady["final_val_accuracy_verdict"], "worse");
   EXPECT_EQ(columns()[2]["summary"]["seeds"], 3);
   EXPECT_THAT(compared().findings[1],
               HasSubstr("gc-type=2bit ends 1.00 points below gc-type=none, which is within noise"));
   EXPECT_THAT(compared().warnings, ElementsAre(HasSubstr("c3 failed: no luck")));
   for (const std::string& baseline : {std::string("1bit"), std::string("gc-type=1bit"), box / "b1"})
-    EXPECT_EQ(compared({{}, baseline}).baseline, 1);
+    EXPECT_EQ(compared({{}, baseline}).baselines.of_column[0], 1);
   EXPECT_THAT(refusal_of([&] { compared({{}, "3bit"}); }), HasSubstr("\"gc-type=2bit\""));
 }
 
@@ -153,7 +154,7 @@ TEST_F(Compare, UnequalSeedsAreNotHidden) {
   // The prediction interval: 4.303 x 2 x sqrt(1 + 1/3).
   EXPECT_THAT(as_text(compared()), HasSubstr("-2.00 ± 9.94\n"));
   add("topk", 1, 0.90);
-  EXPECT_THAT(as_text(compared()), HasSubstr("+0.00 ± 0.00 (on 2 shared seeds)\n"));
+  EXPECT_THAT(as_text(compared()), HasSubstr("+0.00 ± 0.55 (on 2 shared seeds)\n"));
   EXPECT_THAT(as_csv(compared({{}, "", "0.9"})), HasSubstr("\ntime_to_target_runs,2,1\n"));
 }
 

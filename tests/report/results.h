@@ -31,4 +31,29 @@ inline void write_result(const Sandbox& box, const std::string& folder, const st
   box.write(folder + "/result.json", result.dump());
 }
 
+/// A study of codecs by rate by link, over two seeds. The middle rate is best for every codec but the last,
+/// and each codec is a point worse and a second faster than the one before.
+inline void write_study(const Sandbox& box, const std::vector<std::string>& codecs,
+                        const std::vector<double>& rates, const std::vector<int>& megabits) {
+  int index = 100;
+  for (size_t codec = 0; codec < codecs.size(); ++codec) {
+    for (size_t rate = 0; rate < rates.size(); ++rate) {
+      const bool is_best = rate == (codec + 1 == codecs.size() ? rates.size() - 1 : rates.size() / 2);
+      for (const int link : megabits) {
+        for (const int seed : {0, 1}) {
+          const auto place = static_cast<double>(codec);
+          const double accuracy = (is_best ? 0.9 : 0.8) - 0.01 * place + 0.001 * seed;
+          const nlohmann::json config{{"kv-store", "dist_sync"},
+                                      {"gc-type", codecs[codec]},
+                                      {"lr", rates[rate]},
+                                      {"bandwidth", fmt::format("{}mbit", link)},
+                                      {"seed", seed}};
+          write_result(box, fmt::format("runs/{}", index++), {accuracy / 2, accuracy},
+                       nlohmann::json{{"config", config}}.dump(), 10 + 1000.0 / link - place + 0.01 * seed);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace trainctl::testing
