@@ -1,4 +1,4 @@
-trainctl_library(experiment USES launch report train)
+trainctl_library(experiment USES explain launch report train)
 
 # The executable finds its experiments from where it is, so that an installation can be moved.
 file(RELATIVE_PATH installed ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/trainctl/experiments)

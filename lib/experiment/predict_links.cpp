@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lib/config/options.h"
+#include "lib/explain/candidates.h"
 #include "lib/os/child.h"
 #include "lib/report/statistics.h"
 #include "lib/run/run_folder.h"
@@ -45,26 +46,26 @@ Settings timed_part(Settings settings) {
   return settings;
 }
 
-struct Question {
-  std::set<std::string> names;
-  std::vector<double> step_seconds;  // Without the network and the codec.
+struct Questions {
+  std::map<Settings, std::set<std::string>> names;
+  /// Without the network and the codec. Codecs share one list, so that a drift in speed favours none.
+  std::map<Settings, std::vector<double>> step_seconds;
 };
 
-std::map<Settings, Question> questions_of(const Experiment& experiment, const fs::path& folder) {
-  std::map<Settings, Question> questions;
+Questions questions_of(const Experiment& experiment, const fs::path& folder) {
+  Questions questions;
   for (const PlannedRun& planned : experiment.runs) {
     const fs::path file = folder / planned.folder / kResultFile;
     if (!has(planned.settings, "bandwidth") || as_given(planned.settings).layout.is_asynchronous() ||
         !fs::exists(file))
       continue;
-    Question& question = questions[timed_part(planned.settings)];
-    question.names.insert(planned.name);
+    const Settings settings = timed_part(planned.settings);
+    questions.names[settings].insert(planned.name);
+    std::vector<double>& seconds = questions.step_seconds[uncompressed(settings)];
     const RunResult run = read_result(file);
     for (const EpochResult& epoch : run.is_projected() ? std::vector<EpochResult>{} : run.epochs)
-      question.step_seconds.push_back((epoch.seconds - epoch.network_seconds - epoch.codec_seconds) /
-                                      epoch.steps);
+      seconds.push_back((epoch.seconds - epoch.network_seconds - epoch.codec_seconds) / epoch.steps);
   }
-  std::erase_if(questions, [](const auto& entry) { return entry.second.step_seconds.empty(); });
   return questions;
 }
 
@@ -76,21 +77,23 @@ Predictions predict_links(const Experiment& experiment, const fs::path& folder,
   Predictions predictions;
   if (rates.empty()) return predictions;
   size_t asked = 0;
-  for (const auto& [settings, question] : questions_of(experiment, folder)) {
-    if (++asked > kMostQuestions) break;
+  const Questions questions = questions_of(experiment, folder);
+  for (const auto& [settings, names] : questions.names) {
+    const double step = median_of(questions.step_seconds.at(uncompressed(settings)));
+    if (std::isnan(step) || ++asked > kMostQuestions) continue;
     std::vector<std::string> command = arguments_of(settings);
     command.insert(command.begin(), {own_executable(), "explain", "--json", "--only-as-typed",
                                      fmt::format("--bandwidth={}", fmt::join(rates, ",")),
-                                     fmt::format("--step-time={}", median_of(question.step_seconds))});
+                                     fmt::format("--step-time={}", step)});
     const Finished explained = run_to_end(command);
     if (explained.status != 0) {
-      note(fmt::format("the plots get no predicted curve for {}: {}", *question.names.begin(),
+      note(fmt::format("the plots get no predicted curve for {}: {}", *names.begin(),
                        trimmed(explained.errors)));
       continue;
     }
     const Json answer = parse_json(explained.output, "explain's answer");
     for (const Json& link : answer.at("links")) {
-      for (const std::string& name : question.names)
+      for (const std::string& name : names)
         predictions[name][link.at("bandwidth_bits_per_s").get<double>() / 8] =
             link.at("codecs").back().at("step_s");
     }

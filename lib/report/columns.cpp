@@ -138,6 +138,13 @@ std::vector<std::string> name_columns(const std::vector<Column*>& columns,
       unnamed.push_back(key);
     }
   }
+  // One sweep's names say what its author meant to vary.
+  const fs::path sweep = columns.empty() ? "" : columns.front()->runs.front().sweep;
+  std::set<std::string> names;
+  const auto is_named_by_it = [&](const Column* column) {
+    return column->runs.front().sweep == sweep && names.insert(column->name).second;
+  };
+  if (!sweep.empty() && std::all_of(columns.begin(), columns.end(), is_named_by_it)) return {};
   for (Column* column : columns) {
     if (!column->name.empty()) continue;
     for (const std::string& key : keys) {

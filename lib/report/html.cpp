@@ -32,6 +32,7 @@ tr>:first-child{position:static}
 .legend{display:flex;flex-wrap:wrap;gap:.1rem 1.2rem;font-size:.9rem;margin:.4rem 0}
 .legend svg{vertical-align:-2px;margin-right:.3rem}
 .plots,.panels{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(100%,22rem),1fr));gap:.6rem 2rem}
+.plots{grid-auto-flow:dense}
 figure{margin:0;break-inside:avoid}
 figure.several{grid-column:1/-1}
 .panels svg{width:100%;max-width:32rem;height:auto}

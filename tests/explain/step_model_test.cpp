@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "lib/core/error.h"
 #include "lib/explain/answer.h"
 #include "lib/run/diagnosis.h"
 #include "lib/text/units.h"
