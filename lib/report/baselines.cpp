@@ -48,10 +48,7 @@ struct Matches {
 
 Matches matches_of_flag(const Columns& all, const std::string& key, const std::string& value) {
   Matches found{matching(all.columns, [&](const Column& column) {
-    const std::string own = column.option(key);
-    return column.is_described() &&
-           (own == value ||
-            (parse_number<double>(own) && parse_number<double>(own) == parse_number<double>(value)));
+    return applies_to(column, key) && is_same_value(column.option(key), value);
   })};
   for (const std::string& other : all.variables) {
     // Adam's default rate, for one, is part of choosing Adam.
@@ -80,8 +77,10 @@ Matches matches_of(const Columns& all, const std::string& wanted) {
   }
   for (const Column& column : columns) {
     for (const std::string& key : keys_in(column.name)) {
-      if (has_word(column.name, key + '=' + wanted) && column.is_described())
-        return matches_of_flag(all, key, column.option(key));
+      const auto has_the_word = [&](const Column& other) { return has_word(other.name, key + '=' + wanted); };
+      if (!has_the_word(column)) continue;
+      const Indices worded = matching(columns, has_the_word);
+      return worded.size() == 1 ? Matches{worded} : matches_of_flag(all, key, column.option(key));
     }
   }
   // A named run that was crossed with a grid, or with only some of a grid's words.
@@ -106,7 +105,7 @@ Indices baselines_asked_for(const Columns& all, const std::string& wanted) {
     std::erase_if(fitting, [&](size_t match) {
       return is_one ? match != i : !agree(columns[i], columns[match], matches.to_agree_in);
     });
-    // A log, or a run that has not started, says nothing of its flags.
+    // A log says nothing of its flags, and a run that has not started says little.
     if (!columns[i].is_described() && !matches.to_agree_in.empty())
       fitting.resize(1, matches.columns.front());
     if (fitting.size() > 1)

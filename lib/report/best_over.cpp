@@ -22,7 +22,12 @@ std::vector<Family> families_of(Columns& all, const std::string& key) {
   std::map<std::pair<std::string, int>, size_t> places;
   std::map<std::pair<std::string, std::string>, int> repeats;
   for (Column& column : all.columns) {
-    const std::string rest = column.is_described() ? words_for(column, all.variables) : column.name;
+    const Variables named = keys_in(column.name);
+    const bool is_of_a_grid =
+        !column.runs.front().sweep.empty() && std::count(named.begin(), named.end(), key) > 0;
+    const std::string rest = is_of_a_grid            ? name_without(column.name, {key})
+                             : column.is_described() ? words_for(column, all.variables)
+                                                     : column.name;
     const int repeat = repeats[{rest, column.option(key)}]++;
     const auto [place, is_new] = places.try_emplace({rest, repeat}, families.size());
     (is_new ? families.emplace_back() : families[place->second]).push_back(std::move(column));

@@ -115,9 +115,10 @@ double Axis::share(double value) const {
 }
 
 Chart::Chart(const std::string& title, double width) : title_(title), width_(width) {
+  extend(4);
   if (title.empty()) return;
   add(fmt::format(R"(<text x="4" y="{}" font-size="13" font-weight="600" fill="#111">{}</text>)",
-                  extend(24) + 15, markup_text(shortened(title, width / kTitleWidening))));
+                  extend(22) + 13, markup_text(shortened(title, width / kTitleWidening))));
 }
 
 double Chart::extend(double height) { return std::exchange(height_, height_ + height); }

@@ -7,6 +7,7 @@
 
 #include "lib/config/options.h"
 #include "lib/report/side_effects.h"
+#include "lib/text/text.h"
 
 namespace trainctl {
 namespace {
@@ -168,6 +169,14 @@ void name_the_rest_by_path(std::vector<Column>& columns) {
 }
 
 }  // namespace
+
+std::string Column::option(const std::string& key) const {
+  if (is_described() || runs.front().sweep.empty()) return runs.front().option(key);
+  for (const std::string& word : split(runs.front().name, " ")) {
+    if (word.starts_with(key + '=') && word != key + "=unset") return word.substr(key.size() + 1);
+  }
+  return "";
+}
 
 Columns make_columns(std::vector<RunResult> runs) {
   Columns result{group(std::move(runs))};

@@ -10,7 +10,8 @@ struct Column {
   std::vector<RunResult> runs;
 
   bool is_described() const { return !runs.front().config.empty(); }
-  std::string option(const std::string& key) const { return runs.front().option(key); }
+  /// Before any run has a record, only a sweep's name for it tells.
+  std::string option(const std::string& key) const;
 };
 
 struct Columns {

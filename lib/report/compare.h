@@ -12,6 +12,7 @@ struct Cell {
   double value = NAN;          ///< For programs, in the row's unit. Without one, they get the text of a word.
   double margin = NAN;         ///< Of a difference.
   std::optional<size_t> runs;  ///< That it comes from, in a row where that may be fewer than all.
+  std::string interval;        ///< Of a time or a speed-up, for people.
 };
 
 /// One figure, of every column.

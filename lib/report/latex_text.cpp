@@ -10,7 +10,7 @@
 namespace trainctl {
 namespace {
 
-constexpr size_t kLongestUnbrokenWord = 12;
+constexpr double kLongestUnbrokenWord = 11;  // In ems.
 
 bool is_among(std::string_view letters, char32_t code) {
   return code < 0x80 && letters.find(static_cast<char>(code)) != std::string_view::npos;
@@ -39,10 +39,14 @@ std::string latex_text(std::string_view text, bool may_break) {
   const std::string shown = printable(text);
   // The \\ that ends the row before would take these for its options.
   std::string latex = shown.starts_with('[') || shown.starts_with('*') ? "{}" : "";
-  size_t word = 0;
+  double word = 0;
   for (const Letter& letter : letters_of(shown)) {
-    word = letter.code == ' ' ? 0 : word + (letter.code < 0x100 ? 1 : kLongestUnbrokenWord);
-    if (may_break && word > kLongestUnbrokenWord) latex += "\\allowbreak{}";
+    const double width = latex_width(letter.text);
+    if (may_break && word + width > kLongestUnbrokenWord) {
+      latex += "\\allowbreak{}";
+      word = 0;
+    }
+    word = letter.code == ' ' ? 0 : word + width;
     if (letter.code == '-' && latex.ends_with('-')) latex += "{}";  // Two hyphens would join into a dash.
     latex += escaped(letter);
   }

@@ -23,7 +23,7 @@ Cell seconds(double value) { return cell_of(value, fmt::format("{:.2f} s", value
 Cell bytes(double count) { return cell_of(count, human_bytes(count)); }
 
 Cell with_margin(Cell cell, double margin) {
-  if (!cell.text.empty() && margin >= 0.005) cell.text += fmt::format(" ± {:.2f}", margin);
+  if (!cell.text.empty() && margin >= 0.005) cell.interval = fmt::format("± {:.2f}", margin);
   return cell;
 }
 
@@ -32,9 +32,9 @@ Cell speedup(const Ratio& ratio) {
   constexpr double kWide = 1.25;
   Cell cell = cell_of(ratio.value, fmt::format("{:.2f}x", ratio.value));
   if (!(ratio.high > kWide * ratio.value)) return with_margin(cell, ratio.high - ratio.value);
-  cell.text += ratio.high < 999 ? fmt::format(" ({:.{}f} to {:.{}f})", ratio.low, ratio.low < 10 ? 1 : 0,
-                                              ratio.high, ratio.high < 10 ? 1 : 0)
-                                : " (uncertain)";
+  const auto bound = [](double value) { return fmt::format("{:.{}f}", value, value < 10 ? 1 : 0); };
+  cell.interval =
+      ratio.high < 999 ? fmt::format("({} to {})", bound(ratio.low), bound(ratio.high)) : "(uncertain)";
   return cell;
 }
 

@@ -75,9 +75,17 @@ Figures main_figures(const Comparison& comparison) {
 Sheet in_columns(const Comparison& comparison, const Section& section) {
   Sheet sheet;
   for (const Column& column : comparison.columns) sheet.headings.push_back(column.name);
+  const Figures main = main_figures(comparison);
   for (const Row& row : section.rows) {
-    const bool is_chosen = comparison.options.figures.empty() || lists(main_figures(comparison), row.figure);
-    if (!row.figure.empty() && is_chosen) sheet.lines.push_back({row.label, entries_of(comparison, row)});
+    const bool is_chosen = comparison.options.figures.empty() || lists(main, row.figure);
+    if (row.figure.empty() || !is_chosen) continue;
+    sheet.lines.push_back({row.label, entries_of(comparison, row)});
+    const auto has_interval = [](const Cell& cell) { return !cell.interval.empty(); };
+    if (section.epoch > 0 || !lists(main, row.figure) ||
+        std::none_of(row.cells.begin(), row.cells.end(), has_interval))
+      continue;
+    Sheet::Line& line = sheet.lines.emplace_back(Sheet::Line{"  at 95%"});
+    for (const Cell& cell : row.cells) line.entries.push_back({cell.interval});
   }
   if (comparison.baselines.groups.size() > 1) {
     Sheet::Line& line = sheet.lines.emplace_back(Sheet::Line{"set against"});
@@ -97,7 +105,10 @@ Sheet in_rows(const Comparison& comparison, const Section& section, const Figure
         qualify(by_figure.back(), row);
       } else {
         sheet.headings.push_back(row.heading);
-        by_figure.push_back(entries_of(comparison, row));
+        auto& entries = by_figure.emplace_back(entries_of(comparison, row));
+        for (size_t i = 0; i < entries.size(); ++i) {
+          if (!row.cells[i].interval.empty()) entries[i].text += ' ' + row.cells[i].interval;
+        }
       }
     }
   }

@@ -5,6 +5,9 @@
 namespace trainctl {
 namespace {
 
+/// The first epoch is often slower, so two say little of the spread.
+constexpr size_t kFewestEpochs = 3;
+
 std::vector<double> logarithms(std::vector<double> values) {
   for (double& value : values) value = std::log(value);
   return values;
@@ -21,7 +24,7 @@ Timing::Timing(const Column& column) {
     samples_ = std::move(epochs);
     if (run->is_projected()) squares += run->projection_margin * run->projection_margin;
   }
-  if (medians_.size() > 1) samples_ = medians_;
+  if (medians_.size() > 1 || samples_.size() < kFewestEpochs) samples_ = medians_;
   if (squares > 0) projection_margin_ = std::sqrt(squares) / static_cast<double>(medians_.size());
 }
 

@@ -19,14 +19,19 @@ std::string key_of(const std::string& word) {
 }  // namespace
 
 bool applies_to(const Column& column, const std::string& key) {
+  if (!column.is_described() && column.option(key).empty()) return false;
   const Condition condition = meaning_of(key).only_with;
   const std::string leader = column.option(std::string(condition.key));
   return leader.empty() || condition.takes_effect_for(leader);
 }
 
+bool is_same_value(const std::string& a, const std::string& b) {
+  return a == b || (parse_number<double>(a) && parse_number<double>(a) == parse_number<double>(b));
+}
+
 bool agree(const Column& a, const Column& b, const Variables& keys) {
   return std::all_of(keys.begin(), keys.end(), [&](const std::string& key) {
-    return a.option(key) == b.option(key) || !applies_to(a, key) || !applies_to(b, key);
+    return is_same_value(a.option(key), b.option(key)) || !applies_to(a, key) || !applies_to(b, key);
   });
 }
 

@@ -9,6 +9,8 @@ using Variables = std::vector<std::string>;
 
 /// False for a flag of another codec, say, even if the run records a value for it.
 bool applies_to(const Column& column, const std::string& key);
+/// Numbers are compared as numbers.
+bool is_same_value(const std::string& a, const std::string& b);
 /// In each of these flags that applies to both.
 bool agree(const Column& a, const Column& b, const Variables& keys);
 /// Those that describe the emulated link.

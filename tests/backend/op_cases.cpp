@@ -447,9 +447,9 @@ std::vector<OpCase> make_cases() {
       adding_case("requantize_one_bit", {CodecKind::one_bit, std::nullopt, Pull::requantize, 4}),
       adding_case("requantize_two_bit", {CodecKind::two_bit, 0.5F, Pull::requantize, 3}),
       add_entries_case(),
-      narrow_case("narrow_float16", NarrowType::float16),
-      narrow_case("narrow_bfloat16", NarrowType::bfloat16),
-      narrow_case("narrow_int8", NarrowType::int8),
+      narrow_case("narrow_to_f16", NarrowType::float16),
+      narrow_case("narrow_to_bf16", NarrowType::bfloat16),
+      narrow_case("narrow_to_int8", NarrowType::int8),
       vectors_case(),
   };
 }

@@ -62,7 +62,9 @@ TEST_F(DistributedCli, AnEmulatedLinkChangesNoWeightAndCarriesEveryByteInTurn) {
       counted +=
           epoch["push_bytes"].get<double>() + (store == "dist_sync" ? epoch["pull_bytes"].get<double>() : 0);
     }
-    EXPECT_GE(sent, 0.9 * counted);  // The rest are running statistics.
+    // Running statistics are counted, but use the real link: epochs x workers x ways x figures x channels
+    // x 4.
+    EXPECT_GE(sent, counted - 2 * 3 * 2 * 2 * 336 * 4);
     for (const auto& wire : wires) {
       int64_t free_at = 0;
       for (const auto& [start, passage] : wire.second) {

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <regex>
+
 #include "lib/report/chart.h"
 #include "lib/report/find_runs.h"
 #include "lib/report/latex.h"
@@ -215,7 +217,9 @@ TEST_F(Compare, NamesStayText) {
   box.write("=cmd|'x'!A1,\"50%\"_{$}\\.log", "Epoch[0] Validation-accuracy=0.5\n");
   EXPECT_THAT(as_csv(compared()), HasSubstr("figure,\"'=cmd|'x'!A1,\"\"50%\"\"_{$}\\.log\","));
   EXPECT_THAT(as_markdown(compared()), HasSubstr(R"(=cmd\|'x'!A1,"50%"\_{\$}\\.log)"));
-  EXPECT_THAT(as_latex(compared()), HasSubstr(R"(=cmd\textbar{}'x'!A1,"50\%"\_\{\$\}\textbackslash{}.log)"));
+  const std::string unbroken =
+      std::regex_replace(as_latex(compared()), std::regex(R"(\\allowbreak\{\})"), "");
+  EXPECT_THAT(unbroken, HasSubstr(R"(=cmd\textbar{}'x'!A1,"50\%"\_\{\$\}\textbackslash{}.log)"));
 }
 
 TEST_F(Compare, GlobsAndLitterAreHandled) {

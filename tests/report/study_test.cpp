@@ -36,14 +36,14 @@ TEST_F(Study, EachConfigurationAtItsBestRateIsSetAgainstItsOwnLink) {
   write_study(box, {"none", "1bit"}, {0.01, 0.1, 1}, {10, 100});
   const Comparison comparison = compared({.best_over = "LR", .figures = {"accuracy", "speedup"}});
   EXPECT_THAT(as_markdown(comparison, {.in_rows = true}),
-              HasSubstr("|                       |  lr |          accuracy |   speed-up |\n"
-                        "| --------------------- | --: | ----------------: | ---------: |\n"
-                        "| **bandwidth=10mbit**  |     |                   |            |\n"
-                        "| gc-type=none          | 0.1 | **90.05% ± 0.64** |      1.00x |\n"
-                        "| gc-type=1bit          | 1.0 |     89.05% ± 0.64 |  **1.01x** |\n"
-                        "| **bandwidth=100mbit** |     |                   |            |\n"
-                        "| gc-type=none          | 0.1 | **90.05% ± 0.64** |      1.00x |\n"
-                        "| gc-type=1bit          | 1.0 |     89.05% ± 0.64 |  **1.05x** |\n"));
+              HasSubstr("|                       |  lr |          accuracy |  speed-up |\n"
+                        "| --------------------- | --: | ----------------: | --------: |\n"
+                        "| **bandwidth=10mbit**  |     |                   |           |\n"
+                        "| gc-type=none          | 0.1 | **90.05% ± 0.64** |     1.00x |\n"
+                        "| gc-type=1bit          | 1.0 |     89.05% ± 0.64 | **1.01x** |\n"
+                        "| **bandwidth=100mbit** |     |                   |           |\n"
+                        "| gc-type=none          | 0.1 | **90.05% ± 0.64** |     1.00x |\n"
+                        "| gc-type=1bit          | 1.0 |     89.05% ± 0.64 | **1.05x** |\n"));
   EXPECT_THAT(comparison.warnings, ElementsAre(::testing::EndsWith("may lie beyond: gc-type=1bit at 1.0")));
   EXPECT_THAT(comparison.methods, Contains(HasSubstr("chosen on the validation set")));
   EXPECT_THAT(refusal_of([&] { compared({.best_over = "momentum"}); }),
@@ -67,6 +67,20 @@ TEST_F(Study, ABaselineAgreesInEveryOtherFlagThatAppliesToBoth) {
   add(R"("lr": 3, "gc-type": "topk")");
   EXPECT_THAT(refusal_of([&] { compared({.baseline = "none"}); }),
               HasSubstr("has no column with lr=3 for \"gc-type=topk lr=3\""));
+}
+
+TEST_F(Study, ARateThatFailedBeforeItsRecordStillCountsAsTried) {
+  Manifest manifest;
+  for (const std::string rate : {"1", "2", "3"}) {
+    manifest.runs.push_back({rate, "a lr=" + rate, rate == "3" ? "diverged" : ""});
+    if (rate != "3")
+      write_result(box, "runs/" + rate, {rate == "2" ? 0.9 : 0.5}, R"({"config": {"lr": )" + rate + "}}");
+  }
+  manifest.write(box / "runs");
+  const Comparison comparison = compared({.best_over = "lr"});
+  ASSERT_EQ(comparison.columns.size(), 1);
+  EXPECT_EQ(comparison.columns[0].option("lr"), "2");
+  EXPECT_THAT(comparison.warnings, ElementsAre(HasSubstr("failed: diverged")));
 }
 
 TEST_F(Study, TimesFromDifferentRealLinksAreNotPooledInSilence) {

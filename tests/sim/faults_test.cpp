@@ -97,7 +97,7 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(Mishap{"OneCard", "crash@0:1300", "--gpus 0", "GPU 0 faulted: uncorrectable ECC"},
                       Mishap{"OneOfThreeCards", "crash@1:1400", "--num-gpus 3", "GPU 1 faulted"},
                       Mishap{"ACardUnderNccl", "crash@2:1400", "--num-gpus 3 --kv-store nccl", "GPU 2"},
-                      Mishap{"AWorkersCard", "crash@1:1400",
+                      Mishap{"AWorkersCard", "crash@1:2000",
                              "--num-gpus 1 --kv-store dist_sync -n 3 --gc-type 2bit", "GPU 1 faulted"},
                       Mishap{"AnNcclCall", "nccl-call@1:90", "--num-gpus 3 --kv-store nccl",
                              "NCCL failed on GPU 1"},

@@ -41,8 +41,10 @@ TEST_P(Rounds, OfOneStepWithoutMomentumArePlainSgd) {
 }
 
 TEST_P(Rounds, GiveOneResultOnEveryStore) {
+  // At 32 pixels a side, rounding flips a ReLU for every other seed.
   const std::string flags =
-      "--num-epochs 1 --sync-every 2 --bn-group 2 --shard-skew 0.5 --class-weights balanced ";
+      "--num-epochs 1 --sync-every 2 --bn-group 2 --shard-skew 0.5 --class-weights balanced --image-shape "
+      "3,8,8 ";
   const auto first = train("first", flags + "--kv-store dist_sync -s 2");
   int index = 0;
   for (const std::string& layout : {two_replicas(), two_replicas() + " --kv-store local --accumulate 2",
