@@ -77,7 +77,9 @@ class Host:
                 raise BadResultError(f"it returned {type(payload).__name__}. Return bytes, as tobytes() does")
             payload = bytes(payload)
             if len(payload) > min(MOST_BYTES_AN_ELEMENT * tensor.size + MOST_EXTRA_BYTES, 1 << 30):
-                raise BadResultError(f"it returned {len(payload):,} bytes for {tensor.size:,} values. Send less")
+                raise BadResultError(
+                    f"it returned {len(payload):,} bytes for {tensor.size:,} values. Send less"
+                )
             pieces += [LENGTH.pack(len(payload)), payload]
         return [b"".join(pieces)]
 

@@ -108,10 +108,11 @@ class Builder {
       lines.emplace_back(
           "Where seeds agree more closely than the validation set's size can show, that size sets the "
           "interval.");
-    if (comparisons_ > 1)
-      lines.push_back(fmt::format(
-          "Intervals of differences and speed-ups are widened for {} comparisons, by Bonferroni's rule.",
-          comparisons_));
+    if (comparisons_ > 1) {
+      lines.push_back(fmt::format("Intervals are widened by Bonferroni's rule for {} and {}.",
+                                  counted(static_cast<int64_t>(differences_), "difference"),
+                                  counted(static_cast<int64_t>(comparisons_), "speed-up")));
+    }
     if (std::any_of(timings_.begin(), timings_.end(),
                     [](const Timing& t) { return t.rests_on_epochs() && t.seconds().margin > 0; }))
       lines.emplace_back(
@@ -283,6 +284,18 @@ class Builder {
     }
   }
 
+  /// A link changes no weight, so the same difference on another link is no further chance of a false one.
+  size_t count_differences(const std::vector<Samples>& samples) const {
+    const Variables link = of_the_link(result_.variables);
+    std::set<std::pair<std::string, std::string>> distinct;
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (i != base_[i])
+        distinct.emplace(name_without(columns_[i].name, link),
+                         fmt::format("{} {}", samples[i].mean(), samples[base_[i]].mean()));
+    }
+    return std::max<size_t>(1, distinct.size());
+  }
+
   /// In points, or NaN. One seed a side says nothing of how far another would fall.
   double equal_within(const Inference& d) const {
     const double bound = std::ceil(1000 * (std::abs(d.value) + d.margin) - 1e-6) / 10;
@@ -308,9 +321,10 @@ class Builder {
     });
     if (columns_.size() < 2) return;
     std::vector<Inference> differences(columns_.size());
+    differences_ = count_differences(samples);
     for (size_t i = 0; i < differences.size(); ++i) {
       if (i != base_[i] && comparable(i))
-        note_method(differences[i] = samples[i].minus(samples[base_[i]], comparisons_));
+        note_method(differences[i] = samples[i].minus(samples[base_[i]], differences_));
     }
     add_row({"difference", "points from baseline", "points from baseline", key + "_difference_points"},
             [&](size_t i) {
@@ -344,7 +358,7 @@ class Builder {
 
   std::string sentence(size_t i, const std::vector<Samples>& finals) const {
     const Samples& baseline = finals[base_[i]];
-    const Inference d = finals[i].minus(baseline, comparisons_);
+    const Inference d = finals[i].minus(baseline, differences_);
     std::string weight = !std::isfinite(d.margin)            ? "and its noise is unknown"
                          : d.is_noise()                      ? "which is within noise"
                          : d.method == Method::two_samplings ? "more than the validation set's sampling error"
@@ -365,6 +379,7 @@ class Builder {
   const std::vector<Column>& columns_;
   const std::vector<size_t>& base_;
   size_t comparisons_;
+  size_t differences_ = 1;  // Of accuracy, in the last section.
   std::vector<Timing> timings_;
   std::set<Method> methods_;
   bool is_floored_ = false;

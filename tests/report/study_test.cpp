@@ -205,11 +205,20 @@ TEST(Intervals, CoverTheTruthAndStillFindThreePoints) {
   }
 }
 
-TEST_F(Study, TheTableCountsItsComparisons) {
-  write_study(box, {"none", "a", "b", "c", "d", "e"}, {0.1}, {10});
+TEST(Intervals, FindThreePointsAmongTenConfigurations) {
+  Simulation world;
+  EXPECT_GE(Simulation::share([&] {
+              const auto both = world.accuracies({0.75, 0.78}, 5, 0.003);
+              return !both[1].minus(both[0], 9).is_noise();
+            }),
+            0.8);
+}
+
+TEST_F(Study, TheTableCountsEachComparisonOnce) {
+  write_study(box, {"none", "a", "b", "c", "d", "e"}, {0.1}, {10, 100});
   // Five comparisons take z from 1.960 to 2.576: that times sqrt((0.9005 x 0.0995 + 0.8905 x 0.1095) /
   // 20,000).
-  EXPECT_NEAR(compared().sections.back().find("difference")->cells[1].margin, 0.788, 0.001);
+  EXPECT_NEAR(compared().sections.back().find("difference")->cells[2].margin, 0.788, 0.001);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ NETLAB = str(Path(__file__).resolve().parents[1] / "netlab")
 WORKERS, BATCH = 3, 16
 RECIPE = f"--dataset shapes --network resnet20 -n {WORKERS} --batch-size {BATCH} --threads 1 --lr 0.001"
 RECIPE += " --num-epochs 1 --num-val-examples 3"
-# By rate and codec: enough for a few seconds, and for a projection to leave most of them out where steps are short.
+# Enough for a few seconds, so that a projection leaves most of them out.
 STEPS = {
     "10mbit": {"none": 4, "1bit": 60},
     "100mbit": {"none": 30, "1bit": 90},
@@ -37,11 +37,15 @@ def print_row(trainctl: str, store: str, codec: str, rate: str, steps: int) -> N
         if steps >= 30:
             seconds = step_seconds("projected", [], ["--bandwidth", rate, "--project-from", f"{folder}/real"])
             projected = f"{seconds / emulated - 1:+.0%}"
-    print(f"| {store}, {codec} | {rate} | {real * 1e3:,.0f} | {emulated / real - 1:+.0%} | {projected} |", flush=True)
+    print(
+        f"| {store}, {codec} | {rate} | {real * 1e3:,.0f} | {emulated / real - 1:+.0%} | {projected} |",
+        flush=True,
+    )
 
 
 def main(trainctl: str) -> None:
-    print(f"| | link | real, ms a step | emulated, from real | projected, from emulated |\n| --- |{' ---: |' * 4}")
+    print("| | link | real, ms a step | emulated, from real | projected, from emulated |")
+    print("| --- |" + " ---: |" * 4)
     for store in ("dist_allreduce", "dist_sync"):
         for codec in ("none", "1bit"):
             for rate, steps in STEPS.items():

@@ -29,7 +29,9 @@ def in_lab(rate: str, command: list[str], environment: dict[str, str]) -> str:
 
 def print_row(name: str, epochs: Epochs) -> None:
     elapsed = list(accumulate(epoch["time_s"] for epoch in epochs))
-    reached = (f"{s:.0f}" for s, epoch in zip(elapsed, epochs, strict=True) if epoch["val_accuracy"] >= TARGET)
+    reached = (
+        f"{s:.0f}" for s, epoch in zip(elapsed, epochs, strict=True) if epoch["val_accuracy"] >= TARGET
+    )
     cells = f"{elapsed[-1] / len(epochs):.1f} | {epochs[-1]['val_accuracy']:.2%} | {next(reached, 'never')}"
     print(f"| {name} | {cells} |", flush=True)
 
@@ -53,7 +55,10 @@ def main(trainctl: str, data: str) -> None:
     print_row("trainctl, rounds of 32", train(SLOW, f"{FEW_BYTES} --num-epochs 10 --warmup-epochs 1"))
     few_steps = f"--num-epochs 1 --num-examples {30 * GLOBAL_BATCH} --num-val-examples 4"
     plain = train(SLOW, f"--kv-store dist_allreduce {few_steps}")[0]
-    print(f"| trainctl, all-reduce, from 30 steps | {plain['time_s'] / plain['steps'] * STEPS:.1f} | | |", flush=True)
+    print(
+        f"| trainctl, all-reduce, from 30 steps | {plain['time_s'] / plain['steps'] * STEPS:.1f} | | |",
+        flush=True,
+    )
     for name, flags in PEERS.items():
         peer = [sys.executable, str(TOOLS / "peer/torch_few_bytes.py"), data, *flags.split()]
         print_row(f"PyTorch, {name}", json.loads(in_lab(SLOW, peer, FAST_MALLOC)))

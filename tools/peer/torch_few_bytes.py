@@ -28,7 +28,9 @@ def augment(images: Tensor) -> Tensor:
     rows, columns = torch.randint(2 * PAD + 1, (2, count, 1)) + torch.arange(side)
     columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
     padded = nn.functional.pad(images, (PAD,) * 4)
-    return padded[torch.arange(count)[:, None, None], :, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+    return padded[torch.arange(count)[:, None, None], :, rows[:, :, None], columns[:, None]].permute(
+        0, 3, 1, 2
+    )
 
 
 def with_power_sgd(model: nn.Module, rank: int) -> nn.Module:
