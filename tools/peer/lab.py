@@ -22,7 +22,7 @@ def join(rank: int, workers: int) -> None:
 
 
 def leave(answer: object) -> NoReturn:
-    """gloo sometimes aborts as it shuts down, so rank 0 just prints and goes, and tools/netlab ends the rest."""
+    """gloo sometimes aborts as it shuts down, so rank 0 prints and goes, and tools/netlab ends the rest."""
     if dist.get_rank() != 0:
         signal.pause()
     print(json.dumps(answer), flush=True)
