@@ -4,6 +4,7 @@ usage: python3 tools/benchmarks/emulation.py build/trainctl
 """
 
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -14,33 +15,43 @@ NETLAB = str(Path(__file__).resolve().parents[1] / "netlab")
 WORKERS, BATCH = 3, 16
 RECIPE = f"--dataset shapes --network resnet20 -n {WORKERS} --batch-size {BATCH} --threads 1 --lr 0.001"
 RECIPE += " --num-epochs 1 --num-val-examples 3"
-# Enough for a few seconds, so that a projection leaves most of them out.
+ROUNDS = 3
+# By rate. An emulated link has no burst, so netlab's is cut to about a millisecond.
+BURSTS = {"10mbit": "3kb", "100mbit": "12kb", "1000mbit": "64kb"}
 STEPS = {
-    "10mbit": {"none": 4, "1bit": 60},
-    "100mbit": {"none": 30, "1bit": 90},
-    "1000mbit": {"none": 90, "1bit": 90},
+    "10mbit": {"none": 2, "1bit": 24},
+    "100mbit": {"none": 12, "1bit": 45},
+    "1000mbit": {"none": 45, "1bit": 45},
 }
+# With fewer, a projection would time them all.
+STEPS_TO_PROJECT = 24
 
 
 def print_row(trainctl: str, store: str, codec: str, rate: str, steps: int) -> None:
     flags = f"{RECIPE} --kv-store {store} --gc-type {codec} --num-examples {steps * WORKERS * BATCH}".split()
+    netlab = [NETLAB, str(WORKERS + 1), rate]
     with tempfile.TemporaryDirectory() as folder:
 
         def step_seconds(name: str, prefix: list[str], more: list[str]) -> float:
-            run([*prefix, trainctl, "train", *flags, *more, "--output-dir", f"{folder}/{name}"], {})
+            command = [*prefix, trainctl, "train", *flags, *more, "--output-dir", f"{folder}/{name}"]
+            run(command, {"NETLAB_BURST": BURSTS[rate]})
             seconds: float = json.loads(Path(folder, name, "result.json").read_text())["epochs"][0]["time_s"]
             return seconds / steps
 
-        real = step_seconds("real", [NETLAB, str(WORKERS + 1), rate], ["-H", "/run/hosts"])
-        emulated = step_seconds("emulated", [], ["--bandwidth", rate])
+        # The machine's speed drifts, so the two kinds of link take turns.
+        real, emulated = [], []
+        for index in range(ROUNDS):
+            real.append(step_seconds(f"real{index}", netlab, ["-H", "/run/hosts"]))
+            emulated.append(step_seconds(f"emulated{index}", [], ["--bandwidth", rate]))
         projected = "-"
-        if steps >= 30:
-            seconds = step_seconds("projected", [], ["--bandwidth", rate, "--project-from", f"{folder}/real"])
-            projected = f"{seconds / emulated - 1:+.0%}"
-    print(
-        f"| {store}, {codec} | {rate} | {real * 1e3:,.0f} | {emulated / real - 1:+.0%} | {projected} |",
-        flush=True,
-    )
+        if steps >= STEPS_TO_PROJECT:
+            seconds = step_seconds(
+                "projected", [], ["--bandwidth", rate, "--project-from", f"{folder}/real0"]
+            )
+            projected = f"{seconds / statistics.median(emulated) - 1:+.0%}"
+    error = statistics.median(ours / theirs for ours, theirs in zip(emulated, real, strict=True)) - 1
+    cells = f"{statistics.median(real) * 1e3:,.0f} | {error:+.0%} | {projected}"
+    print(f"| {store}, {codec} | {rate} | {cells} |", flush=True)
 
 
 def main(trainctl: str) -> None:
