@@ -30,6 +30,9 @@ void resolve_local_steps(RunConfig& c, bool knows_data) {
     refuse_alone(l, fmt::format("--sync-every {}", local.every), " and no server");
   c.optimizer.rule.gradient_scale =
       static_cast<float>(l.codec_workers()) / static_cast<float>(l.global_batch);
+  if (c.optimizer.rule.kind == OptimizerKind::muon && c.compression.codec.kind == CodecKind::one_bit)
+    c.notices.emplace_back(
+        "muon with --gc-type 1bit and --sync-every has been seen not to learn. Try --gc-type 2bit");
   if (knows_data && local.every > local.steps_per_epoch) {
     c.notices.push_back(
         fmt::format("--sync-every {} is longer than an epoch, whose end also ends a round. So a round is {}",
