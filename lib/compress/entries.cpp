@@ -69,9 +69,7 @@ std::vector<SparseEntry> from_gaps(ByteSpan message, const Cut& range) {
 }  // namespace
 
 Cut EntryFormat::range_of(int64_t elements, int adder, int adders) const {
-  const size_t unit = has_gaps_ ? kPageElements : 1;
-  const Cut whole_units = cut_of(round_up<size_t>(elements, unit), unit, adder, adders);
-  return {whole_units.first, std::min(whole_units.count, elements - whole_units.first)};
+  return ragged_cut_of(elements, has_gaps_ ? kPageElements : 1, adder, adders);
 }
 
 ByteSpan EntryFormat::part_of(ByteSpan message, const Cut& range) const {

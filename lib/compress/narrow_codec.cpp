@@ -20,9 +20,7 @@ uint64_t rounding_key(const CodecConfig& config, int step, int worker) {
 
 /// An adder's whole blocks, in elements of the bucket.
 Cut elements_of(NarrowType type, int64_t elements, Share share) {
-  const size_t block = block_elements(type);
-  const Cut blocks = cut_of(round_up<size_t>(elements, block), block, share.index, share.adders);
-  return {blocks.first, std::min(blocks.count, elements - blocks.first)};
+  return ragged_cut_of(elements, block_elements(type), share.index, share.adders);
 }
 
 class NarrowCodec final : public Codec {

@@ -94,6 +94,11 @@ Cut cut_of(size_t size, size_t unit, size_t index, size_t parts) {
   return {first * unit, (units * (index + 1) / parts - first) * unit};
 }
 
+Cut ragged_cut_of(size_t size, size_t unit, size_t index, size_t parts) {
+  const Cut whole_units = cut_of(round_up(size, unit), unit, index, parts);
+  return {whole_units.first, std::min(whole_units.count, size - whole_units.first)};
+}
+
 Payload part_of(const Payload& payload, const WireFormat& format, int index, int parts) {
   return {piece(payload.codes, format.push_word_bytes(), index, parts),
           piece(payload.floats, sizeof(float), index, parts)};

@@ -42,6 +42,8 @@ struct Cut {
 };
 /// The `index`-th of `parts` nearly equal pieces of `size`, in whole units.
 Cut cut_of(size_t size, size_t unit, size_t index, size_t parts);
+/// The same, where the last unit may be short.
+Cut ragged_cut_of(size_t size, size_t unit, size_t index, size_t parts);
 
 /// Such a piece of a payload, cut between words. Their sums, joined, are the whole's sum.
 Payload part_of(const Payload& payload, const WireFormat& format, int index, int parts);

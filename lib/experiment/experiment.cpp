@@ -182,8 +182,7 @@ class Reader {
       const std::string key = setting_of(axis.key(), values[0], where).begin()->first;
       if (!keys.insert(key).second)
         refuse("{}: \"{}\" sets {} a second time. Keep one", where.name, axis.key(), key);
-      const bool is_replaced = !overlaid({{key, {"any"}}}, overrides_).contains(key);
-      if (overrides_.contains(key) || is_replaced || (key == "seed" && seeds_overridden_)) continue;
+      if (replaces_axis(overrides_, key) || (key == "seed" && seeds_overridden_)) continue;
       check_size(size *= values.size(), where.name);
       std::vector<Configuration> choices;
       for (const Json& value : values) {

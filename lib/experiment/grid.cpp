@@ -27,8 +27,7 @@ struct Combination {
 std::vector<Combination> combinations_of(const Configuration& own, const std::vector<GridAxis>& axes) {
   std::vector<Combination> all{{own}};
   for (const GridAxis& axis : axes) {
-    if (!overlaid({{axis.key, {"any"}}}, own.settings).contains(axis.key) || own.settings.contains(axis.key))
-      continue;
+    if (replaces_axis(own.settings, axis.key)) continue;
     std::vector<Combination> longer;
     for (const Combination& start : all) {
       for (const Configuration& choice : axis.choices)
@@ -74,6 +73,10 @@ std::set<std::string> idle_flags(const Combination& one, const std::set<std::str
 }
 
 }  // namespace
+
+bool replaces_axis(const Settings& settings, const std::string& key) {
+  return settings.contains(key) || !overlaid({{key, {"any"}}}, settings).contains(key);
+}
 
 Grid expand_grid(const Settings& base, const std::vector<Configuration>& crossed,
                  const std::vector<GridAxis>& axes, const std::vector<Configuration>& others,

@@ -21,6 +21,9 @@ struct Grid {
   std::map<std::string, std::string> merged_names;
 };
 
+/// Whether these settings give that flag, or another way to say the same, so that its axis falls away.
+bool replaces_axis(const Settings& settings, const std::string& key);
+
 /// Crosses each of `crossed` with the axes, and adds `others` as they are, all between `base` and
 /// `overrides`. A flag of an axis or of the base goes only to configurations that it applies to, and those
 /// that then coincide are one. A flag that applies to none stays, to be refused.

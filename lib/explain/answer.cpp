@@ -36,11 +36,21 @@ std::string break_even_text(const Json& bits_per_second) {
   return bits_per_second == 0 ? "any link" : human_bandwidth(bits_per_second.get<double>() / 8);
 }
 
-/// The gentlest that comes close to the fastest, or the first if none is worth it.
-size_t recommended(const std::vector<Candidate>& candidates, const Link& link) {
+std::vector<double> steps_on(const Link& link, const std::vector<Candidate>& candidates) {
   std::vector<double> steps;
   steps.reserve(candidates.size());
   for (const Candidate& candidate : candidates) steps.push_back(predict_step(candidate.cost, link));
+  return steps;
+}
+
+Json times_of(const std::vector<double>& steps, size_t candidate, int64_t steps_per_epoch) {
+  return {{"step_s", steps[candidate]},
+          {"epoch_s", steps[candidate] * static_cast<double>(steps_per_epoch)},
+          {"speedup", steps.front() / steps[candidate]}};
+}
+
+/// The gentlest that comes close to the fastest, or the first if none is worth it.
+size_t recommended(const std::vector<Candidate>& candidates, const std::vector<double>& steps) {
   const double enough = std::min(steps.front() / kWorthwhileSpeedup,
                                  *std::min_element(steps.begin(), steps.end()) * kWorthwhileSpeedup);
   size_t best = 0;
@@ -63,15 +73,12 @@ std::string verdict(const Json& answer) {
 
 Json predictions_on(const std::vector<Candidate>& candidates, const Link& link, int64_t steps_per_epoch) {
   Json json{{"bandwidth_bits_per_s", 8 * link.bytes_per_second}};
-  const double plain_step = predict_step(candidates.front().cost, link);
-  for (const Candidate& candidate : candidates) {
-    const double step = predict_step(candidate.cost, link);
-    json["codecs"].push_back({{"name", candidate.name},
-                              {"step_s", step},
-                              {"epoch_s", step * static_cast<double>(steps_per_epoch)},
-                              {"speedup", plain_step / step}});
-  }
-  json["recommended"] = candidates[recommended(candidates, link)].flags;
+  const std::vector<double> steps = steps_on(link, candidates);
+  for (size_t i = 0; i < candidates.size(); ++i)
+    json["codecs"]
+        .emplace_back(Json{{"name", candidates[i].name}})
+        .update(times_of(steps, i, steps_per_epoch));
+  json["recommended"] = candidates[recommended(candidates, steps)].flags;
   return json;
 }
 
@@ -114,20 +121,18 @@ Json answer_of(const Findings& f) {
               {"latency_s", f.link.latency},
               {"burst_bytes", std::llround(f.link.burst_bytes)},
               {"link_measured", f.link_measured}};
-  const double plain_step = predict_step(plain, f.link);
-  for (const Candidate& candidate : f.candidates) {
-    const double step = predict_step(candidate.cost, f.link);
+  const std::vector<double> steps = steps_on(f.link, f.candidates);
+  for (size_t i = 0; i < f.candidates.size(); ++i) {
+    const Candidate& candidate = f.candidates[i];
+    Json& codec = answer["codecs"].emplace_back(Json{{"name", candidate.name},
+                                                     {"flags", candidate.flags},
+                                                     {"bytes_per_step", std::llround(candidate.cost.bytes())},
+                                                     {"codec_s", candidate.cost.codec_seconds()}});
+    codec.update(times_of(steps, i, f.steps_per_epoch));
     const double limit = break_even(plain, candidate.cost, f.link);
-    answer["codecs"].push_back({{"name", candidate.name},
-                                {"flags", candidate.flags},
-                                {"bytes_per_step", std::llround(candidate.cost.bytes())},
-                                {"codec_s", candidate.cost.codec_seconds()},
-                                {"step_s", step},
-                                {"epoch_s", step * static_cast<double>(f.steps_per_epoch)},
-                                {"speedup", plain_step / step},
-                                {"break_even_bits_per_s", std::isinf(limit) ? Json() : Json(8 * limit)}});
+    codec["break_even_bits_per_s"] = std::isinf(limit) ? Json() : Json(8 * limit);
   }
-  answer["recommended"] = Json(answer["codecs"][recommended(f.candidates, f.link)]);
+  answer["recommended"] = Json(answer["codecs"][recommended(f.candidates, steps)]);
   for (const double bandwidth : f.bandwidths)
     answer["links"].push_back(predictions_on(f.candidates, {bandwidth, f.link.latency}, f.steps_per_epoch));
   return answer;

@@ -131,7 +131,7 @@ Indices usual_baselines(const Columns& all) {
   Indices plain = matching(columns, [](const Column& column) { return column.option("gc-type") == "none"; });
   if (plain.empty()) plain = matching(columns, [](const Column&) { return true; });
   Indices baselines(columns.size(), plain.front());
-  if (link.size() == all.variables.size()) return baselines;
+  if (is_only_the_link(all.variables)) return baselines;
   for (size_t i = 0; i < columns.size(); ++i) {
     const auto found = std::find_if(plain.begin(), plain.end(),
                                     [&](size_t other) { return agree(columns[i], columns[other], link); });

@@ -9,7 +9,7 @@ namespace trainctl {
 /// A cell that has neither text nor a value is missing.
 struct Cell {
   std::string text;            ///< For people.
-  double value = NAN;          ///< For programs, in the row's unit. Without one, they get the text of a word.
+  double value = NAN;          ///< For programs, in the row's unit.
   double margin = NAN;         ///< Of a difference.
   std::optional<size_t> runs;  ///< That it comes from, in a row where that may be fewer than all.
   std::string interval;        ///< Of a time or a speed-up, for people.

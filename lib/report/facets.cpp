@@ -29,8 +29,7 @@ bool is_in_every_name(const std::vector<Column>& columns, const std::string& key
 
 Facets::Facets(const Comparison& comparison) : comparison_(comparison) {
   const std::vector<Column>& columns = comparison.columns;
-  if (const Variables link = of_the_link(comparison.variables); link.size() < comparison.variables.size())
-    keys_ = link;
+  if (!is_only_the_link(comparison.variables)) keys_ = of_the_link(comparison.variables);
   // The first word is the subject, which stays in the legend.
   const Variables named = keys_in(columns.front().name);
   for (auto key = named.rbegin(); key != named.rend() && count_names(columns, keys_) > kMostInAPanel; ++key) {

@@ -79,17 +79,19 @@ class Builder {
     add_speed();
     if (!result_.options.target_accuracy.empty())
       add_costs_to(parse_target_accuracy(result_.options.target_accuracy));
-    add_means({"bytes", "bytes a step", "bytes a step", "bytes_per_step", 0, Best::least}, bytes,
-              [](const RunResult& run) { return mean_of(series_of(run, &EpochResult::bytes_per_step)); });
-    add_means(
-        {"gc-error", "codec error", "codec error", "gc_error", 6},
-        [](double error) { return cell_of(error, fmt::format("{:.3g}", error)); },
-        [](const RunResult& run) { return mean_of(series_of(run, &EpochResult::codec_error)); });
+    add_row({"bytes", "bytes a step", "bytes a step", "bytes_per_step", 0, Best::least},
+            [&](size_t i) { return bytes(mean_of_epochs(columns_[i], &EpochResult::bytes_per_step)); });
+    add_row({"gc-error", "codec error", "codec error", "gc_error", 6}, [&](size_t i) {
+      const double error = mean_of_epochs(columns_[i], &EpochResult::codec_error);
+      return cell_of(error, fmt::format("{:.3g}", error));
+    });
     if (is_blank(rows().back())) rows().pop_back();
-    add_means({"best-accuracy", "best validation accuracy", "best accuracy", "best_val_accuracy_percent", 2,
-               Best::greatest},
-              percent,
-              [](const RunResult& run) { return greatest_of(series_of(run, &EpochResult::val_accuracy)); });
+    const auto best = [](const RunResult& run) {
+      return greatest_of(series_of(run, &EpochResult::val_accuracy));
+    };
+    add_row({"best-accuracy", "best validation accuracy", "best accuracy", "best_val_accuracy_percent", 2,
+             Best::greatest},
+            [&](size_t i) { return percent(mean_of(of_summarized_runs(columns_[i], best))); });
     const std::vector<Samples> finals = sample_columns(summarized_runs, [](const RunResult& run) {
       return Sample{final_accuracy(run), run.at(last_epoch(run), &EpochResult::val_examples)};
     });
@@ -182,11 +184,6 @@ class Builder {
 
   void add_for_programs(const std::string& key, const std::function<double(size_t)>& value) {
     add_row({.key = key, .decimals = 3}, [&](size_t i) { return Cell{.value = value(i)}; });
-  }
-
-  void add_means(const Row& row, Cell (*cell)(double),
-                 const std::function<double(const RunResult&)>& figure) {
-    add_row(row, [&](size_t i) { return cell(mean_of(of_summarized_runs(columns_[i], figure))); });
   }
 
   void add_times(Row row, const std::vector<Estimate>& times,

@@ -98,8 +98,7 @@ void warn_of_simulation(Columns& result) {
 }
 
 void warn_of_links(Columns& result, const Baselines& baselines, bool were_asked_for) {
-  const bool is_the_subject =
-      were_asked_for || of_the_link(result.variables).size() == result.variables.size();
+  const bool is_the_subject = were_asked_for || is_only_the_link(result.variables);
   for (const BaselineGroup& group : baselines.groups) {
     std::vector<std::pair<double, std::string>> links;
     for (const size_t i : group.members) {

@@ -40,6 +40,8 @@ Variables of_the_link(Variables keys) {
   return keys;
 }
 
+bool is_only_the_link(const Variables& keys) { return of_the_link(keys).size() == keys.size(); }
+
 std::pair<std::string, std::string> as_recorded(const std::string& key, const std::string& value) {
   const bool is_unset = value.empty() || value == "unset" || value == "-";
   try {

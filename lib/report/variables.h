@@ -15,6 +15,8 @@ bool is_same_value(const std::string& a, const std::string& b);
 bool agree(const Column& a, const Column& b, const Variables& keys);
 /// Those that describe the emulated link.
 Variables of_the_link(Variables keys);
+/// Then the link is what the comparison is about.
+bool is_only_the_link(const Variables& keys);
 
 /// A flag under its first name, and a value as runs record it. What is no flag stays as it is.
 std::pair<std::string, std::string> as_recorded(const std::string& key, const std::string& value = "");

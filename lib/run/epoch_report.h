@@ -15,6 +15,11 @@ struct EpochReport {
   /// The part of the waiting that slower workers do not explain: in each step, that of whoever waited least.
   double network_seconds = 0;
 
+  /// What is left of the time.
+  double compute_seconds() const {
+    return std::max(0.0, seconds - (data_seconds + store.codec_seconds + store.wait_seconds));
+  }
+
   void add(const EpochReport& other, double share_of_time = 1) {
     train += other.train;
     val += other.val;

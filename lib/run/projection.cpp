@@ -64,11 +64,10 @@ Json Projection::record_from(Json record, const TimedEpoch& timed) const {
   const double usual = on_the_link(source_.at("epochs").back());
   for (Json& epoch : record["epochs"]) {
     const double extra = std::max(0.0, on_the_link(epoch) - usual);
-    const double elsewhere = sample.data_seconds + sample.store.codec_seconds + sample.store.wait_seconds;
     epoch["time_s"] = timed.seconds + extra;
     epoch["images_per_s"] = epoch.at("train_examples").get<double>() / (timed.seconds + extra);
     epoch["data_s"] = scale * sample.data_seconds;
-    epoch["compute_s"] = scale * std::max(0.0, sample.seconds - elsewhere);
+    epoch["compute_s"] = scale * sample.compute_seconds();
     epoch["codec_s"] = scale * sample.store.codec_seconds;
     epoch["wait_s"] = scale * sample.store.wait_seconds + extra;
     epoch["network_s"] = scale * sample.network_seconds + extra;

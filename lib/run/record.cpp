@@ -117,7 +117,6 @@ void RunRecord::continue_from(const Json& saved) {
 
 void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const Tallies& tallies) {
   const int number = static_cast<int>(epochs_.size()) + 1;
-  const double elsewhere = r.data_seconds + r.store.codec_seconds + r.store.wait_seconds;
   EpochResult epoch{
       .seconds = r.seconds,
       .train_accuracy = r.train.correct / r.train.examples,
@@ -125,7 +124,7 @@ void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const T
       .train_loss = r.train.loss / r.train.examples,
       .val_loss = r.val.loss / r.val.examples,
       .data_seconds = r.data_seconds,
-      .compute_seconds = std::max(0.0, r.seconds - elsewhere),
+      .compute_seconds = r.compute_seconds(),
       .codec_seconds = r.store.codec_seconds,
       .wait_seconds = r.store.wait_seconds,
       .val_examples = r.val.examples,

@@ -47,13 +47,10 @@ std::vector<Letter> letters_of(std::string_view text) {
 
 std::string as_utf8(std::string_view text) {
   std::string spelled;
-  while (!text.empty()) {
-    const std::string_view rest = text;
-    take_character(text);
-    const auto first = static_cast<unsigned char>(rest.front());
-    const size_t bytes = rest.size() - text.size();
+  for (const Letter& letter : letters_of(text)) {
+    const auto first = static_cast<unsigned char>(letter.text.front());
     spelled +=
-        bytes == 1 && first >= 0x80 ? fmt::format("\\x{:02X}", first) : std::string(rest.substr(0, bytes));
+        letter.text.size() == 1 && first >= 0x80 ? fmt::format("\\x{:02X}", first) : std::string(letter.text);
   }
   return spelled;
 }
