@@ -41,6 +41,10 @@ Graph body_of(Graph graph) {
 
 /// This worker's share. `body` ends in a loss as any model does, so the examples pass as of class 0.
 LabelledFeatures extract(const Graph& body, const ModelState& model, const FitSetting& s) {
+  if (!s.group.is_worker()) {
+    s.group.barrier();
+    return {};
+  }
   const RunConfig& c = s.config;
   const std::vector<int64_t> sample = sample_of(s.data, c.seed);
   std::vector<int64_t> mine =
@@ -75,6 +79,8 @@ LabelledFeatures extract(const Graph& body, const ModelState& model, const FitSe
       found.features.insert(found.features.end(), own.begin(), own.end());
     }
   }
+  // Closing a device waits for its whole card, which breaks a capture by any thread of the process.
+  s.group.barrier();
   return found;
 }
 
@@ -97,7 +103,7 @@ void fit_classifier(ModelState& model, const FitSetting& s) {
   for (std::vector<float>* values : {&model.weights, &model.statistics})
     *values = values_of<float>(s.group.broadcast(copy_of(bytes_of(*values))));
   const Graph body = body_of(s.graph);
-  const LabelledFeatures mine = s.group.is_worker() ? extract(body, model, s) : LabelledFeatures{};
+  const LabelledFeatures mine = extract(body, model, s);
   const LabelledFeatures all{gather_all(s.group, mine.labels), gather_all(s.group, mine.features)};
   if (!s.group.is_root()) return;
   if (all.labels.empty()) refuse("no training image can be read. See `trainctl data check`");
