@@ -97,6 +97,13 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+# The op cases alone, for tools/check-systems to cross-build.
+add_executable(trainctl_op_tests EXCLUDE_FROM_ALL
+  backend/finite_differences.cpp backend/op_cases.cpp backend/ops_test.cpp support/backends.cpp support/real_cards.cpp)
+target_link_libraries(trainctl_op_tests PRIVATE
+  trainctl_comm trainctl_compress trainctl_cpu trainctl_cuda trainctl_optim trainctl_plan trainctl_ref
+  GTest::gmock GTest::gtest_main $<TARGET_NAME_IF_EXISTS:hwy>)
+
 if(TRAINCTL_SANITIZE)
   set_source_files_properties(cli/limits_test.cpp PROPERTIES COMPILE_DEFINITIONS TRAINCTL_SANITIZED)
   target_sources(trainctl PRIVATE support/sanitizers.cpp)

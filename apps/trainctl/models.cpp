@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "apps/trainctl/command.h"
 #include "lib/config/resolve.h"

@@ -1,6 +1,6 @@
 #include "lib/bench/plugin_check.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "lib/checkpoint/weights.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "lib/config/layout.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

@@ -1,6 +1,6 @@
 #include "lib/config/options.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "lib/comm/host.h"
 #include "lib/compress/codec.h"

@@ -1,7 +1,7 @@
 #include "lib/doctor/doctor.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 #include <set>
 #include "data/cifar.h"

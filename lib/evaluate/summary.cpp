@@ -1,6 +1,6 @@
 #include "lib/evaluate/summary.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "lib/text/json.h"
 #include "lib/text/units.h"

@@ -1,6 +1,6 @@
 #include "lib/experiment/predict_links.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

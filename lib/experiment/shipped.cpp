@@ -1,6 +1,6 @@
 #include "lib/experiment/shipped.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include "lib/core/error.h"
 #include "lib/experiment/experiment.h"

@@ -1,7 +1,7 @@
 #include "lib/experiment/sweep.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <list>
 #include <set>

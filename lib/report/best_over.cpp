@@ -1,6 +1,6 @@
 #include "lib/report/best_over.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

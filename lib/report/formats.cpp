@@ -1,6 +1,6 @@
 #include "lib/report/formats.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "lib/report/sheet.h"
 #include "lib/text/csv.h"

@@ -1,6 +1,6 @@
 #include "lib/report/html.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "lib/report/markup.h"
 #include "lib/report/page.h"

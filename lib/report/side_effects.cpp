@@ -1,6 +1,6 @@
 #include "lib/report/side_effects.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <functional>
 #include "lib/config/options.h"

@@ -1,6 +1,6 @@
 #include "lib/report/variables.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "lib/run/record.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 
