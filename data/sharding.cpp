@@ -102,18 +102,18 @@ std::vector<int64_t> dealt_to_owners(const std::vector<int64_t>& order, const st
 
 std::vector<int64_t> training_shard(const std::vector<int64_t>& order, int global_batch, Shard shard,
                                     int64_t first_step) {
-  const int64_t share = global_batch / shard.count;
+  const int64_t part = global_batch / shard.count;
   std::vector<int64_t> mine;
   for (int64_t step = first_step; step < std::ssize(order) / global_batch; ++step) {
-    const auto first = order.begin() + step * global_batch + shard.index * share;
-    mine.insert(mine.end(), first, first + share);
+    const auto first = order.begin() + step * global_batch + shard.index * part;
+    mine.insert(mine.end(), first, first + shard.parts * part);
   }
   return mine;
 }
 
 std::vector<int64_t> validation_shard(int64_t examples, Shard shard) {
   const int64_t first = examples * shard.index / shard.count;
-  std::vector<int64_t> mine(examples * (shard.index + 1) / shard.count - first);
+  std::vector<int64_t> mine(examples * (shard.index + shard.parts) / shard.count - first);
   std::iota(mine.begin(), mine.end(), first);
   return mine;
 }

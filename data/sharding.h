@@ -5,10 +5,11 @@
 
 namespace trainctl {
 
-/// One of `count` devices, over all workers.
+/// Of `count` equal parts, `parts` in a row from `index` on.
 struct Shard {
   int index = 0;
   int count = 1;
+  int parts = 1;
 };
 
 /// The order of an epoch's examples, which is the same on every rank.

@@ -29,7 +29,8 @@ add_library(trainctl_device_tests OBJECT
   train/fine_tuning_test.cpp
   train/local_steps_test.cpp
   train/pytorch_parity_test.cpp
-  train/replicas_test.cpp)
+  train/replicas_test.cpp
+  train/shares_test.cpp)
 target_link_libraries(trainctl_device_tests PUBLIC
   trainctl_cpu trainctl_experiment trainctl_explain trainctl_parsers GTest::gtest_main)
 
@@ -39,7 +40,10 @@ add_executable(trainctl_tests
   doctor/doctor_test.cpp
   explain/explain_test.cpp
   launch/failures_test.cpp
+  launch/hosts_test.cpp
+  launch/lost_hosts_test.cpp
   launch/signals_test.cpp
+  launch/slurm_test.cpp
   comm/group_test.cpp
   comm/link_test.cpp
   compress/plugin_test.cpp
@@ -57,6 +61,7 @@ add_executable(trainctl_tests
   cli/train_test.cpp
   checkpoint/safetensors_test.cpp
   os/files_test.cpp
+  os/machine_test.cpp
   text/text_test.cpp
   data/data_test.cpp
   data/downloads_test.cpp

@@ -3,7 +3,8 @@
 #include "apps/trainctl/hardware.h"
 #include "apps/trainctl/rank.h"
 #include "lib/comm/host.h"
-#include "lib/text/json.h"
+#include "lib/doctor/cluster.h"
+#include "lib/launch/probe.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
 
@@ -11,24 +12,56 @@ namespace trainctl {
 namespace {
 
 constexpr double kSecondsForRanks = 10;
-constexpr std::array kStateNames{"ok", "missing", "broken"};
-constexpr std::array kStateColours{Colour::green, Colour::yellow, Colour::red};
+constexpr std::array kStateNames{"ok", "missing", "broken", "slow"};
+constexpr std::array kStateColours{Colour::green, Colour::yellow, Colour::red, Colour::yellow};
 
 void print_findings(const std::vector<Finding>& findings, bool as_json) {
   Json list = Json::array();
+  std::string host;
   for (const Finding& f : findings) {
     const auto state = static_cast<size_t>(f.state);
     list.push_back({{"topic", f.topic},
                     {"state", kStateNames[state]},
                     {"detail", f.detail},
                     {"remedy", f.remedy.empty() ? Json() : Json(f.remedy)}});
+    if (!f.host.empty()) list.back()["host"] = f.host;
     if (as_json) continue;
+    if (std::exchange(host, f.host) != f.host) fmt::print("{}\n", f.host);
     fmt::print("{}{:13}{}\n",
                coloured(fmt::format("{:9}", kStateNames[state]), kStateColours[state], STDOUT_FILENO),
                f.topic, printable(f.detail));
     if (!f.remedy.empty()) fmt::print("{:22}{}\n", "", printable(f.remedy));
   }
   if (as_json) fmt::print("{}\n", json_text(list, 2));
+}
+
+struct DoctorOptions {
+  Settings job;
+  std::string probe;
+  bool json = false;
+};
+
+int answer_probe(const DoctorOptions& o) {
+  const auto say = [](const Json& answer) {
+    fmt::print("{}\n", json_text(answer));
+    return 0;
+  };
+  if (o.probe != "link")
+    return say(o.probe == "job" ? describe_for_job(o.job, real_hardware()) : describe_host());
+  return take_part(true, kSecondsForRanks, [&](Transport& transport) {
+    const Json link = measure_pair(transport);
+    return transport.rank() == 0 ? say(link) : 0;
+  });
+}
+
+int doctor_of_hosts(const DoctorOptions& o) {
+  if (launched_rank())
+    refuse("-H and the flags of a job have doctor start its own ranks. Drop them, or drop mpirun");
+  if (!has(o.job, "hostfile"))
+    refuse("--{} describes a job on the hosts of -H. Add that", o.job.begin()->first);
+  const std::vector<Finding> findings = examine_cluster(o.job);
+  print_findings(findings, o.json);
+  return std::ranges::count(findings, Finding::State::broken, &Finding::state) > 0 ? kExitFailure : 0;
 }
 
 int doctor(bool as_json) {
@@ -53,13 +86,22 @@ int doctor(bool as_json) {
 }  // namespace
 
 Command doctor_command() {
-  const auto json = std::make_shared<bool>();
-  return {"doctor",
-          "Check the processor, GPUs, libraries, MPI and cached data",
+  const auto o = std::make_shared<DoctorOptions>();
+  std::vector<Flag> flags{switch_flag("--json", o->json, "Print JSON"),
+                          choice_flag(kProbeFlag, o->probe, {"host", "job", "link"}, "")};
+  flags.back().hidden = true;
+  for (Flag& flag : train_flags(o->job)) {
+    flag.group = "With -H, as for train";
+    if (has_word(kClusterKeys, flag.name().substr(2))) flags.push_back(std::move(flag));
+  }
+  return {"doctor", "Check this machine, or the hosts of a job",
           "  trainctl doctor\n"
+          "  trainctl doctor -H hosts --data-dir /data/photos\n"
           "  mpirun -n 4 --hostfile hosts trainctl doctor",
-          {switch_flag("--json", *json, "Print JSON")},
-          [json] { return doctor(*json); }};
+          flags, [o] {
+            if (!o->probe.empty()) return answer_probe(*o);
+            return o->job.empty() ? doctor(o->json) : doctor_of_hosts(*o);
+          }};
 }
 
 }  // namespace trainctl

@@ -61,7 +61,9 @@ int start_ranks(const ExplainOptions& o, const RunConfig& resolved) {
   if (o.json) plan.arguments.emplace_back("--json");
   if (resolved.launch.hostfile.empty())
     print_note("all ranks are on this host. For a network's figures add -H, or --bandwidth");
-  return Launcher().run(plan).status;
+  Launcher launcher;
+  check_hosts(plan, launcher);
+  return launcher.run(plan).status;
 }
 
 int explain(ExplainOptions o) {

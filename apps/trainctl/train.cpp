@@ -33,6 +33,12 @@ int train(const Settings& typed) {
            launched_ranks(), given.layout.store_name());
   }
   const bool distributed = as_given(with_saved_run(typed)).layout.is_distributed();
+  if (starter == Starter::user && distributed && unconnected_tasks() > 1) {
+    refuse(
+        "srun has started {} tasks that cannot find each other. Give it --mpi=pmix, or start trainctl "
+        "without srun",
+        unconnected_tasks());
+  }
   if (starter == Starter::user && (distributed || given.launch.max_restarts > 0)) return supervise(typed);
   return train_as_rank(typed, distributed);
 }

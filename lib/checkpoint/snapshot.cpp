@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "lib/core/error.h"
@@ -20,11 +21,11 @@ struct Header {
   int32_t rows, is_of_one_layout;
 };
 
-std::vector<float> sum_divided(const Copies& copies, size_t divisor) {
+std::vector<float> sum_divided(const Copies& copies, size_t divisor, const std::vector<int>& weights = {}) {
   std::vector<float> result(copies.front().size());
   for (size_t i = 0; i < result.size(); ++i) {
     double sum = 0;
-    for (const auto& copy : copies) sum += copy.at(i);
+    for (size_t c = 0; c < copies.size(); ++c) sum += (weights.empty() ? 1.0 : weights[c]) * copies[c].at(i);
     result[i] = static_cast<float>(sum / static_cast<double>(divisor));
   }
   return result;
@@ -192,11 +193,12 @@ void Snapshot::merge(Snapshot next) {
   }
 }
 
-void Snapshot::average() {
-  for (auto& [name, entry] : entries_) {
-    if (entry.key.sharing == Sharing::averaged)
-      entry.copies = {sum_divided(entry.copies, entry.copies.size())};
-  }
+void Snapshot::average_statistics(const std::vector<int>& shares) {
+  if (!entries_.contains(kStatisticsKey.name)) return;
+  Copies& copies = entries_.at(kStatisticsKey.name).copies;
+  copies = {shares.size() == copies.size()
+                ? sum_divided(copies, std::accumulate(shares.begin(), shares.end(), size_t{0}), shares)
+                : sum_divided(copies, copies.size())};
 }
 
 void Snapshot::fit_to(const Snapshot& job) {

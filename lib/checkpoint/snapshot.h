@@ -22,8 +22,9 @@ class Snapshot {
 
   /// Takes in the next rank's.
   void merge(Snapshot next);
-  /// Leaves one copy of each averaged buffer, which all of its owners then restore.
-  void average();
+  /// Leaves one copy of the running statistics, which all replicas then restore. Each counts by its share of
+  /// the batch, or with none, equally.
+  void average_statistics(const std::vector<int>& shares);
   /// For the job that has this outline, which may have other numbers of owners.
   void fit_to(const Snapshot& job);
   /// What one rank is to restore, given the outlines of all.

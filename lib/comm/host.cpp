@@ -1,11 +1,16 @@
 #include "lib/comm/host.h"
 
+#include <fcntl.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <fstream>
 #include <memory>
+#include <thread>
 
 #include "lib/core/error.h"
 #include "lib/os/files.h"
@@ -20,6 +25,13 @@ std::optional<int> first_variable(std::initializer_list<const char*> names) {
     if (const char* value = std::getenv(name)) return parse_number<int>(value);
   }
   return std::nullopt;
+}
+
+/// A shell from `srun --pty` has a task's variables, and passes them on. The tasks of a later srun have no
+/// terminal.
+bool is_in_slurm_shell() {
+  return std::getenv("SLURM_PTY_PORT") != nullptr &&
+         Descriptor(::open("/dev/tty", O_RDONLY | O_CLOEXEC)).get() >= 0;
 }
 
 }  // namespace
@@ -51,12 +63,28 @@ void check_net_interface(const std::string& list) {
 }
 
 std::optional<int> launched_rank() {
-  return first_variable({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"});
+  if (const auto rank = first_variable({"OMPI_COMM_WORLD_RANK"})) return rank;
+  const std::optional<int> tasks = first_variable({"PMI_SIZE", "SLURM_STEP_NUM_TASKS"});
+  if (tasks == 1 || is_in_slurm_shell()) return std::nullopt;
+  return tasks ? first_variable({"PMIX_RANK", "PMI_RANK"}) : first_variable({"PMIX_RANK"});
 }
 
 int launched_ranks() {
   if (!launched_rank()) return 1;
   return first_variable({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}).value_or(1);
+}
+
+int unconnected_tasks() {
+  return launched_rank() || is_in_slurm_shell() ? 1 : first_variable({"SLURM_STEP_NUM_TASKS"}).value_or(1);
+}
+
+bool dismiss_mpi_daemon() {
+  const int parent = ::getppid();
+  std::string name;
+  std::ifstream(fmt::format("/proc/{}/comm", parent)) >> name;
+  if (std::getenv(kLaunchedVariable) == nullptr || !has_word("orted prted", name)) return false;
+  std::this_thread::sleep_for(std::chrono::seconds(1));  // It may yet be able to pass on our last words.
+  return ::kill(parent, SIGKILL) == 0;
 }
 
 }  // namespace trainctl

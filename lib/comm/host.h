@@ -7,6 +7,8 @@
 namespace trainctl {
 
 constexpr int kMostRanks = 4096;
+/// Set for the processes that a launcher of ours starts.
+constexpr const char* kLaunchedVariable = "TRAINCTL_LAUNCHED";
 
 /// Whether a name or address from a hostfile means this machine.
 bool is_this_host(const std::string& name);
@@ -18,5 +20,11 @@ void check_net_interface(const std::string& list);
 std::optional<int> launched_rank();
 /// How many ranks were started together with it; 1 if it is on its own.
 int launched_ranks();
+/// How many tasks srun has started with no way to find each other, this one included; else 1.
+int unconnected_tasks();
+
+/// For a rank that is cut off. Open MPI's daemon would wait on this host until TCP gives up, so where our own
+/// launcher started it, this ends it and returns true.
+bool dismiss_mpi_daemon();
 
 }  // namespace trainctl

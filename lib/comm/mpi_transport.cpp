@@ -48,6 +48,7 @@ class Deadline {
               fmt::format("rank {} on {} waited {:g} s for the others to {}. Check the hosts and "
                           "--net-interface, or raise --timeout",
                           launched_rank().value_or(0), host_name(), seconds, verb));
+          dismiss_mpi_daemon();
           std::_Exit(kExitFailure);
         }) {}
 
@@ -125,6 +126,7 @@ class MpiTransport final : public Transport {
     }
     thread_.join();
     const Deadline deadline(timeout_ + kGraceSeconds, "leave");
+    if (lost_a_rank_ && dismiss_mpi_daemon()) std::_Exit(kExitFailure);
     if (!left_together_) MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : kExitFailure);
     reductions_.reset();
     MPI_Finalize();
@@ -287,11 +289,21 @@ class MpiTransport final : public Transport {
   void deliver(Message message, const Passage& passage) {
     if (is_of_training(message.channel))
       log_.add({passage, message.bytes.size(), Transfer::Kind::in, message.source});
+    if (message.channel == Channel::failure && rank_ == 0) name_host_in(message);
     if (message.channel == Channel::part) {
       if (!is_closing_) emulated_reductions_->take(std::move(message));
     } else if (message.channel != Channel::heartbeat) {
       mailbox_.deliver(std::move(message));
     }
+  }
+
+  /// A failure is its status and then its text.
+  void name_host_in(Message& failure) const {
+    const std::string host = hosts_[failure.source].data();
+    if (host == hosts_[0].data() || text_of(failure.bytes).find(" on " + host) != std::string_view::npos)
+      return;
+    const Bytes place = copy_of(bytes_of(fmt::format("on {}: ", host)));
+    failure.bytes.insert(failure.bytes.begin() + sizeof(int32_t), place.begin(), place.end());
   }
 
   void watch_peers() {

@@ -22,6 +22,9 @@ constexpr std::string_view kExamples =
     "dataset data-dir data-train data-val val-dir labels val-labels label-column val-fraction split-rules";
 constexpr Meaning kOfTheRecipe{.follows = kRecipeKey};
 constexpr std::string_view kLayout = "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size";
+constexpr std::string_view kShareDeciders =
+    "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size device-batch-size "
+    "global-batch-size bn-group balance hostfile recipe";
 constexpr std::string_view kCoreSharers = "kv-store num-workers gpus num-gpus cpu-replicas hostfile";
 constexpr std::string_view kImages = "image-shape init-weights dataset data-dir data-train";
 constexpr Condition kWithSigns{"gc-type", "1bit 2bit", "none"};
@@ -228,6 +231,12 @@ std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
                    "global-batch-size recipe",
         .carry = Carry::if_it_fits,
         .order = 11}},
+      {switch_flag("--balance", l.balances,
+                   "Time the devices first, and give each a share to suit its speed"),
+       {.effect = Effect::link}},
+      {number_flag("--shares", l.shares, {1, 1 << 24},
+                   "Examples a step on each device, worker by worker (as even as --bn-group allows)"),
+       {.effect = Effect::rounding, .follows = kShareDeciders, .belongs_to = kShareDeciders, .order = 12}},
       {enum_flag("--optimizer", o.rule.kind, optimizer_names(), "Update rule"),
        {.follows = kRecipeKey, .order = -6}},
       {number_flag("--lr", o.rate, {},
@@ -398,6 +407,11 @@ std::vector<Option> output_options(OutputConfig& o, LaunchConfig& launch) {
       {number_flag("--max-restarts", launch.max_restarts, {0, 1e6},
                    "After a failure, go on from the last save up to N times"),
        {.effect = Effect::none, .carry = Carry::to_a_repeat}},
+      {number_flag("--min-workers", launch.min_workers, {1, kMostRanks},
+                   "A restart leaves out hosts that do not answer, down to N workers"),
+       {.effect = Effect::none, .carry = Carry::to_a_repeat}},
+      {number_flag("--save-minutes", o.save_minutes, kPositive, "Also save within an epoch, this often"),
+       {.effect = Effect::none}},
       {number_flag("--save-period", o.save_period, kCountOrOff,
                    "Also keep the weights of every Nth epoch; 0 is off"),
        {.effect = Effect::none}},

@@ -173,6 +173,7 @@ Settings resumed(const Json& record, const Settings& typed) {
       types_any([](const Meaning& m) { return m.effect == Effect::layout && m.follows == "kv-store"; });
   const auto is_kept = [&](const std::string& key, const Meaning& meaning) {
     if (meaning.effect == Effect::location) return !new_location;
+    if (key == "shares" && (typed.contains("balance") || typed.contains("hostfile"))) return false;
     if (meaning.effect == Effect::result || meaning.effect == Effect::none)
       return meaning.carry != Carry::to_a_repeat;
     return !new_layout || (key == "kv-store" && keeps_store);

@@ -51,6 +51,15 @@ void check_link(const RunConfig& c) {
     refuse("--project-from trains no epoch, so it has none for --resume or --tensorboard. Drop one of them");
 }
 
+void check_restarts(const RunConfig& c) {
+  const std::optional<int>& fewest = c.launch.min_workers;
+  if (!fewest) return;
+  if (c.launch.hostfile.empty() || c.launch.max_restarts == 0)
+    refuse("--min-workers leaves hosts out of a restart, so it needs -H and --max-restarts. Add them");
+  if (c.data.skew)
+    refuse("--shard-skew ties examples to workers, so none can be left out. Drop --min-workers");
+}
+
 void resolve_threads(RunConfig& c, const Settings& given, const DataSummary& data, int core_share) {
   if (!has(given, "threads")) c.devices.threads = core_share;
   // A GPU needs all the cores to decode for it; on the CPU, computing takes most of them.
@@ -93,12 +102,14 @@ RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   refuse_misplaced_flags(c, given);
   resolve_layout(c, given, facts.ranks);
   check_link(c);
+  check_restarts(c);
   return c;
 }
 
 /// With a batch that any layout can split, while a recipe may still choose one.
 RunConfig resolve_before_recipe(Settings given, const Facts& facts) {
   if (may_get_a_batch(given)) {
+    given.erase("shares");
     const Layout typed = as_given(given).layout;
     given["device-batch-size"] = {
         std::to_string(int64_t{typed.passes} * (is_typed(given, "bn-group") ? typed.bn_group : 1))};
@@ -119,6 +130,7 @@ RunConfig resolve(const Settings& typed, const Facts& facts) {
     c.tuning.added = defaults.of_recipe;
     c.notices.insert(c.notices.end(), defaults.notices.begin(), defaults.notices.end());
     resolve_data(c, given, *facts.data);
+    check_balance(c.layout);
     resolve_threads(c, given, *facts.data, facts.core_share);
   }
   resolve_optimizer(c, given);
@@ -143,9 +155,10 @@ ModelCard model_card(const RunConfig& c, const DataSummary& data) {
           c.data.tta};
 }
 
-PlanOptions plan_options(const RunConfig& c, const Target& target) {
-  return {.batch = c.layout.pass_size(),
-          .norm_groups = c.tuning.freezes_statistics ? 1 : c.layout.pass_size() / c.layout.bn_group,
+PlanOptions plan_options(const RunConfig& c, const Target& target, std::optional<int> device) {
+  const int batch = device ? c.layout.share(*device) / c.layout.passes : c.layout.pass_size();
+  return {.batch = batch,
+          .norm_groups = c.layout.groups_matter ? batch / c.layout.bn_group : 1,
           .pixels = c.data.normalization.as_statistics(),
           .label_smoothing = static_cast<float>(c.optimizer.label_smoothing),
           .top_k = c.output.top_k.value_or(1),

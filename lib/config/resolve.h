@@ -13,6 +13,7 @@ RunConfig resolve(const Settings& given, const Facts& facts = {});
 /// The model, with its frozen stages and its stages' rates.
 Graph build_graph(const RunConfig& config);
 ModelCard model_card(const RunConfig& config, const DataSummary& data);
-PlanOptions plan_options(const RunConfig& config, const Target& target);
+/// For that device of the job, or else for the one with the largest share.
+PlanOptions plan_options(const RunConfig& config, const Target& target, std::optional<int> device = {});
 
 }  // namespace trainctl

@@ -78,6 +78,7 @@ struct LaunchConfig {
   std::vector<std::string> mpirun_arguments;
   double timeout = 300;
   int max_restarts = 0;
+  std::optional<int> min_workers;
 
   bool places_ranks() const {
     return !hostfile.empty() || !net_interface.empty() || !mpirun_arguments.empty();
@@ -98,6 +99,7 @@ struct OutputConfig {
   bool resume = false;
   bool tensorboard = false;
   std::optional<int> save_period, top_k;
+  std::optional<double> save_minutes;
 };
 
 struct RunConfig {

@@ -18,12 +18,6 @@ namespace {
 
 using State = Finding::State;
 
-/// Our messages end in a sentence that is the remedy.
-Finding from_message(const std::string& topic, State state, const std::string& message) {
-  const size_t end = message.rfind(". ");
-  return {topic, state, message.substr(0, end), end == std::string::npos ? "" : message.substr(end + 2)};
-}
-
 class Doctor {
  public:
   std::vector<Finding> findings{{"trainctl", State::ok, version()}};
@@ -125,6 +119,11 @@ class Doctor {
 };
 
 }  // namespace
+
+Finding from_message(const std::string& topic, State state, const std::string& message) {
+  const size_t end = message.rfind(". ");
+  return {topic, state, message.substr(0, end), end == std::string::npos ? "" : message.substr(end + 2)};
+}
 
 std::vector<Finding> examine(const Hardware& hardware, const GpuSupport& gpus) {
   Doctor doctor;

@@ -9,14 +9,19 @@
 namespace trainctl {
 
 struct Finding {
-  /// What is missing limits what trainctl can do. What is broken is there, and will fail.
-  enum class State { ok, missing, broken };
+  /// What is missing limits what trainctl can do. What is broken is there, and will fail. What is slow works,
+  /// and holds the others up.
+  enum class State { ok, missing, broken, slow };
 
   std::string topic;
   State state = State::ok;
   std::string detail;
   std::string remedy;
+  std::string host;  ///< Under -H.
 };
+
+/// Our messages end in a sentence that is the remedy.
+Finding from_message(const std::string& topic, Finding::State state, const std::string& message);
 
 /// What the CUDA back end can say without a GPU.
 struct GpuSupport {

@@ -103,7 +103,8 @@ class Checker {
         const bool is_open = !data && follows_data &&
                              (!has(run.settings, item.key()) || item.value() == unresolved.at(item.key()));
         const bool came_later = !record.at("config").contains(item.key()) && !has(run.settings, item.key());
-        if (theirs != item.value() && !is_open && !came_later && !meaning.is_incidental() &&
+        const bool lost_hosts = c.launch.min_workers && meaning.effect == Effect::layout;
+        if (theirs != item.value() && !is_open && !lost_hosts && !came_later && !meaning.is_incidental() &&
             !meaning.is_checksummed)
           refuse_folder(fmt::format("its --{} is {}, not {}", item.key(), as_typed(theirs, "unset"),
                                     as_typed(item.value(), "unset")));

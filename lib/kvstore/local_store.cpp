@@ -64,6 +64,7 @@ class LocalStore final : public Store {
     report.traffic.pushed += of_meetings_.traffic.pushed;
     report.traffic.pulled += of_meetings_.traffic.pulled;
     of_meetings_ = {};
+    last_step_.reset();
     return report;
   }
 

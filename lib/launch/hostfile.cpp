@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include <set>
+#include <utility>
+
 #include "lib/comm/host.h"
 #include "lib/core/error.h"
 #include "lib/os/text_file.h"
@@ -94,6 +95,49 @@ std::vector<std::string> place_ranks(std::vector<std::string> slots, int servers
     hosts[rank] = slots[(share && rank >= servers ? rank - servers : rank) % slots.size()];
   }
   if (!listed) hosts[0] = "localhost";
+  return hosts;
+}
+
+std::vector<std::string> distinct(const std::vector<std::string>& hosts) {
+  std::set<std::string> seen;
+  std::vector<std::string> each;
+  std::ranges::copy_if(hosts, std::back_inserter(each),
+                       [&](const std::string& host) { return seen.insert(host).second; });
+  return each;
+}
+
+std::vector<std::string> spare_slots(std::vector<std::string> slots, const std::vector<std::string>& placed,
+                                     const std::function<bool(const std::string&)>& is_here) {
+  // This host may be written with a user's name, which a placement drops.
+  for (const std::string& host : distinct(slots)) {
+    if (host.ends_with('@' + placed.front()) && is_here(host))
+      std::ranges::replace(slots, host, placed.front());
+  }
+  for (const std::string& host : placed) {
+    if (const auto slot = std::ranges::find(slots, host); slot != slots.end()) slots.erase(slot);
+  }
+  return slots;
+}
+
+std::vector<std::string> without_hosts(const std::vector<std::string>& placed, int servers,
+                                       std::vector<std::string> spares, const std::set<std::string>& lost) {
+  std::erase_if(spares, [&](const std::string& host) { return lost.contains(host); });
+  auto spare = spares.begin();
+  std::vector<std::string> hosts(placed.begin(), placed.begin() + servers);
+  for (auto worker = placed.begin() + servers; worker != placed.end(); ++worker) {
+    if (!lost.contains(*worker)) {
+      hosts.push_back(*worker);
+    } else if (spare != spares.end()) {
+      hosts.push_back(*spare++);
+    }
+  }
+  const size_t workers = hosts.size() - servers;
+  for (size_t server = 0, moved = 0; std::cmp_less(server, servers); ++server) {
+    if (!lost.contains(hosts[server])) continue;
+    hosts[server] = spare != spares.end() ? *spare++
+                    : workers > 0         ? hosts[hosts.size() - 1 - moved++ % workers]
+                                          : hosts[0];
+  }
   return hosts;
 }
 

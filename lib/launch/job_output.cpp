@@ -54,6 +54,11 @@ std::string JobOutput::end_box(const std::string& box) {
     return end_line(
         fmt::format("{}rank {} on {} was killed by signal {}\n", kErrorPrefix, rank, host.data(), signal));
   }
+  if (const size_t daemon = box.find("Remote daemon:");
+      daemon != std::string::npos &&
+      std::sscanf(box.c_str() + daemon, "Remote daemon: %*s on node %255s", host.data()) == 1)
+    return end_line(
+        fmt::format("{}mpirun has lost its daemon on {}. Check that host\n", kErrorPrefix, host.data()));
   const bool repeats = contains(box, "terminated normally") || contains(box, "MPI_ABORT was invoked") ||
                        contains(box, "exited with non-zero status") || contains(box, "calling \"abort\"");
   return repeats ? "" : box;

@@ -11,7 +11,7 @@
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
 #include "lib/launch/job_output.h"
-#include "lib/os/child.h"
+#include "lib/launch/watchdog.h"
 #include "lib/os/descendants.h"
 #include "lib/os/files.h"
 #include "lib/text/terminal.h"
@@ -19,36 +19,7 @@
 namespace trainctl {
 namespace {
 
-constexpr const char* kLaunchedVariable = "TRAINCTL_LAUNCHED";
 constexpr double kSecondsToEnd = 3;
-
-std::vector<std::string> command_of(const LaunchPlan& plan) {
-  std::vector<std::string> rank{own_executable()};
-  rank.insert(rank.end(), plan.arguments.begin(), plan.arguments.end());
-  if (plan.ranks == 0) return rank;
-
-  std::vector<std::string> command{"mpirun", "--allow-run-as-root", "--oversubscribe"};
-  command.insert(command.end(), plan.mpirun_arguments.begin(), plan.mpirun_arguments.end());
-  // By default mpirun would pin each of two ranks to a single core.
-  if (std::none_of(command.begin(), command.end(),
-                   [](const std::string& word) { return word.ends_with("-bind-to"); }))
-    command.insert(command.end(), {"--bind-to", "none"});
-  for (const char* parameter : {"btl_tcp_if_include", "oob_tcp_if_include"}) {
-    if (!plan.net_interface.empty()) command.insert(command.end(), {"--mca", parameter, plan.net_interface});
-  }
-  const auto add_ranks = [&](int count, const std::string& host) {
-    command.insert(command.end(),
-                   {"-n", std::to_string(count), "-x", kTerminalWidthVariable, "-x", kLaunchedVariable});
-    if (!host.empty()) command.insert(command.end(), {"--host", host});
-    command.insert(command.end(), rank.begin(), rank.end());
-  };
-  if (plan.hosts.empty()) add_ranks(plan.ranks, "");
-  for (size_t index = 0; index < plan.hosts.size(); ++index) {
-    if (index > 0) command.emplace_back(":");
-    add_ranks(1, plan.hosts[index]);
-  }
-  return command;
-}
 
 /// Passes on what has arrived, waiting a moment for it. False if nothing has.
 bool relay(int from, JobOutput& output) {
@@ -58,28 +29,6 @@ bool relay(int from, JobOutput& output) {
   if (count > 0) tell(output.feed({text.data(), static_cast<size_t>(count)}));
   return count > 0;
 }
-
-/// Ranks watch each other by heartbeats. This watches mpirun, without which they can neither end nor be
-/// heard.
-class Watchdog {
- public:
-  Watchdog(int pid, double timeout) : pid_(pid), seconds_between_looks_(timeout / (kLooks + 1)) {}
-
-  bool finds_it_frozen() {
-    if (since_look_.seconds() < seconds_between_looks_) return false;
-    since_look_.restart();
-    bad_looks_ = is_inattentive(pid_) ? bad_looks_ + 1 : 0;
-    return bad_looks_ == kLooks;
-  }
-
- private:
-  static constexpr int kLooks = 8;
-
-  int pid_;
-  double seconds_between_looks_;
-  int bad_looks_ = 0;
-  Stopwatch since_look_;
-};
 
 }  // namespace
 
@@ -93,6 +42,11 @@ int exit_status_for(const std::exception& error) {
   return status == kExitFinal && started_by() != Starter::launcher ? kExitFailure : status;
 }
 
+void Launcher::pause(double seconds) {
+  if (signals_.next(seconds) == StopSignals::Request::suspend) suspend_with([](int) {});
+  if (signals_.signal() != 0) throw Error(kExitSignalBase + signals_.signal(), "interrupted");
+}
+
 LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: too many open files");
@@ -101,33 +55,32 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   const Descendants descendants;
   // mpirun kills its ranks within a second of SIGINT, too soon to finish a step, so the terminal must not
   // reach it.
-  Child job({command_of(plan),
-             {{kTerminalWidthVariable, std::to_string(terminal_width())},
-              {kLaunchedVariable, "1"},
-              // Open MPI 4 would cut each host's name at its first dot.
-              {"OMPI_MCA_orte_keep_fqdn_hostnames", "1"}},
-             plan.standard_output,
-             writer.get()});
+  Child::Setup setup = setup_of(plan, {own_executable()});
+  setup.standard_error = writer.get();
+  Child job(setup);
 
   JobOutput output;
-  Watchdog watchdog(job.pid(), plan.timeout);
-  bool froze = false;
+  Watchdog watchdog(job.pid(), plan);
+  std::optional<std::string> hang;
   std::optional<Stopwatch> since_told_to_end;
   while (!job.poll()) {
     relay(reader.get(), output);
     using Request = StopSignals::Request;
     const Request request = signals_.next();
-    if (request == Request::suspend) suspend_with([&](int signal) { job.signal(signal); });
+    if (request == Request::suspend) {
+      suspend_with([&](int signal) { job.signal(signal); });
+      watchdog = Watchdog(job.pid(), plan);
+    }
     if (request == Request::stop) job.signal(SIGUSR1);
     if (request == Request::end_now && !since_told_to_end) {
       job.signal(SIGTERM);
       since_told_to_end.emplace();
     }
-    froze = froze || (plan.ranks > 0 && watchdog.finds_it_frozen());
-    if (froze || (since_told_to_end && since_told_to_end->seconds() > kSecondsToEnd)) job.signal(SIGKILL);
+    if (plan.ranks > 0 && !hang) hang = watchdog.verdict(!output.cause().empty());
+    if (hang || (since_told_to_end && since_told_to_end->seconds() > kSecondsToEnd)) job.signal(SIGKILL);
   }
   const auto [status, killer] = *job.poll();
-  if (killer != 0) descendants.kill_all();
+  if (status != 0) descendants.kill_all();
   while (relay(reader.get(), output)) {
   }
   tell(output.finish());
@@ -151,7 +104,7 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   const char* child = plan.ranks > 0 ? "mpirun" : "the training process";
   std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
                                   : fmt::format("{} failed with status {}", child, status);
-  if (froze) cause = fmt::format("mpirun has been frozen for {:g} s, so the job was ended", plan.timeout);
+  if (hang) cause = *hang;
   print_error(cause);
   return {End::failed, kExitFailure, cause};
 }

@@ -3,20 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "lib/launch/mpirun.h"
 #include "lib/os/signals.h"
 
 namespace trainctl {
-
-struct LaunchPlan {
-  /// 0 runs the executable once, without mpirun.
-  int ranks = 0;
-  std::vector<std::string> hosts;  ///< One a rank, or none for this host alone.
-  std::string net_interface;
-  std::vector<std::string> mpirun_arguments;
-  std::vector<std::string> arguments;  ///< For each rank, after the executable.
-  int standard_output = 1;
-  double timeout = 300;  ///< For an mpirun that has frozen.
-};
 
 /// Who started this process.
 enum class Starter {
@@ -43,6 +33,8 @@ struct LaunchOutcome {
 class Launcher {
  public:
   LaunchOutcome run(const LaunchPlan& plan);
+  /// Between jobs. Throws if a signal asks to stop.
+  void pause(double seconds);
 
  private:
   StopSignals signals_{{}};

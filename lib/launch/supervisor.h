@@ -15,6 +15,9 @@ LaunchPlan launch_plan(const Layout& layout, const LaunchConfig& launch, const s
 /// Why the plan's ranks are too many for this host, if they would all run here and are.
 std::optional<std::string> crowding_of(const LaunchPlan& plan);
 
+/// Refuses unless every host of the plan answers, and fits the plan to their networks.
+void check_hosts(LaunchPlan& plan, Launcher& launcher);
+
 /// Runs the job in other processes, through mpirun if it is distributed, and starts it again from its last
 /// save up to --max-restarts times. Returns the exit status.
 int supervise(const Settings& typed);

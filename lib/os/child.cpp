@@ -30,6 +30,7 @@ Child::Child(const Setup& setup) : is_disposable_(setup.is_disposable) {
   ::ioctl(::open("/dev/tty", O_RDWR | O_CLOEXEC), TIOCNOTTY);
   ::signal(SIGTTOU, SIG_IGN);
   ::prctl(PR_SET_PDEATHSIG, is_disposable_ ? SIGKILL : SIGTERM);
+  for (const std::string& name : setup.unset) ::unsetenv(name.c_str());
   for (const auto& [name, value] : setup.environment) ::setenv(name.c_str(), value.c_str(), 1);
   // If the parent is killed, the child must outlive its broken pipe for long enough to clean up.
   ::signal(SIGPIPE, SIG_IGN);
@@ -64,21 +65,23 @@ std::optional<Child::End> Child::poll() {
   return end_;
 }
 
+CapturedOutput::CapturedOutput() : file_(::memfd_create("output", MFD_CLOEXEC)) {
+  if (file_.get() < 0) fail("cannot take a program's output: {}", std::strerror(errno));
+}
+
+std::string CapturedOutput::text() const {
+  return std::string(text_of(read_file(fmt::format("/proc/self/fd/{}", file_.get()), SIZE_MAX)));
+}
+
 Finished run_to_end(const std::vector<std::string>& command) {
-  const Descriptor output(::memfd_create("output", MFD_CLOEXEC));
-  const Descriptor errors(::memfd_create("errors", MFD_CLOEXEC));
-  if (output.get() < 0 || errors.get() < 0)
-    fail("cannot start {}: {}", command.front(), std::strerror(errno));
+  const CapturedOutput output, errors;
   Child child({.command = command,
-               .standard_output = output.get(),
-               .standard_error = errors.get(),
+               .standard_output = output.descriptor(),
+               .standard_error = errors.descriptor(),
                .is_disposable = true});
   std::optional<Child::End> end;
   while (!(end = child.poll())) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  const auto text_in = [](const Descriptor& file) {
-    return std::string(text_of(read_file(fmt::format("/proc/self/fd/{}", file.get()), SIZE_MAX)));
-  };
-  return {end->status, text_in(output), text_in(errors)};
+  return {end->status, output.text(), errors.text()};
 }
 
 std::string own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }

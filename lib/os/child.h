@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "lib/os/files.h"
+
 namespace trainctl {
 
 /// The status of a child whose program could not be started.
@@ -21,6 +23,7 @@ class Child {
     std::optional<int> third_descriptor;
     /// It and its own children hold nothing worth saving, so SIGKILL takes the place of SIGTERM.
     bool is_disposable = false;
+    std::vector<std::string> unset;  ///< Variables of ours that it does not get.
   };
   struct End {
     int status = 0;
@@ -50,6 +53,17 @@ struct Finished {
 };
 /// For a short job that holds nothing worth saving.
 Finished run_to_end(const std::vector<std::string>& command);
+
+/// Takes a child's output, however much, without being read.
+class CapturedOutput {
+ public:
+  CapturedOutput();
+  int descriptor() const { return file_.get(); }
+  std::string text() const;
+
+ private:
+  Descriptor file_;
+};
 
 std::string own_executable();
 

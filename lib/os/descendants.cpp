@@ -58,6 +58,18 @@ void Descendants::kill_all() const {
   }
 }
 
+bool runs_our_executable(int pid) {
+  std::error_code gone;
+  return std::filesystem::equivalent("/proc/self/exe", "/proc/" + std::to_string(pid) + "/exe", gone);
+}
+
+int copy_of_us_under(int parent) {
+  for (const ProcessEntry& process : all_processes()) {
+    if (process.parent == parent && runs_our_executable(process.pid)) return process.pid;
+  }
+  return 0;
+}
+
 bool is_inattentive(int pid) {
   const std::vector<ProcessEntry> all = all_processes();
   return std::any_of(all.begin(), all.end(), [&](const ProcessEntry& process) {

@@ -23,4 +23,8 @@ class Descendants {
 /// Whether the process is stopped, or has not collected a child that ended. Neither lasts in one that works.
 bool is_inattentive(int pid);
 
+/// A child of that process which runs our own executable, or 0.
+int copy_of_us_under(int parent);
+bool runs_our_executable(int pid);
+
 }  // namespace trainctl

@@ -7,30 +7,58 @@
 
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
+#include "lib/text/terminal.h"
 
 namespace trainctl {
+namespace {
+
+/// NFS locks only a file that is open for writing, so a lock on the folder itself would not reach other
+/// hosts.
+constexpr const char* kLockFile = ".trainctl-lock";
+
+/// Whether `name`, from the folder `base`, still leads to what is open.
+bool leads_to(int base, const char* name, const Descriptor& open) {
+  struct stat held {};
+  struct stat found {};
+  return ::fstat(open.get(), &held) == 0 && ::fstatat(base, name, &found, 0) == 0 &&
+         held.st_dev == found.st_dev && held.st_ino == found.st_ino;
+}
+
+}  // namespace
 
 LockedFolder::LockedFolder(fs::path path, std::string_view remedy, double seconds_to_wait)
     : path_(std::move(path)) {
   std::error_code error;
   fs::create_directories(path_, error);
-  lock_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (lock_.get() < 0 || ::access(path_.c_str(), W_OK) != 0) {
-    refuse("cannot write in {}: {}. {}", path_.string(), error ? error.message() : std::strerror(errno),
-           remedy);
-  }
-  for (const Stopwatch waited; ::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-       ::usleep(20'000)) {
-    if (waited.seconds() >= seconds_to_wait)
+  folder_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const Stopwatch waited;; ::usleep(20'000)) {
+    Descriptor file(
+        folder_.get() < 0 ? -1 : ::openat(folder_.get(), kLockFile, O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (file.get() < 0 || ::access(path_.c_str(), W_OK) != 0) {
+      refuse("cannot write in {}: {}. {}", path_.string(), error ? error.message() : std::strerror(errno),
+             remedy);
+    }
+    if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) {
+      if (!leads_to(folder_.get(), kLockFile, file)) continue;  // Its last holder has just removed it.
+    } else if (errno != EWOULDBLOCK) {
+      print_note(fmt::format("{} cannot be locked ({}), so start no second trainctl there", path_.string(),
+                             std::strerror(errno)));
+    } else if (waited.seconds() < seconds_to_wait) {
+      continue;
+    } else {
       refuse("another trainctl is using {}. {}, or wait for it", path_.string(), remedy);
+    }
+    lock_ = std::move(file);
+    return;
   }
 }
 
+LockedFolder::~LockedFolder() {
+  if (lock_.get() >= 0 && leads_to(folder_.get(), kLockFile, lock_)) ::unlinkat(folder_.get(), kLockFile, 0);
+}
+
 void LockedFolder::check() const {
-  struct stat locked {};
-  struct stat found {};
-  if (::fstat(lock_.get(), &locked) != 0 || ::stat(path_.c_str(), &found) != 0 ||
-      locked.st_dev != found.st_dev || locked.st_ino != found.st_ino)
+  if (!leads_to(AT_FDCWD, path_.c_str(), folder_))
     give_up("{} was deleted, moved or replaced while in use, so this job stops and writes nothing there",
             path_.string());
 }

@@ -8,6 +8,9 @@ namespace trainctl {
 class LockedFolder {
  public:
   LockedFolder(fs::path path, std::string_view remedy, double seconds_to_wait = 0);
+  LockedFolder(LockedFolder&&) = default;
+  LockedFolder& operator=(LockedFolder&&) = default;  // Descriptors swap, so the other releases ours.
+  ~LockedFolder();
 
   const fs::path& path() const { return path_; }
   /// Gives up if the path no longer leads to the folder that was locked: another job may be there by now.
@@ -15,7 +18,7 @@ class LockedFolder {
 
  private:
   fs::path path_;
-  Descriptor lock_;
+  Descriptor folder_, lock_;
 };
 
 }  // namespace trainctl

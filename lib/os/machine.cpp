@@ -8,8 +8,10 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <set>
 #include "lib/core/error.h"
 #include "lib/core/fingerprint.h"
+#include "lib/os/cgroups.h"
 
 namespace trainctl {
 namespace {
@@ -42,17 +44,29 @@ CorePool core_pool() {
   ::sched_getaffinity(0, sizeof(mask), &mask);
   CorePool pool{machine_identity() + std::to_string(fingerprint(bytes_of_value(mask))),
                 std::max(1, CPU_COUNT(&mask))};
-  double quota = 0;
-  double period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
-    pool.cores = std::min(pool.cores, static_cast<int>(std::ceil(quota / period)));
-  }
+  pool.cores = static_cast<int>(std::min<double>(pool.cores, std::ceil(cgroup_limits().cores)));
   return pool;
+}
+
+bool is_bound_to_a_core() {
+  cpu_set_t own{};
+  cpu_set_t parents{};
+  if (::sched_getaffinity(0, sizeof(own), &own) != 0 ||
+      ::sched_getaffinity(::getppid(), sizeof(parents), &parents) != 0)
+    return false;
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &own)) continue;
+    std::string threads = std::to_string(cpu);
+    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >> threads;
+    cores.insert(threads);
+  }
+  return cores.size() == 1 && CPU_COUNT(&own) < CPU_COUNT(&parents);
 }
 
 size_t free_memory() {
   size_t free = kilobytes_in("/proc/meminfo", "MemAvailable:") * 1024;
-  if (size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) free = std::min(free, limit);
+  free = std::min(free, cgroup_limits().bytes);
   if (rlimit limit{}; ::getrlimit(RLIMIT_AS, &limit) == 0) {
     const size_t mapped = kilobytes_in("/proc/self/status", "VmSize:") * 1024;
     free = std::min<size_t>(free, limit.rlim_cur - std::min<size_t>(mapped, limit.rlim_cur));

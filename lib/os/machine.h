@@ -20,6 +20,9 @@ struct CorePool {
 };
 CorePool core_pool();
 
+/// Whether this process may use only one core, where its parent may use more.
+bool is_bound_to_a_core();
+
 /// In bytes, within the container's and the process's limits.
 size_t free_memory();
 

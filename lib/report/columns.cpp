@@ -194,6 +194,7 @@ Columns make_columns(std::vector<RunResult> runs) {
   }
   warn_of_side_effects(result, subjects.all);
   warn_of_simulation(result);
+  warn_of_moves(result);
   const auto is_of_the_codec = [](const std::string& key) { return key.starts_with("gc-"); };
   if (result.warnings.empty() && std::all_of(keys.begin(), keys.end(), is_of_the_codec))
     warn_of_uneven_speed(result);

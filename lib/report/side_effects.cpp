@@ -97,6 +97,17 @@ void warn_of_simulation(Columns& result) {
                   fmt::join(names, ", ")));
 }
 
+void warn_of_moves(Columns& result) {
+  for (const Column& column : result.columns) {
+    for (const RunResult& run : column.runs) {
+      if (run.layouts > 1)
+        result.warnings.push_back(
+            fmt::format("{} ran on {} layouts in turn, so its times are not all those of the last",
+                        run.path.string(), run.layouts));
+    }
+  }
+}
+
 void warn_of_links(Columns& result, const Baselines& baselines, bool were_asked_for) {
   const bool is_the_subject = were_asked_for || is_only_the_link(result.variables);
   for (const BaselineGroup& group : baselines.groups) {

@@ -15,6 +15,8 @@ void warn_of_side_effects(Columns& result, const std::set<std::string>& subjects
 void warn_of_uneven_speed(Columns& result);
 
 void warn_of_simulation(Columns& result);
+/// Of runs that were resumed on another layout.
+void warn_of_moves(Columns& result);
 
 /// Where the times of a group, or of one column's seeds, come from links that differ.
 void warn_of_links(Columns& result, const Baselines& baselines, bool were_asked_for);

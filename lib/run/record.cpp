@@ -79,6 +79,16 @@ void set_status_of(Json& record, const std::string& status, const std::string& e
   if (!error.empty()) record["error"] = error;
 }
 
+/// An entry of `layouts`, which begins after so many epochs and further steps.
+Json layout_in(const Json& record, size_t epochs, int64_t steps) {
+  Json layout{{"after_epochs", epochs}, {"after_steps", steps}};
+  for (const char* key :
+       {"kv-store", "num-workers", "num-servers", "device-batch-size", "shares", "bn-group"})
+    layout[key] = record.at("config").value(key, Json());
+  layout["hosts"] = record.value("system", Json::object()).value("hosts", Json::array());
+  return layout;
+}
+
 }  // namespace
 
 RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t parameters, Json system)
@@ -100,10 +110,14 @@ RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t p
             {"best_epoch", nullptr},
             {"epochs", Json::array()}} {
   if (!config.typed) json_.erase("typed");
+  json_["layouts"] = Json::array({layout_in(json_, 0, 0)});
   if (const Json checksum = plugin_checksum(config); !checksum.is_null()) json_["plugin_sha256"] = checksum;
 }
 
-void RunRecord::continue_from(const Json& saved) {
+void RunRecord::continue_from(const Json& saved, int64_t steps) {
+  json_["layouts"] = saved.value("layouts", Json::array({layout_in(saved, 0, 0)}));
+  if (layout_in(saved, 0, 0) != layout_in(json_, 0, 0))
+    json_["layouts"].push_back(layout_in(json_, saved.at("epochs").size(), steps));
   for (const char* key : {"best_epoch", "epochs"}) json_[key] = saved.at(key);
   if (saved.contains("fit_s")) json_["fit_s"] = saved["fit_s"];
   for (const Json& epoch : saved.at("epochs")) epochs_.push_back(epoch_of(epoch));
@@ -184,6 +198,8 @@ RunResult read_result(const fs::path& file) {
                              with_commas(data.value("val_examples", int64_t{0})));
       run.fingerprint = data.value("fingerprint", "");
     }
+    if (config.value("balance", false)) run.config.erase("shares");  // They are a measurement.
+    run.layouts = std::max<size_t>(1, result.value("layouts", Json::array()).size());
     const Json system = result.value("system", Json::object());
     run.hardware = hardware_of(system);
     run.simulated = system.value("simulated", false);
@@ -197,6 +213,11 @@ RunResult read_result(const fs::path& file) {
   } catch (const Json::exception& error) {
     refuse("{} is not a result of trainctl ({}). Pass the folder of a run", file.string(), error.what());
   }
+}
+
+std::vector<int> shares_in(const Json& record) {
+  const Json shares = record.at("config").value("shares", Json());
+  return shares.is_array() ? shares.get<std::vector<int>>() : std::vector<int>{};
 }
 
 void record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error) {

@@ -13,7 +13,8 @@ class RunRecord {
  public:
   RunRecord(const RunConfig& config, const DataSummary& data, int64_t parameters, Json system);
 
-  void continue_from(const Json& saved);
+  /// The saved run has taken `steps` of its next epoch.
+  void continue_from(const Json& saved, int64_t steps);
   void add_epoch(const RunConfig& config, const EpochReport& report, const Tallies& tallies);
   const Json& json() const { return json_; }
   const std::vector<EpochResult>& epochs() const { return epochs_; }
@@ -28,6 +29,9 @@ class RunRecord {
   Json json_;
   std::vector<EpochResult> epochs_;
 };
+
+/// A record's Layout::shares.
+std::vector<int> shares_in(const Json& record);
 
 /// For a job that was killed before it could say so itself. A record that is not "running" stays as it is.
 void record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error);

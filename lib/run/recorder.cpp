@@ -38,7 +38,7 @@ Recorder::Recorder(RunFolder folder, RunConfig config, const Graph& graph, const
       record_(config_, data, graph.parameters.count(), system),
       partial_(saved ? saved->partial : EpochReport{}),
       progress_(terminal_width()) {
-  if (saved) record_.continue_from(saved->record);
+  if (saved) record_.continue_from(saved->record, saved->partial.steps);
 }
 
 void Recorder::begin(const Snapshot& state, const std::vector<std::string>& notices) {
@@ -187,11 +187,19 @@ void Recorder::print_epoch() {
   progress_.line(line);
 }
 
-void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
+bool Recorder::is_save_due() const {
+  return config_.output.save_minutes && since_save_.seconds() >= 60 * *config_.output.save_minutes;
+}
+
+void Recorder::part_of_epoch(const EpochReport& report, const Snapshot& state) {
   partial_.add(report);
   check_health(partial_, state);
-  record_.set_status("interrupted");
   save_run(state);
+}
+
+void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
+  record_.set_status("interrupted");
+  part_of_epoch(report, state);
   progress_.line(
       fmt::format("interrupted after step {} of epoch {}. To go on: trainctl train --resume --output-dir {}",
                   partial_.steps, epochs_done() + 1, shell_word(folder_.path())));

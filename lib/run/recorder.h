@@ -28,6 +28,9 @@ class Recorder {
   void step(int64_t number);
   /// Reports cover the steps since next().
   void epoch(const EpochReport& report, const Tallies& tallies, const Snapshot& state);
+  /// By --save-minutes. Any thread may ask during an epoch.
+  bool is_save_due() const;
+  void part_of_epoch(const EpochReport& report, const Snapshot& state);
   void interrupted(const EpochReport& report, const Snapshot& state);
   void finished();
   /// Does not throw, so that the failure itself is what the user sees.

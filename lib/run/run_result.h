@@ -35,6 +35,7 @@ struct RunResult {
   std::vector<EpochResult> epochs;
   bool simulated = false;
   size_t hosts = 0;
+  size_t layouts = 1;              ///< That it has run on. `config` has the last.
   double real_link_rate = NAN;     ///< In bytes a second.
   double projection_margin = NAN;  ///< As a share of its times.
 

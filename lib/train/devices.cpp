@@ -67,7 +67,7 @@ std::vector<PlannedDevice> plan_devices(const RunConfig& config, const Graph& gr
                                  ? std::count(l.gpus.begin(), l.gpus.end(), l.gpus.empty() ? 0 : l.gpus[i])
                                  : l.cpu_replicas;
     const size_t available = device->free_bytes() / (l.num_gpus > 0 ? 1 : demands.workers * replicas);
-    plan = plan_options(config, device->info().target);
+    plan = plan_options(config, device->info().target, roster.worker * l.devices_per_worker() + i);
     plan.resident_images = resident_images(data, graph, *device, available);
     check_fits(graph, plan, available, l.devices_per_worker(), demands);
     spend_spare_memory(graph, plan, available, demands);

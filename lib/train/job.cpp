@@ -11,6 +11,7 @@
 #include "lib/run/recorder.h"
 #include "lib/text/terminal.h"
 #include "lib/text/units.h"
+#include "lib/train/balance.h"
 #include "lib/train/classifier_fit.h"
 #include "lib/train/server_role.h"
 #include "lib/train/timed_steps.h"
@@ -87,6 +88,7 @@ class Job {
 
     if (!saved_) note(config_.notices);
     note(roster.data.notices);
+    note(roster.notices);
     if (saved_) note(check_resumable(saved_->record, config_, roster.data.fingerprint));
     if (group_.is_root() && !config_.link.project_from.empty()) projection_.emplace(config_, roster.data);
     return roster;
@@ -95,6 +97,9 @@ class Job {
   void take_role(const Roster& roster) {
     graph_ = build_graph(config_);
     config_.optimizer.schedule.early_epochs = graph_.early_epochs;
+    Layout& layout = config_.layout;
+    if (layout.balances && !has(given_, "shares"))
+      layout.shares = balanced_shares(config_, graph_, data_, roster, group_, hardware_);
     std::vector<PlannedDevice> devices;
     if (group_.is_worker()) devices = plan_devices(config_, graph_, data_, roster, hardware_);
     if (!devices.empty()) planned_bytes_ = devices.front().bytes;
@@ -136,6 +141,9 @@ class Job {
     if (group_.is_root()) {
       start = saved_ ? read_saved_state(config_.output.folder, graph_, job)
                      : Snapshot::of_model(std::move(model));
+      // Statistics of other shares would count for too much or too little from here on.
+      if (saved_ && shares_in(saved_->record) != config_.layout.shares)
+        start.average_statistics(shares_in(saved_->record));
       start.fit_to(job);
     }
     Snapshot::unpack(group_.scatter([&](int rank) {
@@ -198,7 +206,7 @@ class Job {
 
   int train() {
     stop_.heed();
-    const StepHooks hooks{[&] { return stop_.read() != 0; },
+    const StepHooks hooks{[&] { return stop_.read() != 0 || (recorder_ && recorder_->is_save_due()); },
                           [&](int step) {
                             if (recorder_) recorder_->step(step);
                           }};
@@ -216,6 +224,12 @@ class Job {
         const Snapshot state = gather_state();
         if (recorder_) recorder_->interrupted(report, state);
         return kExitSignalBase + signal;
+      }
+      const bool ended_early = next.steps_done + report.steps < config_.optimizer.schedule.steps_per_epoch;
+      if (config_.output.save_minutes && load<bool>(group_.broadcast(packed(ended_early)))) {
+        const Snapshot state = gather_state();
+        if (recorder_) recorder_->part_of_epoch(report, state);
+        continue;
       }
       average_statistics();
       report.add(gather_reports(
@@ -239,7 +253,7 @@ class Job {
 
   void average_statistics() const {
     Snapshot averaged = gather_buffers([](const StateKey& key) { return key.name == kStatisticsKey.name; });
-    averaged.average();
+    averaged.average_statistics(config_.layout.shares);
     Snapshot::unpack(group_.broadcast(averaged.pack())).restore(state_);
   }
 

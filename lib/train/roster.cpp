@@ -1,5 +1,6 @@
 #include "lib/train/roster.h"
 
+#include "lib/comm/host.h"
 #include "lib/comm/measure_link.h"
 #include "lib/compress/plugin_process.h"
 #include "lib/config/options.h"
@@ -18,7 +19,7 @@ namespace {
 
 Json merge_roster(const Group& group, const Json& ranks) {
   const Json& first = ranks.at(group.servers());
-  Json roster{{"data", first.at("data")}};
+  Json roster{{"data", first.at("data")}, {"notices", Json::array()}};
   std::map<std::string, int> workers_on_host, workers_in_pool;
   for (size_t rank = group.servers(); rank < ranks.size(); ++rank)
     ++workers_in_pool[ranks[rank].at("pool").get<std::string>()];
@@ -31,6 +32,12 @@ Json merge_roster(const Group& group, const Json& ranks) {
           rank, worker.at("host").get<std::string>(), group.servers(), first.at("host").get<std::string>());
     }
     const auto host = worker.at("host").get<std::string>();
+    if (worker.at("is_bound") == true && roster["notices"].empty()) {
+      roster["notices"].push_back(fmt::format(
+          "rank {} on {} is bound to one core, and trains on that alone. Give mpirun --bind-to none, or srun "
+          "--cpus-per-task",
+          rank, host));
+    }
     roster["places"].push_back(workers_on_host[host]++);
     const auto is_beside = [&](const Json& other) { return other.at("machine") == worker.at("machine"); };
     const auto first_worker = ranks.begin() + group.servers();
@@ -60,7 +67,8 @@ void check_agreement(const Group& group, const Settings& typed) {
   config["gpus"] = counted(std::ssize(config["gpus"]), "GPU");
   for (const auto& item : config.items()) {
     const Meaning meaning = meaning_of(item.key());
-    const bool is_of_the_host = meaning.is_incidental() && meaning.effect != Effect::none;
+    const bool is_of_the_host =
+        meaning.is_incidental() && meaning.effect != Effect::none && item.key() != "shares";
     if (is_of_the_host || (!meaning.follows.empty() && !has(typed, item.key()))) item.value() = nullptr;
   }
   const Json ranks = gather_json(group, {{"host", host_name()}, {"version", version()}, {"config", config}});
@@ -96,8 +104,11 @@ std::string broadcast_plugin(const Group& group, const RunConfig& config) {
 
 Roster exchange_roster(const Group& group, const Data* data) {
   const CorePool pool = core_pool();
-  Json mine{
-      {"host", host_name()}, {"machine", machine_identity()}, {"pool", pool.identity}, {"cores", pool.cores}};
+  Json mine{{"host", host_name()},
+            {"machine", machine_identity()},
+            {"pool", pool.identity},
+            {"cores", pool.cores},
+            {"is_bound", launched_rank() && is_bound_to_a_core()}};
   if (data != nullptr) mine["data"] = nlohmann::json(summarize(*data));
   const Json ranks = gather_json(group, mine);
   const nlohmann::json roster = broadcast_json(group, group.is_root() ? merge_roster(group, ranks) : Json());
@@ -109,7 +120,9 @@ Roster exchange_roster(const Group& group, const Data* data) {
           neighbours,
           roster.at("places").at(worker),
           roster.at("workers_beside").at(worker),
-          roster.at("servers_beside").at(worker)};
+          roster.at("servers_beside").at(worker),
+          worker,
+          roster.at("notices")};
 }
 
 Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, size_t planned_bytes) {

@@ -31,7 +31,7 @@ class Worker final : public Role {
       : config_(config),
         data_(data),
         group_(group),
-        pass_shape_{config.layout.pass_size(), graph.input_shape().h, graph.input_shape().w, kImageChannels},
+        image_(graph.input_shape()),
         owners_(owners_of(config, *data.train)),
         links_(make_local_transports(config.layout.devices_per_worker())) {
     std::vector<StoreSite> sites;
@@ -49,7 +49,7 @@ class Worker final : public Role {
       std::optional<Optimizer>& optimizer = optimizers_.emplace_back();
       if (sums != Store::Sums::elsewhere)
         optimizer.emplace(sites[i].memory, at_once ? std::vector{joined(sites[i].buckets)} : sites[i].buckets,
-                          config.optimizer.rule);
+                          rule_of(i));
       replicas_[i]->prepare_training(at_once ? optimizer->ops(0) : std::vector<Op>{});
       measures_statistics_ = config.compression.local.are_taken() &&
                              replicas_[i]->prepare_measuring(measured_steps() * config.layout.passes);
@@ -98,7 +98,7 @@ class Worker final : public Role {
     const EpochReport report = on_each_replica([&](int i) {
       const Stopwatch watch;
       Replica& replica = *replicas_[i];
-      Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape_,
+      Loader loader(*data_.val, validation_shard(data_.val->size(), shard(i)), pass_shape(i),
                     {.resizing = config_.data.augmentation.resizing}, loader_threads(),
                     replica.keeps_images() ? std::optional(data_.train->size()) : std::nullopt);
       const Metrics totals =
@@ -114,10 +114,26 @@ class Worker final : public Role {
 
  private:
   int replica_count() const { return static_cast<int>(replicas_.size()); }
+  int device_of(int i) const { return group_.worker_index() * replica_count() + i; }
   Shard shard(int i) const {
-    return {group_.worker_index() * replica_count() + i, group_.workers() * replica_count()};
+    const Layout& l = config_.layout;
+    return {l.start_of(device_of(i)), l.global_batch, l.share(device_of(i))};
+  }
+  Shape pass_shape(int i) const {
+    return {shard(i).parts / config_.layout.passes, image_.h, image_.w, image_.c};
   }
   int loader_threads() const { return ceil_div(config_.devices.data_threads, replica_count()); }
+
+  /// A local step follows the mean gradient of the worker's own batch.
+  UpdateRule rule_of(int i) const {
+    UpdateRule rule = config_.optimizer.rule;
+    const Layout& l = config_.layout;
+    if (!config_.compression.local.are_taken() || l.is_even()) return rule;
+    const int own = l.is_distributed() ? l.start_of(device_of(replica_count())) - l.start_of(device_of(0))
+                                       : shard(i).parts;
+    rule.gradient_scale = 1 / static_cast<float>(own);
+    return rule;
+  }
 
   int measured_steps() const {
     return static_cast<int>(std::min<int64_t>(ceil_div(kMeasuredExamples, config_.layout.global_batch),
@@ -129,7 +145,7 @@ class Worker final : public Role {
     augmentation.epoch = epoch;
     augmentation.replaces_skipped = true;
     return {*data_.train,     training_shard(order, config_.layout.global_batch, shard(i), first_step),
-            pass_shape_,      augmentation,
+            pass_shape(i),    augmentation,
             loader_threads(), replicas_[i]->keeps_images() ? std::optional<int64_t>(0) : std::nullopt};
   }
 
@@ -250,7 +266,7 @@ class Worker final : public Role {
   const RunConfig& config_;
   const Data& data_;
   Group group_;
-  Shape pass_shape_;
+  Shape image_;
   std::vector<int> owners_;  // Of the examples, under --shard-skew.
   bool measures_statistics_ = false;
   std::vector<std::unique_ptr<Replica>> replicas_;

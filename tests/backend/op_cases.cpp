@@ -410,7 +410,8 @@ std::vector<OpCase> make_cases() {
        .layers = pooled_gelu_block,
        .input = {1, 12, 12, 24},
        .norm_epsilon = 0.3F},
-      in_bfloat16({"pooled_gelu_block", pooled_gelu_block}),
+      // A black border would give the pooling exact ties, which any rounding may break.
+      in_bfloat16({.name = "pooled_gelu_block", .layers = pooled_gelu_block, .reflects = true}),
       {"bottleneck", bottleneck, {4, 5, 5, 8}, 2},
       {"bottleneck_in_bands", bottleneck, {1, 11, 4, 8}},
       {"bottleneck_in_slices", bottleneck, {1, 4, 4, 24}},

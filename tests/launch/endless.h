@@ -2,9 +2,16 @@
 
 #include <csignal>
 
+#include "lib/text/text.h"
 #include "tests/support/cli.h"
 
 namespace trainctl::testing {
+
+/// How many cases tools/fault-drill asks for.
+inline std::optional<int> drill_cases() {
+  const char* wanted = std::getenv("TRAINCTL_FAULT_CASES");
+  return wanted != nullptr ? parse_number<int>(wanted) : std::nullopt;
+}
 
 inline int pid_of_rank(const Sandbox& box, int rank) {
   for (const int pid : processes_in(box)) {

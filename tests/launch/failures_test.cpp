@@ -3,7 +3,6 @@
 
 #include "lib/checkpoint/safetensors.h"
 #include "lib/core/random.h"
-#include "lib/text/text.h"
 #include "tests/launch/endless.h"
 
 namespace trainctl::testing {
@@ -45,12 +44,7 @@ TEST_P(Fault, LeavesNoRankAndResumesBitForBit) {
   expect_exact_resume(flags);
 }
 
-int fault_cases() {
-  const char* wanted = std::getenv("TRAINCTL_FAULT_CASES");
-  return wanted != nullptr ? parse_number<int>(wanted).value() : 6;
-}
-
-INSTANTIATE_TEST_SUITE_P(Seeded, Fault, ::testing::Range(0, fault_cases()));
+INSTANTIATE_TEST_SUITE_P(Seeded, Fault, ::testing::Range(0, drill_cases().value_or(6)));
 
 TEST_F(Failures, AnInterruptSavesAndResumesExactly) {
   const std::string flags = "--kv-store dist_sync --gc-type 1bit --cpu-replicas 2";

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "lib/launch/interfaces.h"
 #include "tests/support/sandbox.h"
 
 namespace trainctl::testing {
@@ -48,6 +49,33 @@ TEST(Hostfile, Placement) {
   EXPECT_THAT(place_ranks({"a", "here", "c"}, 1, 2, is_here), ElementsAre("here", "a", "c"));
   EXPECT_THAT(place_ranks({"a", "b"}, 1, 2, is_here), ElementsAre("localhost", "a", "b"));
   EXPECT_THAT(refusal_of([&] { place_ranks({"here"}, 1, 2, is_here); }), HasSubstr("1 slots for 2 workers"));
+}
+
+TEST(Hostfile, PlacementWithoutLostHosts) {
+  const auto is_here = [](const std::string& name) { return name.ends_with("here"); };
+  EXPECT_THAT(spare_slots({"ann@here", "ann@here", "b", "b", "c"}, {"here", "b"}, is_here),
+              ElementsAre("here", "b", "c"));
+  const std::vector<std::string> placed{"here", "s", "a", "b", "b"};
+  EXPECT_THAT(without_hosts(placed, 2, {}, {"b"}), ElementsAre("here", "s", "a"));
+  EXPECT_THAT(without_hosts(placed, 2, {"b", "x"}, {"b"}), ElementsAre("here", "s", "a", "x"));
+  EXPECT_THAT(without_hosts(placed, 2, {}, {"s", "b"}), ElementsAre("here", "a", "a"));
+  EXPECT_THAT(without_hosts(placed, 2, {"x"}, {"s"}), ElementsAre("here", "x", "a", "b", "b"));
+  EXPECT_THAT(without_hosts(placed, 2, {}, {"s", "a", "b"}), ElementsAre("here", "here"));
+}
+
+TEST(Interfaces, OnlySubnetsThatLeadNowhereAreAvoided) {
+  const auto lan = [](uint32_t subnet, uint32_t host) {
+    return Interface{"eth0", 0x0A000000 + 256 * subnet + host, 24};
+  };
+  const Interface docker{"docker0", 0xAC110001, 16};
+  EXPECT_THAT(misleading_subnets({{lan(0, 1), docker}, {lan(0, 2), docker}}), ElementsAre("172.17.0.0/16"));
+  EXPECT_THAT(misleading_subnets({{lan(0, 1), docker}, {lan(0, 2)}}), ElementsAre("172.17.0.0/16"));
+  EXPECT_THAT(misleading_subnets({{lan(0, 1), docker}, {lan(1, 1), docker}}), ElementsAre("172.17.0.0/16"));
+  EXPECT_THAT(misleading_subnets({{lan(0, 1)}, {lan(0, 2), lan(1, 2)}, {lan(0, 3), lan(1, 3)}}),
+              ElementsAre());
+  EXPECT_THAT(misleading_subnets({{lan(0, 1), docker}}), ElementsAre());
+  EXPECT_TRUE(lan(1, 9).is_among("ib0,10.0.0.0/23"));
+  EXPECT_FALSE(lan(2, 9).is_among("ib0,10.0.0.0/23"));
 }
 
 }  // namespace

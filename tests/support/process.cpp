@@ -40,6 +40,11 @@ Outcome Process::wait() {
           read_text(logs_ / "out"), read_text(logs_ / "err")};
 }
 
+bool Process::has_ended() const {
+  siginfo_t info{};
+  return ::waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
 bool eventually(const std::function<bool()>& condition) {
   for (const Stopwatch watch; watch.seconds() < 240;
        std::this_thread::sleep_for(std::chrono::milliseconds(10))) {

@@ -23,6 +23,8 @@ class Process {
   int pid() const { return pid_; }
   /// Kills it and fails the test if it hangs.
   Outcome wait();
+  bool has_ended() const;
+  std::string errors_so_far() const { return fs::exists(logs_ / "err") ? read_text(logs_ / "err") : ""; }
 
  private:
   Sandbox logs_;

@@ -1,0 +1,116 @@
+#include "lib/launch/mpirun.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "lib/comm/host.h"
+#include "lib/text/terminal.h"
+#include "lib/text/text.h"
+
+namespace trainctl {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// mpirun applies these, and the word after each, only to the ranks that they stand before.
+constexpr std::string_view kOptionsOfRanks = "-x --x -wd --wd -wdir --wdir";
+
+bool mentions(const Words& words, std::string_view part) {
+  return std::ranges::any_of(
+      words, [&](const std::string& word) { return lower_case(word).find(part) != std::string::npos; });
+}
+
+bool is_on_the_path(const char* program) {
+  const char* path = std::getenv("PATH");
+  return std::ranges::any_of(split(path != nullptr ? path : "", ":"), [&](const std::string& folder) {
+    return ::access((fs::path(folder) / program).c_str(), X_OK) == 0;
+  });
+}
+
+Words mpirun_command(const LaunchPlan& plan, const Words& rank) {
+  const Words& given = plan.mpirun_arguments;
+  Words command{"mpirun", "--allow-run-as-root"};
+  Words of_each{"-x", kTerminalWidthVariable, "-x", kLaunchedVariable};
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (has_word(kOptionsOfRanks, given[i]) && i + 1 < given.size()) {
+      of_each.insert(of_each.end(), {given[i], given[i + 1]});
+      ++i;
+    } else {
+      command.push_back(given[i]);
+    }
+  }
+  if (!mentions(given, "oversubscribe")) command.emplace_back("--oversubscribe");
+  // By default mpirun would pin each of two ranks to a single core. A mapping with PE=N is a binding too.
+  if (!mentions(given, "-bind-to") && !mentions(given, "pe="))
+    command.insert(command.end(), {"--bind-to", "none"});
+  for (const std::string layer : {"btl", "oob"}) {
+    if (!plan.net_interface.empty())
+      command.insert(command.end(), {"--mca", layer + "_tcp_if_include", plan.net_interface});
+  }
+  if (!plan.avoided_interfaces.empty())
+    command.insert(command.end(), {"--mca", "btl_tcp_if_exclude", plan.avoided_interfaces});
+  const auto add_ranks = [&](int count, const std::string& host) {
+    command.insert(command.end(), {"-n", std::to_string(count)});
+    command.insert(command.end(), of_each.begin(), of_each.end());
+    if (!host.empty()) command.insert(command.end(), {"--host", host});
+    command.insert(command.end(), rank.begin(), rank.end());
+  };
+  if (plan.hosts.empty()) add_ranks(plan.ranks, "");
+  for (size_t index = 0; index < plan.hosts.size(); ++index) {
+    if (index > 0) command.emplace_back(":");
+    add_ranks(1, plan.hosts[index]);
+  }
+  return command;
+}
+
+/// Those of a Slurm task, which would have our ranks look for its job in place of mpirun's.
+Words variables_of_a_task() {
+  Words names;
+  if (std::getenv("PMI_RANK") == nullptr && std::getenv("PMIX_RANK") == nullptr) return names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("PMI_") || (text.starts_with("PMIX_") && !text.starts_with("PMIX_MCA_")))
+      names.emplace_back(text.substr(0, text.find('=')));
+  }
+  return names;
+}
+
+}  // namespace
+
+Child::Setup setup_of(const LaunchPlan& plan, Words program) {
+  program.insert(program.end(), plan.arguments.begin(), plan.arguments.end());
+  Child::Setup setup{
+      .command = plan.ranks == 0 ? program : mpirun_command(plan, program),
+      .environment = {{kTerminalWidthVariable, std::to_string(terminal_width())}, {kLaunchedVariable, "1"}},
+      .standard_output = plan.standard_output,
+      .unset = variables_of_a_task()};
+  const auto unless_set = [&](const char* name, const char* value) {
+    if (std::getenv(name) == nullptr) setup.environment[name] = value;
+  };
+  // Open MPI 4 would cut each host's name at its first dot, and hang on one with @ or _.
+  unless_set("OMPI_MCA_orte_keep_fqdn_hostnames", "1");
+  unless_set("OMPI_MCA_regx", "naive");
+  unless_set("PRTE_MCA_prte_keep_fqdn_hostnames", "1");
+  // ssh has no terminal to ask for a password on, and must not open a window for it.
+  unless_set("SSH_ASKPASS_REQUIRE", "never");
+  // A shell from srun holds the allocation's cores, and mpirun's own srun would wait for them.
+  unless_set("SLURM_OVERLAP", "1");
+  // Open MPI insists on an agent, even where it will use none.
+  if (plan.hosts.empty() && !is_on_the_path("ssh") && !is_on_the_path("rsh")) {
+    unless_set("OMPI_MCA_plm_rsh_agent", "/bin/false");
+    unless_set("PRTE_MCA_plm_ssh_agent", "/bin/false");
+  }
+  return setup;
+}
+
+bool has_chosen_interfaces(const LaunchPlan& plan) {
+  if (!plan.net_interface.empty() || mentions(plan.mpirun_arguments, "btl_tcp_if_")) return true;
+  const std::string parameters =
+      run_to_end({"ompi_info", "--parsable", "--param", "btl", "tcp", "--level", "1"}).output;
+  return std::ranges::any_of(split(parameters, "\n"), [](const std::string& line) {
+    return line.find("clude:source:") != std::string::npos && !line.ends_with(":default");
+  });
+}
+
+}  // namespace trainctl
