@@ -80,13 +80,15 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
     if (hang || (since_told_to_end && since_told_to_end->seconds() > kSecondsToEnd)) job.signal(SIGKILL);
   }
   const auto [status, killer] = *job.poll();
-  if (status != 0) descendants.kill_all();
+  if (killer != 0) descendants.kill_all();
   while (relay(reader.get(), output)) {
   }
   tell(output.finish());
 
   const int interruption = signals_.signal();
-  if (status == 0) return {};
+  // Open MPI 5 exits with 0 after it has lost a host.
+  if (status == 0 && output.cause().empty()) return {};
+  descendants.kill_all();
   using End = LaunchOutcome::End;
   if (interruption != 0) {
     if ((status == kExitFailure || status == kExitFinal) && !output.cause().empty())

@@ -73,7 +73,7 @@ class Supervisor {
     for (bool is_first = true;; is_first = false) {
       using End = LaunchOutcome::End;
       plan.arguments = arguments_for(plan, is_first);
-      const auto [end, status, cause] = launcher_.run(plan);
+      const auto [end, status, cause] = launch(plan);
       std::error_code holds_a_run;
       if (end == End::refused && chooses_folder) fs::remove(folder_, holds_a_run);
       if (end == End::finished || end == End::refused) return status;
@@ -86,6 +86,16 @@ class Supervisor {
  private:
   bool has_save() const { return !folder_.empty() && fs::exists(folder_ / kResumeFile); }
   int workers_of(const LaunchPlan& plan) const { return plan.ranks - config_.layout.servers; }
+
+  /// Whatever mpirun's status, a run whose record does not say so has not finished.
+  LaunchOutcome launch(const LaunchPlan& plan) {
+    LaunchOutcome outcome = launcher_.run(plan);
+    const std::string cause = "the ranks ended before the run did";
+    if (outcome.end != LaunchOutcome::End::finished || !record_sudden_end(folder_, "failed", cause))
+      return outcome;
+    print_error(cause);
+    return {LaunchOutcome::End::failed, kExitFailure, cause};
+  }
 
   void check_fewest(int fewest) const {
     if (fewest > config_.layout.workers)

@@ -220,15 +220,17 @@ std::vector<int> shares_in(const Json& record) {
   return shares.is_array() ? shares.get<std::vector<int>>() : std::vector<int>{};
 }
 
-void record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error) {
+bool record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error) {
   const fs::path file = folder / kResultFile;
   try {
     const RunFolder lock = RunFolder::reopen(folder);
     Json record = read_json_file(file, kMostResultBytes);
-    if (record.at("status") != "running") return;
+    if (record.at("status") != "running") return false;
     set_status_of(record, status, error);
     write_json_file(file, record);
+    return true;
   } catch (const Error&) {  // There is no record yet, or no room to mend it. The user has seen the cause.
+    return false;
   }
 }
 

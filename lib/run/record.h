@@ -34,6 +34,7 @@ class RunRecord {
 std::vector<int> shares_in(const Json& record);
 
 /// For a job that was killed before it could say so itself. A record that is not "running" stays as it is.
-void record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error);
+/// Returns whether it was.
+bool record_sudden_end(const fs::path& folder, const std::string& status, const std::string& error);
 
 }  // namespace trainctl
