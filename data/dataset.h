@@ -94,6 +94,8 @@ struct DataSpec {
   Tones tones;
   /// The Data::held_out of a run, in place of a new draw.
   std::string held_out;
+  /// Of --num-classes, or 0. Weaves have so many, and other data may have no more.
+  int classes = 0;
 
   bool wants_training_examples() const { return use == Use::training || use == Use::check; }
 };

@@ -2,6 +2,7 @@
 #include "data/folders.h"
 #include "data/recordio.h"
 #include "data/shapes.h"
+#include "data/weaves.h"
 #include "lib/core/error.h"
 #include "lib/os/machine.h"
 
@@ -14,8 +15,8 @@ bool allows(const DataSpec& spec, const char* dataset) {
 
 Data open_folder(const DataSpec& spec) {
   const fs::path folder = spec.data_dir;
-  if (spec.dataset == "shapes")
-    refuse("--dataset shapes is built in and reads no --data-dir. Drop one of the two");
+  if (spec.dataset == "shapes" || spec.dataset == "weaves")
+    refuse("--dataset {} is built in and reads no --data-dir. Drop one of the two", spec.dataset);
   if (!fs::is_directory(folder)) {
     refuse("--data-dir {} {}", spec.data_dir,
            fs::exists(folder) ? "is a file. Unpack an archive first, or pass a .rec file as --data-train"
@@ -47,6 +48,7 @@ Data open_any(const DataSpec& spec) {
   }
   if (!spec.data_dir.empty()) return open_folder(spec);
   if (spec.dataset == "shapes") return make_shapes(spec);
+  if (spec.dataset == "weaves") return make_weaves(spec);
   if (spec.dataset == "folder" || spec.dataset == "recordio")
     refuse("--dataset {} needs its files. Pass --data-dir", spec.dataset);
 
@@ -59,6 +61,14 @@ Data open_any(const DataSpec& spec) {
   return data;
 }
 
+void check_labels(const Dataset& examples, const Data& data, int classes) {
+  for (int64_t index = 0; index < examples.size(); ++index) {
+    if (examples.label(index) < classes) continue;
+    refuse("--num-classes {} is below the data's {}: {} has label {}. Drop the flag, or mend that label",
+           classes, data.class_names.size(), examples.name(index), examples.label(index));
+  }
+}
+
 }  // namespace
 
 Data open_data(const DataSpec& spec) {
@@ -69,6 +79,10 @@ Data open_data(const DataSpec& spec) {
         "--val-dir, --labels, --val-labels and --label-column are for image files under --data-dir, not {}. "
         "Drop them, or add --dataset folder",
         data.name);
+  }
+  if (spec.use == DataSpec::Use::training && spec.classes > 0 &&
+      spec.classes < std::ssize(data.class_names)) {
+    for (const Dataset* part : {data.train.get(), data.val.get()}) check_labels(*part, data, spec.classes);
   }
   return data;
 }

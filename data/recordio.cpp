@@ -32,6 +32,13 @@ class RecordStore final : public ImageStore {
         offset = next_record(offset + sizeof(kMagic));
       }
     }
+    // InsightFace's header, record 0, says where the images end and the identities begin. It may stand
+    // anywhere.
+    const auto header = std::ranges::find(lists_, 0, &List::id);
+    for (const List& list : lists_) {
+      if (header == lists_.end() || (list.id != 0 && static_cast<float>(list.id) < header->first))
+        report_bad_image(data, BadImage(name_at(list.offset), "it holds no image").what(), spec);
+    }
   }
 
   int64_t size() const { return std::ssize(records_); }
@@ -57,6 +64,13 @@ class RecordStore final : public ImageStore {
     size_t offset;
     uint32_t length, image_start;  // Within the payload.
     int label;
+  };
+
+  /// A record that has a list of labels, and no image.
+  struct List {
+    size_t offset;
+    uint64_t id;
+    float first;
   };
 
   std::string name_at(size_t offset) const {
@@ -110,6 +124,10 @@ class RecordStore final : public ImageStore {
     const Bytes header = read_payload(offset, 0, kImageHeaderBytes + sizeof(float));
     const size_t extra_labels = load<uint32_t>(header);
     const size_t image_start = kImageHeaderBytes + extra_labels * sizeof(float);
+    if (image_start == length && extra_labels > 0) {
+      lists_.push_back({offset, load<uint64_t>(header, 8), load<float>(header, kImageHeaderBytes)});
+      return end;
+    }
     if (image_start >= length) throw BadImage(name_at(offset), "it holds no image");
     const auto label = load<float>(header, extra_labels > 0 ? kImageHeaderBytes : 4);
     if (!(label >= 0 && label < kMostClasses && label == std::floor(label))) {
@@ -136,6 +154,7 @@ class RecordStore final : public ImageStore {
 
   InputFile file_;
   std::vector<Record> records_;
+  std::vector<List> lists_;
 };
 
 int classes_in(const Selection& selection) {

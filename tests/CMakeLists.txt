@@ -30,6 +30,7 @@ add_library(trainctl_device_tests OBJECT
   train/local_steps_test.cpp
   train/pytorch_parity_test.cpp
   train/replicas_test.cpp
+  train/sampled_classes_test.cpp
   train/shares_test.cpp)
 target_link_libraries(trainctl_device_tests PUBLIC
   trainctl_cpu trainctl_experiment trainctl_explain trainctl_parsers GTest::gtest_main)
@@ -55,6 +56,7 @@ add_executable(trainctl_tests
   evaluate/photos_test.cpp
   cli/layouts_test.cpp
   cli/limits_test.cpp
+  cli/many_classes_test.cpp
   cli/mxnet_test.cpp
   experiment/sweep_test.cpp
   cli/terminal_test.cpp

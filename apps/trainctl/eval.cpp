@@ -39,6 +39,7 @@ DataSpec choose_data(const DataSpec& flags, const ModelCard& card) {
   if (same) spec.use = DataSpec::Use::validation;
   if (flags.val_limit != 0 || names_files) spec.val_limit = flags.val_limit;
   spec.seed = card.data->seed;
+  spec.classes = card.data->classes;
   spec.skip_bad_images = spec.skip_bad_images || flags.skip_bad_images;
   return spec;
 }

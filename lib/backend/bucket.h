@@ -18,9 +18,13 @@ struct Bucket {
   struct Tensor {
     std::string name;
     std::vector<int64_t> dims;
+    /// If the slice is only this step's sample of rows: the matrix that they are from.
+    View table;
   };
   std::vector<Tensor> tensors;
 
+  /// Only a first bucket can be. Its gradient is summed as floats, whatever the codec.
+  bool is_sampled() const { return !tensors.empty() && tensors.front().table; }
   View in(Space space) const { return View::floats(space, first, count); }
   /// As a tall tensor, which kernels for activations share out among their threads.
   View as_rows(Space space) const {

@@ -97,6 +97,7 @@ class Collector {
   void operator()(op::Widen& o) { read(o.codes).write(o.values); }
   void operator()(op::SumSquares& o) { read(o.x, o.velocity, o.residuals).write(o.sum); }
   void operator()(op::Subtract& o) { read(o.x, o.subtrahend).write(o.y); }
+  void operator()(op::GatherRows& o) { read(o.table, o.index).write(o.rows); }
 
  private:
   Collector& add(View& view, Access access) {
@@ -155,7 +156,7 @@ std::string_view name_of(const Op& op) {
                                      "ConvBackward", "RowUpdate",        "NormDirect",
                                      "CountCodes",   "Requantize",       "AddEntries",
                                      "Muon",         "Narrow",           "Widen",
-                                     "SumSquares",   "Subtract"};
+                                     "SumSquares",   "Subtract",         "GatherRows"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

@@ -252,6 +252,11 @@ struct RowUpdate {
   int64_t index_length() const { return sources_at() + values.shape.n; }
 };
 
+/// Row i of `rows` becomes row `index[i]` of the table. The index holds 32-bit numbers.
+struct GatherRows {
+  View table, index, rows;
+};
+
 /// One tensor of a bucket and its place in the messages.
 struct CodedTensor {
   int64_t offset = 0;
@@ -381,6 +386,6 @@ using Op = std::variant<op::Augment, op::Pointwise, op::PointwiseBackward, op::M
                         op::Dropout, op::Loss, op::Update, op::Encode, op::Decode, op::LowRank,
                         op::SelectLargest, op::Scatter, op::NormCorrection, op::Recast, op::ConvBackward,
                         op::RowUpdate, op::NormDirect, op::CountCodes, op::Requantize, op::AddEntries,
-                        op::Muon, op::Narrow, op::Widen, op::SumSquares, op::Subtract>;
+                        op::Muon, op::Narrow, op::Widen, op::SumSquares, op::Subtract, op::GatherRows>;
 
 }  // namespace trainctl

@@ -6,22 +6,22 @@
 
 namespace trainctl {
 
-void declare_views(State& state, StateKey key, const Memory& memory, std::vector<View> parts) {
+void declare_views(State& state, StateKey key, const Memory& memory, std::vector<View> parts, size_t lead) {
   std::erase_if(parts, [](const View& part) { return !part; });
-  size_t bytes = 0;
+  if (parts.empty()) return;
+  size_t bytes = lead;
   for (const View& part : parts) bytes += part.extent();
-  if (bytes == 0) return;
-  const auto save = [&memory, parts, bytes] {
+  const auto save = [&memory, parts, lead, bytes] {
     std::vector<float> values(bytes / sizeof(float));
-    size_t end = 0;
+    size_t end = lead;
     for (const View& part : parts)
       memory.download(writable_bytes_of(values).first(end += part.extent()).last(part.extent()), part);
     return values;
   };
-  const auto restore = [&memory, parts, bytes, name = key.name](const std::vector<float>& values) {
+  const auto restore = [&memory, parts, lead, bytes, name = key.name](const std::vector<float>& values) {
     if (bytes_of(values).size() != bytes)
       refuse("the saved state's \"{}\" does not fit the model. Start again with --init-weights", name);
-    size_t end = 0;
+    size_t end = lead;
     for (const View& part : parts)
       memory.upload(part, bytes_of(values).first(end += part.extent()).last(part.extent()));
   };

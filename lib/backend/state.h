@@ -41,7 +41,9 @@ struct StateBuffer {
 using State = std::vector<StateBuffer>;
 
 /// Declares the buffer that is these parts of a device's memory, one after the other, unless all are empty.
-void declare_views(State& state, StateKey key, const Memory& memory, std::vector<View> parts);
+/// They follow `lead` bytes that are no part of it, and are saved as zeros.
+void declare_views(State& state, StateKey key, const Memory& memory, std::vector<View> parts,
+                   size_t lead = 0);
 
 /// Makes a buffer sharded, for an owner of these views of each row.
 void shard(StateBuffer& buffer, std::vector<View> owned);

@@ -14,10 +14,12 @@ enum class Space {
   statistics,   ///< BatchNorm's running means and variances.
   optimizer,
   control,
-  codec,   ///< Residuals, velocities and levels.
-  wire,    ///< What a codec sends and receives.
-  errors,  ///< The sizes of what a codec was given, and of what it left out.
-  outer,   ///< The shared weights of local steps, and their momentum.
+  codec,         ///< Residuals, velocities and levels.
+  wire,          ///< What a codec sends and receives.
+  errors,        ///< The sizes of what a codec was given, and of what it left out.
+  outer,         ///< The shared weights of local steps, and their momentum.
+  sample,        ///< The index of a step's sampled classes.
+  sample_inbox,  ///< The inbox of their rows, where a codec has the other.
   input,
   staging,  ///< The next batch's images, while a pass still reads its own.
   dataset,  ///< Every image, where the device keeps them.

@@ -83,8 +83,9 @@ class TimedStep {
     spend_spare_memory(graph, options, device.free_bytes(), demands_of(c, 1, 0));
     const Program program = plan(graph, options);
     allocate_for(memory_, graph, {&program});
-    optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, c.optimizer.rule);
+    optimizer_.emplace(memory_, std::vector{joined(program.buckets())}, c.optimizer.rule, c.optimizer.tables);
     std::vector<Op> all = program.ops();
+    all.insert(all.begin(), program.gathers.begin(), program.gathers.end());
     all.insert(all.end(), optimizer_->ops(0).begin(), optimizer_->ops(0).end());
     for (const Op& op : all) {
       ops.push_back({std::string(name_of(op)),
@@ -103,7 +104,9 @@ class TimedStep {
     memory_.upload(memory_.whole(Space::statistics), bytes_of(initial.statistics));
     Loader loader(data, validation_shard(options.batch, {}), program.images.shape, c.data.augmentation, 1);
     const Batch& batch = loader.next();
-    memory_.upload(program.examples, bytes_of(batch.examples));
+    ClassSample sample(graph, program, memory_, options.class_weights);
+    sample.draw_for(batch, 1);
+    memory_.upload(program.examples, bytes_of(sample.relabel(batch.examples)));
     memory_.upload(program.images, bytes_of(batch.images));
     optimizer_->begin_step(1, 0);
   }

@@ -44,11 +44,20 @@ ModelState ModelState::initial(const Graph& graph, uint64_t seed) {
   return {graph.parameters.initial_values(seed), graph.statistics.initial_values(seed)};
 }
 
-TensorFile to_tensors(const Graph& graph, const ModelState& state) {
+void append_values(StoredTensor& tensor, const Parameter& parameter, std::span<const float> flat,
+                   Borrowing borrowing) {
+  if (borrowing == Borrowing::to_write && parameter.is_in_pytorchs_order()) {
+    tensor.borrowed.push_back(std::as_bytes(flat.subspan(parameter.offset, parameter.count())));
+  } else {
+    append(tensor.bytes, bytes_of(extract_tensor(parameter, flat)));
+  }
+}
+
+TensorFile to_tensors(const Graph& graph, const ModelState& state, Borrowing borrowing) {
   TensorFile file;
   const auto add = [&](const ParameterTable& table, const std::vector<float>& flat) {
     for (const Parameter& p : table.entries())
-      file.tensors[p.name] = StoredTensor::of_floats(p.dims, extract_tensor(p, flat));
+      append_values(file.tensors[p.name] = {"F32", p.dims}, p, flat, borrowing);
   };
   add(graph.parameters, state.weights);
   add(graph.statistics, state.statistics);

@@ -16,7 +16,10 @@ struct ModelState {
 };
 
 /// With PyTorch's names and layouts.
-TensorFile to_tensors(const Graph& graph, const ModelState& state);
+TensorFile to_tensors(const Graph& graph, const ModelState& state, Borrowing borrowing = Borrowing::never);
+/// Adds the parameter's values in `flat` to the end of a tensor, in PyTorch's order.
+void append_values(StoredTensor& tensor, const Parameter& parameter, std::span<const float> flat,
+                   Borrowing borrowing);
 
 /// Refuses, naming `source` and the tensor, unless the file has exactly the model's tensors, all finite.
 ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::string& source);

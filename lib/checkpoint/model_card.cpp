@@ -65,7 +65,8 @@ Json json_of(const DataSpec& data) {
           {"val-labels", data.val_labels},
           {"label-column", data.label_column},
           {"split-rules", data.split_rules == SplitRules::first ? 1 : 2},
-          {"held-out", data.held_out}};
+          {"held-out", data.held_out},
+          {"classes", data.classes}};
 }
 
 DataSpec data_of(const Json& json, const std::string& source) {
@@ -81,7 +82,8 @@ DataSpec data_of(const Json& json, const std::string& source) {
           .val_labels = json.value("val-labels", ""),
           .label_column = json.value("label-column", ""),
           .split_rules = json.value("split-rules", Json(1)) == 1 ? SplitRules::first : SplitRules::second,
-          .held_out = json.value("held-out", "")};
+          .held_out = json.value("held-out", ""),
+          .classes = whole_number<int>(json.value("classes", Json(0)), source)};
 }
 
 }  // namespace

@@ -134,20 +134,21 @@ std::map<std::string, std::string> read_safetensors_metadata(const fs::path& pat
 void write_safetensors(const fs::path& path, const TensorFile& file) {
   json header = json::object();
   if (!file.metadata.empty()) header[kMetadataKey] = file.metadata;
-  // Grown by doubling, it would be there twice as it moves, and this is a run's peak of memory.
+  std::vector<ByteSpan> parts(2);
   size_t size = 0;
-  for (const auto& entry : file.tensors) size += entry.second.bytes.size();
-  Bytes data;
-  data.reserve(size);
   for (const auto& [name, tensor] : file.tensors) {
-    header[name] = {{"dtype", tensor.dtype},
-                    {"shape", tensor.dims},
-                    {"data_offsets", {data.size(), data.size() + tensor.bytes.size()}}};
-    append(data, tensor.bytes);
+    const size_t start = size;
+    for (const ByteSpan part :
+         tensor.borrowed.empty() ? std::vector<ByteSpan>{tensor.bytes} : tensor.borrowed)
+      size += parts.emplace_back(part).size();
+    header[name] = {{"dtype", tensor.dtype}, {"shape", tensor.dims}, {"data_offsets", {start, size}}};
   }
   std::string text = header.dump(-1, ' ', false, json::error_handler_t::replace);
   text.resize(round_up(text.size(), kLengthBytes), ' ');
-  write_file_atomically(path, {bytes_of_value(uint64_t{text.size()}), bytes_of(text), data});
+  const uint64_t length = text.size();
+  parts[0] = bytes_of_value(length);
+  parts[1] = bytes_of(text);
+  write_file_atomically(path, parts);
 }
 
 }  // namespace trainctl

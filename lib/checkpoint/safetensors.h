@@ -12,12 +12,17 @@ struct StoredTensor {
   std::string dtype;  ///< As safetensors spells it: "F32", "I64", ...
   std::vector<int64_t> dims;
   Bytes bytes;
+  /// In place of `bytes`, for a tensor that is only to be written: pieces that someone else keeps.
+  std::vector<ByteSpan> borrowed;
 
   static StoredTensor of_floats(std::vector<int64_t> dims, std::span<const float> values);
   bool is_floating() const;
   /// The values of an F16, BF16, F32 or F64 tensor.
   std::vector<float> floats() const;
 };
+
+/// Whether tensors may point into the buffers that they are made from.
+enum class Borrowing { never, to_write };
 
 struct TensorFile {
   std::map<std::string, StoredTensor> tensors;

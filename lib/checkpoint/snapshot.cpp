@@ -1,7 +1,7 @@
 #include "lib/checkpoint/snapshot.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -31,6 +31,21 @@ std::vector<float> sum_divided(const Copies& copies, size_t divisor, const std::
   return result;
 }
 
+/// In blocks with no branch, which become SIMD: a large state is read at the speed of memory.
+bool is_finite(std::span<const float> values) {
+  constexpr size_t kBlock = 64;
+  constexpr uint32_t kExponent = 0x7f800000;
+  uint32_t bad = 0;
+  const auto look = [&](float value) {
+    bad |= (std::bit_cast<uint32_t>(value) & kExponent) == kExponent ? 1 : 0;
+  };
+  for (; values.size() >= kBlock; values = values.subspan(kBlock)) {
+    for (size_t i = 0; i < kBlock; ++i) look(values[i]);
+  }
+  std::ranges::for_each(values, look);
+  return bad == 0;
+}
+
 /// The stored tensors of one row of a buffer, and its length.
 struct Row {
   std::vector<Parameter> tensors;
@@ -42,7 +57,8 @@ Row row_of(const StateKey& key, const Graph& graph) {
       key.layout == StateKey::Layout::as_statistics ? graph.statistics : graph.parameters;
   Row row{table.entries(), static_cast<size_t>(table.flat_size())};
   if (key.layout == StateKey::Layout::as_buckets || key.layout == StateKey::Layout::one_a_tensor) {
-    std::erase_if(row.tensors, [&](const Parameter& tensor) { return !graph.trains(tensor); });
+    std::erase_if(row.tensors,
+                  [&](const Parameter& tensor) { return !graph.trains(tensor) || tensor.is_table; });
     row.length =
         row.tensors.front().offset + round_up(row.tensors.front().count(), ParameterTable::kAlignment);
   }
@@ -65,7 +81,7 @@ Row row_of(const StateKey& key, const Graph& graph) {
 Copies read_flat(const StateKey& key, const TensorFile& file, const std::string& source) {
   const auto found = file.tensors.find(key.name);
   if (found == file.tensors.end()) return {};
-  const auto& [dtype, dims, bytes] = found->second;
+  const auto& [dtype, dims, bytes, borrowed] = found->second;
   if (dtype != "F32" || bytes.empty() || dims.size() != (key.is_per_owner() ? 2 : 1))
     refuse_tensor(source, key.name);
   Copies copies;
@@ -112,8 +128,7 @@ size_t Snapshot::owners_of(const std::string& name) const {
 std::string Snapshot::first_non_finite() const {
   for (const auto& [name, entry] : entries_) {
     for (const std::vector<float>& copy : entry.copies) {
-      if (!std::all_of(copy.begin(), copy.end(), [](float value) { return std::isfinite(value); }))
-        return name;
+      if (!is_finite(copy)) return name;
     }
   }
   return "";
@@ -159,6 +174,11 @@ void Snapshot::restore(const State& state) const {
 
 Bytes Snapshot::pack() const {
   Bytes bytes;
+  size_t size = 0;
+  for (const auto& [name, entry] : entries_) {
+    for (const auto& copy : entry.copies) size += sizeof(Header) + name.size() + bytes_of(copy).size();
+  }
+  bytes.reserve(size);
   for (const auto& [name, entry] : entries_) {
     const StateKey& key = entry.key;
     for (const auto& copy : entry.copies) {
@@ -226,7 +246,7 @@ Snapshot Snapshot::share_of(int rank, const std::vector<Snapshot>& outlines) con
   return share;
 }
 
-TensorFile Snapshot::to_tensors(const Graph& graph) const {
+TensorFile Snapshot::to_tensors(const Graph& graph, Borrowing borrowing) const {
   TensorFile file;
   for (const auto& [name, entry] : entries_) {
     const auto& [key, copies] = entry;
@@ -241,9 +261,8 @@ TensorFile Snapshot::to_tensors(const Graph& graph) const {
       StoredTensor& stored = file.tensors[tensor.name] = {"F32", tensor.dims, {}};
       stored.dims.insert(stored.dims.begin(), std::ssize(copies) * key.rows);
       for (size_t i = 0; i < copies.size() * key.rows; ++i)
-        append(stored.bytes,
-               bytes_of(extract_tensor(tensor,
-                                       std::span(copies[i / key.rows]).subspan(i % key.rows * row.length))));
+        append_values(stored, tensor, std::span(copies[i / key.rows]).subspan(i % key.rows * row.length),
+                      borrowing);
     }
   }
   return file;

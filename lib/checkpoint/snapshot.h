@@ -31,7 +31,7 @@ class Snapshot {
   Snapshot share_of(int rank, const std::vector<Snapshot>& outlines) const;
 
   /// Tensors are named and laid out as the model's, with a leading dimension for the owners and rows.
-  TensorFile to_tensors(const Graph& graph) const;
+  TensorFile to_tensors(const Graph& graph, Borrowing borrowing = Borrowing::never) const;
   /// Reads the buffers that the job's outline names.
   static Snapshot from_tensors(const Graph& graph, const Snapshot& job, const TensorFile& file,
                                const std::string& source);

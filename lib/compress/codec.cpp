@@ -6,6 +6,7 @@
 #include "lib/compress/narrow_codec.h"
 #include "lib/compress/plain_codec.h"
 #include "lib/compress/plugin_codec.h"
+#include "lib/compress/sampled_rows.h"
 #include "lib/compress/sign_codec.h"
 #include "lib/compress/sparse_codec.h"
 
@@ -23,6 +24,10 @@ constexpr std::array kCodecs{
     Entry{"bfloat16", kNarrowCodec},  Entry{"8bit", kNarrowCodec}, Entry{"plugin", kPluginCodec},
 };
 
+bool leaves_out_rows(const CodecConfig& config, const std::vector<Bucket>& buckets) {
+  return config.kind != CodecKind::none && buckets.front().is_sampled();
+}
+
 }  // namespace
 
 std::vector<std::string> codec_names() {
@@ -38,9 +43,20 @@ const CodecType& type_of(const CodecConfig& config) {
 
 std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
                                   const std::vector<Bucket>& buckets, Peers* peers) {
+  if (leaves_out_rows(config, buckets)) return beside_sampled_rows(config, memory, buckets, peers);
   auto codec = type_of(config).make_codec(config, memory, buckets, peers);
   if (config.kind == CodecKind::none) return codec;
   return watch_feedback(std::move(codec), config, memory, buckets);
+}
+
+std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket) {
+  return (bucket.is_sampled() ? kPlainCodec : type_of(config)).rounds(config, bucket);
+}
+
+std::unique_ptr<Summation> make_summation(const CodecConfig& config, const std::vector<Bucket>& buckets,
+                                          Share share) {
+  return leaves_out_rows(config, buckets) ? beside_sampled_rows(config, buckets, share)
+                                          : type_of(config).make_summation(config, buckets, share);
 }
 
 void split_momentum(CodecConfig& codec, UpdateRule& rule) {

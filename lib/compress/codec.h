@@ -77,13 +77,9 @@ void split_momentum(CodecConfig& codec, UpdateRule& rule);
 std::unique_ptr<Codec> make_codec(const CodecConfig& config, Memory& memory,
                                   const std::vector<Bucket>& buckets, Peers* peers = nullptr);
 
-inline std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket) {
-  return type_of(config).rounds(config, bucket);
-}
+std::vector<RoundSize> round_sizes(const CodecConfig& config, const Bucket& bucket);
 
-inline std::unique_ptr<Summation> make_summation(const CodecConfig& config,
-                                                 const std::vector<Bucket>& buckets, Share share) {
-  return type_of(config).make_summation(config, buckets, share);
-}
+std::unique_ptr<Summation> make_summation(const CodecConfig& config, const std::vector<Bucket>& buckets,
+                                          Share share);
 
 }  // namespace trainctl

@@ -19,6 +19,7 @@ class WatchedCodec final : public Codec {
         memory_(memory),
         keeps_residuals_(config.keeps_residuals),
         width_(2 * std::ssize(buckets)),
+        lead_(buckets.front().first * sizeof(float)),
         closing_timer_(memory.device().make_timer()) {
     memory.allocate(Space::errors, (1 + kStepsKept) * width_ * sizeof(float));
     std::vector<Op> closing;
@@ -75,9 +76,9 @@ class WatchedCodec final : public Codec {
       velocities.push_back(codec_->feedback(bucket).velocity);
     }
     declare_views(state, {"residual", StateKey::Sharing::summed, StateKey::Layout::as_buckets}, memory_,
-                  residuals);
+                  residuals, lead_);
     declare_views(state, {"velocity", StateKey::Sharing::summed, StateKey::Layout::as_buckets}, memory_,
-                  velocities);
+                  velocities, lead_);
     codec_->declare(state);
   }
 
@@ -103,6 +104,7 @@ class WatchedCodec final : public Codec {
   const Memory& memory_;
   bool keeps_residuals_;
   int64_t width_;
+  size_t lead_;
   std::vector<Opening> openings_;
   Executable closing_;
   std::unique_ptr<DeviceTimer> closing_timer_;

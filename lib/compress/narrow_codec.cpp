@@ -91,7 +91,7 @@ class NarrowCodec final : public Codec {
       pulled.push_back(narrowed.pull_residuals);
       if (narrowed.own_values) owned.push_back(narrowed.own_values);
     }
-    declare_views(state, kPullResidualKey, memory_, pulled);
+    declare_views(state, kPullResidualKey, memory_, pulled, narrowed_.front().op.values.offset);
     shard(state.back(), owned);
   }
 
@@ -149,7 +149,9 @@ class NarrowSummation final : public Summation {
     return {payload.codes.subspan(cut.first, cut.count), {}};
   }
 
-  std::optional<size_t> sum_bytes(const Payload& part) const override { return part.codes.size(); }
+  std::optional<size_t> sum_bytes(int /*bucket*/, const Payload& part) const override {
+    return part.codes.size();
+  }
   size_t rounds(int /*bucket*/) const override { return 1; }
   void enter_step(int step) override { step_ = step; }
 

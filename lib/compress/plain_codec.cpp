@@ -7,9 +7,9 @@ namespace {
 
 class PlainCodec final : public Codec {
  public:
-  PlainCodec(const CodecConfig& /*config*/, Memory& memory, const std::vector<Bucket>& buckets, Peers* peers)
+  PlainCodec(Memory& memory, const std::vector<Bucket>& buckets, Peers* peers, Space inbox)
       : memory_(memory), peers_(peers) {
-    Placement placement;
+    Placement placement{.inbox_space = inbox};
     for (const Bucket& bucket : buckets) {
       const View gradient = gradients_.emplace_back(bucket.in(Space::gradients));
       if (peers != nullptr) {
@@ -47,6 +47,15 @@ std::vector<RoundSize> plain_rounds(const CodecConfig& /*config*/, const Bucket&
 
 }  // namespace
 
-const CodecType kPlainCodec{construct<PlainCodec>, plain_rounds, make_exact_summation};
+std::unique_ptr<Codec> make_plain_codec(Memory& memory, const std::vector<Bucket>& buckets, Peers* peers,
+                                        Space inbox) {
+  return std::make_unique<PlainCodec>(memory, buckets, peers, inbox);
+}
+
+const CodecType kPlainCodec{
+    [](const CodecConfig&, Memory& memory, const std::vector<Bucket>& buckets, Peers* peers) {
+      return make_plain_codec(memory, buckets, peers, Space::inbox);
+    },
+    plain_rounds, make_exact_summation};
 
 }  // namespace trainctl

@@ -23,7 +23,9 @@ class Relay final : public Summation {
     const Cut cut = cut_of(payload.codes.size(), 1, adder, adders_);
     return {payload.codes.subspan(cut.first, cut.count), {}};
   }
-  std::optional<size_t> sum_bytes(const Payload& /*part*/) const override { return std::nullopt; }
+  std::optional<size_t> sum_bytes(int /*bucket*/, const Payload& /*part*/) const override {
+    return std::nullopt;
+  }
   size_t rounds(int /*bucket*/) const override { return 1; }
 
   PayloadSum add(int /*bucket*/, size_t /*round*/, const std::vector<Payload>& parts) override {

@@ -37,7 +37,7 @@ class Requantizer final : public Summation {
     return part;
   }
 
-  std::optional<size_t> sum_bytes(const Payload& part) const override {
+  std::optional<size_t> sum_bytes(int /*bucket*/, const Payload& part) const override {
     return part.codes.size() + part.floats.size();
   }
 

@@ -103,7 +103,7 @@ class SignCodec final : public Codec {
         owned.push_back(coded.ops.encode.gradients.channels(static_cast<int>(block.offset),
                                                             static_cast<int>(block.count)));
     }
-    declare_views(state, kPullResidualKey, memory_, pulled);
+    declare_views(state, kPullResidualKey, memory_, pulled, coded_.front().ops.encode.gradients.offset);
     shard(state.back(), owned);
   }
 

@@ -153,7 +153,9 @@ class SparseSummation final : public Summation {
     return {format_.part_of(payload.codes, format_.range_of(counts_[bucket], adder, share_.adders)), {}};
   }
 
-  std::optional<size_t> sum_bytes(const Payload& /*part*/) const override { return std::nullopt; }
+  std::optional<size_t> sum_bytes(int /*bucket*/, const Payload& /*part*/) const override {
+    return std::nullopt;
+  }
 
   size_t rounds(int /*bucket*/) const override { return 1; }
 

@@ -17,7 +17,7 @@ class ExactSummation final : public Summation {
     return part_of(payload, format_, adder, share_.adders);
   }
 
-  std::optional<size_t> sum_bytes(const Payload& part) const override {
+  std::optional<size_t> sum_bytes(int /*bucket*/, const Payload& part) const override {
     return part.codes.size() / format_.push_word_bytes() * format_.pull_word_bytes() + part.floats.size();
   }
 

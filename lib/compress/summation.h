@@ -26,7 +26,7 @@ class Summation {
 
   virtual Payload part(int bucket, const Payload& payload, int adder) const = 0;
   /// The size of the sum of parts like this one, unless that depends on their content.
-  virtual std::optional<size_t> sum_bytes(const Payload& part) const = 0;
+  virtual std::optional<size_t> sum_bytes(int bucket, const Payload& part) const = 0;
   /// The most that the bucket takes in one step.
   virtual size_t rounds(int bucket) const = 0;
   /// Says which step the next parts are of.

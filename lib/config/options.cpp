@@ -268,6 +268,11 @@ std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
       {word_flag("--class-weights", o.class_weighting, "balanced|none|LIST", {"balanced", "none"},
                  "Weight of each class in the loss"),
        kOfTheRecipe},
+      {number_flag("--sample-classes", o.class_share, {.high = 1, .low_open = true},
+                   "Share of the classes that a step's softmax covers, the batch's own among them")},
+      {boolean_flag("--lazy-update", o.tables.lazy,
+                    "Leave the other classes' rows alone; 0 updates them with a zero gradient"),
+       {.only_with = {.key = "sample-classes", .values = "below 1", .tolerated = "1", .except = "1"}}},
       {number_flag("--clip-gradient", o.clip, kPositive,
                    "Clip each element of the mean gradient to this size")},
       {number_flag("--patience", o.patience, kCount,
@@ -429,7 +434,7 @@ std::vector<Option> output_options(OutputConfig& o, LaunchConfig& launch) {
 
 bool Condition::holds_for(const std::string& value) const {
   const std::string word = lower_case(trimmed(value));
-  if (!except.empty()) return word != except;
+  if (!except.empty()) return word != except || word == tolerated;
   const auto family = std::string_view(word).substr(0, word.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
   return key.empty() || (!word.empty() && (word == tolerated || has_word(values, word) ||
                                            (!family.empty() && has_word(values, family))));
@@ -485,7 +490,7 @@ Meaning meaning_of(const std::string& key) {
 }
 
 std::vector<std::string> dataset_names() {
-  return {"auto", "cifar10", "cifar100", "folder", "recordio", "shapes"};
+  return {"auto", "cifar10", "cifar100", "folder", "recordio", "shapes", "weaves"};
 }
 
 }  // namespace trainctl

@@ -88,12 +88,27 @@ void resolve_optimizer(RunConfig& c, const Settings& given) {
     o.schedule.step_epochs = default_step_epochs(o.schedule.epochs);
   o.rule = {o.rule.kind, static_cast<float>(o.momentum), static_cast<float>(o.decay),
             static_cast<float>(o.clip.value_or(0)), 1.0F / static_cast<float>(batch)};
+  o.tables.rule = o.rule;
+}
+
+void check_sampling(const RunConfig& c) {
+  if (c.optimizer.class_share == 1) return;
+  if (c.layout.is_asynchronous())
+    refuse(
+        "--sample-classes needs all workers in one step, which --kv-store dist_async never has. Use "
+        "dist_sync or dist_allreduce");
+  if (c.compression.local.are_taken())
+    refuse(
+        "a round of --sync-every would change many more rows than --sample-classes sends. Drop one of them");
+  if (c.optimizer.rule.kind == OptimizerKind::muon)
+    refuse("--sample-classes has no row-sparse muon. Use --optimizer sgd, adam or adamw");
 }
 
 /// All that does not wait for the data's size.
 RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   RunConfig c = as_given(given);
   c.data.source.seed = c.data.augmentation.seed = c.seed;
+  if (has(given, "num-classes")) c.data.source.classes = c.model.spec.classes;
   // MXNet's way to turn them off.
   if (c.output.top_k == 0) c.output.top_k.reset();
   if (c.output.save_period == 0) c.output.save_period.reset();
@@ -134,6 +149,7 @@ RunConfig resolve(const Settings& typed, const Facts& facts) {
     resolve_threads(c, given, *facts.data, facts.core_share);
   }
   resolve_optimizer(c, given);
+  check_sampling(c);
   resolve_compression(c, given, facts);
   return c;
 }
@@ -145,6 +161,7 @@ ModelCard model_card(const RunConfig& c, const DataSummary& data) {
     if (!path->empty()) *path = fs::absolute(*path).lexically_normal();
   }
   source.held_out = data.held_out;
+  source.classes = static_cast<int>(data.class_names.size());
   return {c.model.spec,
           c.data.normalization,
           data.class_names,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/text/text.h"
+#include "lib/text/units.h"
 
 namespace trainctl {
 namespace {
@@ -62,6 +63,20 @@ void resolve_class_weights(RunConfig& c, const DataSummary& data) {
     refuse("--class-weights are all 0, so nothing would be learned. Raise one");
 }
 
+void resolve_sample(RunConfig& c) {
+  OptimizerConfig& o = c.optimizer;
+  const int classes = c.model.spec.classes;
+  const auto asked = static_cast<int>(std::lround(o.class_share * classes));
+  const int count = std::max(asked, std::min(classes, c.layout.global_batch));
+  if (count > asked) {
+    c.notices.push_back(
+        fmt::format("--sample-classes {:g} is {} of {} classes, and a batch can hold {}. So the sample is {}",
+                    o.class_share, with_commas(asked), with_commas(classes), with_commas(count),
+                    count == classes ? "all of them" : "that large"));
+  }
+  o.sampled_classes = count < classes ? count : 0;
+}
+
 void note_lost_edges(RunConfig& c, const Settings& given, const DataSummary& data) {
   const double excess = data.aspect * c.model.spec.image.h / c.model.spec.image.w;
   const double kept = std::min(excess, 1 / excess);
@@ -103,6 +118,7 @@ void resolve_data(RunConfig& c, const Settings& given, const DataSummary& data) 
   if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
   refuse_idle_flags(c, given, data);
   resolve_class_weights(c, data);
+  resolve_sample(c);
   note_lost_edges(c, given, data);
   for (const std::string& notice :
        balance_notices(data.class_names, data.class_counts, !c.optimizer.class_weights.empty()))

@@ -6,6 +6,7 @@
 #include "lib/compress/config.h"
 #include "lib/config/layout.h"
 #include "lib/optim/local_steps.h"
+#include "lib/optim/optimizer.h"
 #include "lib/optim/schedule.h"
 
 // A run in plain values. options.cpp binds a flag to each, and resolve.cpp works out the rest.
@@ -56,6 +57,9 @@ struct OptimizerConfig {
   Schedule schedule{.epochs = 10};
   /// As the optimizer applies it, after any momentum that the codec has taken.
   UpdateRule rule;
+  double class_share = 1;
+  int sampled_classes = 0;  ///< 0 where that share is all of them.
+  TableRule tables;
 };
 
 struct DeviceConfig {

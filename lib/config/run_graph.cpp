@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "lib/config/resolve.h"
+#include "lib/graph/sampling.h"
 #include "lib/text/text.h"
 
 namespace trainctl {
@@ -57,6 +58,10 @@ Graph build_graph(const RunConfig& c) {
     parameter.is_orthogonalized = parameter.dims.size() > 1 && index != classifier;
     if (!parameter.is_orthogonalized) leave_to_sgd(parameter, c);
   }
+  if (c.optimizer.sampled_classes == 0) return graph;
+  if (c.compression.codec.kind != CodecKind::none && graph.frozen_stages + 1 == std::ssize(graph.stages))
+    refuse("sampled rows travel as floats, so with a frozen body --gc-type has nothing to compress. Drop it");
+  sample_classes(graph, c.optimizer.sampled_classes);
   return graph;
 }
 

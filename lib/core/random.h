@@ -18,7 +18,9 @@ enum class Purpose : uint64_t {
   factors = 7,
   rounding = 8,
   plugin = 9,
-  skew = 10
+  skew = 10,
+  classes = 11,
+  weaves = 12
 };
 
 /// Counter-based random numbers: a draw depends on the key and its index, never on a thread or a rank.

@@ -120,7 +120,7 @@ class Doctor {
 
 }  // namespace
 
-Finding from_message(const std::string& topic, State state, const std::string& message) {
+Finding from_message(const std::string& topic, Finding::State state, const std::string& message) {
   const size_t end = message.rfind(". ");
   return {topic, state, message.substr(0, end), end == std::string::npos ? "" : message.substr(end + 2)};
 }

@@ -18,7 +18,10 @@ void classify(const TrainedModel& model, const Dataset& dataset, const Inference
   const int threads = options.threads.value_or(core_pool().cores);
   std::unique_ptr<Device> device = options.gpu ? hardware.gpu({*options.gpu, true}) : hardware.cpu(threads);
   Shape batch = model.card.spec.image;
-  batch.n = static_cast<int>(std::min<int64_t>(options.batch_size, dataset.size()));
+  // With very many classes, a batch's logits and their copies would dwarf the model.
+  constexpr int64_t kMostLogits = 32 << 20;
+  batch.n = static_cast<int>(
+      std::min<int64_t>({options.batch_size, dataset.size(), kMostLogits / model.graph.classes()}));
   const int tta = options.tta.value_or(model.card.tta);
   if (tta == kMostTta && std::min(batch.h, batch.w) == 1)
     refuse("images of one pixel cannot be shifted. Use --tta 1");

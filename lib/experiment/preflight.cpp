@@ -58,11 +58,11 @@ class Checker {
   /// A seed can change which examples there are, but not how many, so it matters only to a fingerprint.
   const std::optional<DataSummary>& data_of(const RunConfig& c, bool with_seed) {
     const DataSpec& spec = c.data.source;
-    const Json key{spec.dataset,         spec.data_dir,     spec.data_train,
-                   spec.data_val,        spec.train_limit,  spec.val_limit,
-                   spec.skip_bad_images, spec.val_dir,      spec.labels,
-                   spec.val_labels,      spec.label_column, spec.val_fraction,
-                   spec.split_rules,     spec.tones.range,  with_seed ? Json(spec.seed) : Json()};
+    const Json key{
+        spec.dataset,     spec.data_dir,    spec.data_train,      spec.data_val,
+        spec.train_limit, spec.val_limit,   spec.skip_bad_images, spec.val_dir,
+        spec.labels,      spec.val_labels,  spec.label_column,    spec.val_fraction,
+        spec.split_rules, spec.tones.range, spec.classes,         with_seed ? Json(spec.seed) : Json()};
     const auto [entry, is_new] = data_.try_emplace(json_text(key));
     try {
       if (is_new) entry->second = summarize(open_data(spec));

@@ -121,6 +121,12 @@ Json answer_of(const Findings& f) {
               {"latency_s", f.link.latency},
               {"burst_bytes", std::llround(f.link.burst_bytes)},
               {"link_measured", f.link_measured}};
+  if (f.sampled_classes > 0) {
+    StepCost rows = plain;
+    rows.buckets.resize(1);
+    answer["sampled_classes"] = f.sampled_classes;
+    answer["sampled_bytes_per_step"] = std::llround(rows.bytes());
+  }
   const std::vector<double> steps = steps_on(f.link, f.candidates);
   for (size_t i = 0; i < f.candidates.size(); ++i) {
     const Candidate& candidate = f.candidates[i];
@@ -147,6 +153,10 @@ std::string answer_text(const Json& answer) {
       servers > 0 ? " and " + counted(servers, "server") : "", counted(answer.at("steps_per_epoch"), "step"));
   out += fmt::format("compute: {} a step, {}\n", human_seconds(answer.at("step_s")),
                      answer.at("step_measured") == true ? "measured on " + text("device") : "as given");
+  if (answer.contains("sampled_classes"))
+    out += fmt::format(
+        "sampled rows: {} classes, {} a step, which no codec shrinks; the rest is the dense layers'\n",
+        with_commas(answer["sampled_classes"]), human_bytes(answer.at("sampled_bytes_per_step")));
   const bool has_several_links = answer.value("links", Json::array()).size() > 1;
   out += fmt::format("link: {}, latency {}, {}\n",
                      has_several_links ? "the rates below"

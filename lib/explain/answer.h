@@ -26,6 +26,7 @@ struct Findings {
   bool link_measured = true;
   std::vector<double> bandwidths;  ///< Those that were given, of which the link has the first.
   std::vector<Candidate> candidates;
+  int sampled_classes = 0;  ///< Their rows are then the first bucket.
 };
 
 /// The predictions for each candidate, as --json prints them.

@@ -115,6 +115,7 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
                     .step_measured = !assumed.step_seconds,
                     .link_measured = measures_links,
                     .bandwidths = assumed.bandwidths};
+  findings.sampled_classes = graph.sampled_classes;
   findings.link = measures_links ? measure_link(group, Care::thorough)
                                  : Link{assumed.bandwidths.front(), kDefaultLatency};
   findings.link.latency = assumed.latency.value_or(findings.link.latency);

@@ -6,6 +6,7 @@
 #include "lib/compress/codec.h"
 #include "lib/core/stopwatch.h"
 #include "lib/graph/cost.h"
+#include "lib/graph/sampling.h"
 #include "lib/os/machine.h"
 #include "lib/train/devices.h"
 
@@ -29,7 +30,7 @@ PlanOptions probe_plan(const Device& device, const Graph& graph, const RunConfig
   const double cores =
       std::min<double>(info.threads, static_cast<double>(core_pool().cores) / roster.neighbours);
   const auto affordable =
-      static_cast<int64_t>(kMostFlops * cores / static_cast<double>(forward_flops(graph)));
+      static_cast<int64_t>(kMostFlops * cores / static_cast<double>(forward_flops(step_model(graph))));
   const int64_t most =
       std::max<int64_t>(2, shares_only ? std::min<int64_t>(affordable, kSmallBatch) : affordable);
   if (!info.asynchronous && plan.batch > most) {
@@ -56,7 +57,7 @@ std::vector<RoundCost> bytes_of_rounds(const CodecConfig& codec, const Bucket& b
     rounds.push_back({static_cast<double>(size.pushed_codes + size.floats),
                       static_cast<double>(size.pulled_codes + size.floats), HUGE_VAL, HUGE_VAL});
   }
-  if (codec.kind == CodecKind::sparse) {
+  if (codec.kind == CodecKind::sparse && !bucket.is_sampled()) {
     // The union of entries that workers pick independently. Real ones overlap a little more.
     const double all = static_cast<double>(bucket.count) * sizeof(SparseEntry);
     rounds[0].pull_bytes = all * (1 - std::pow(1 - rounds[0].push_bytes / all, codec.workers));
@@ -74,7 +75,7 @@ Probe::Probe(std::unique_ptr<Device> device, const Graph& graph, const RunConfig
       scale_(static_cast<double>(c.layout.pass_size()) / plan_.batch),
       passes_(c.layout.passes),
       replica_(std::move(device), graph, plan_),
-      optimizer_(replica_.memory(), replica_.buckets(), c.optimizer.rule),
+      optimizer_(replica_.memory(), replica_.buckets(), c.optimizer.rule, c.optimizer.tables),
       loader_(data, probe_examples(data, plan_.batch),
               {plan_.batch, graph.input_shape().h, graph.input_shape().w, kImageChannels},
               c.data.augmentation, c.devices.data_threads) {
@@ -88,7 +89,9 @@ std::vector<double> Probe::time_step() {
   for (auto& timer : timers) timer = replica_.memory().device().make_timer();
   timers.front()->start();
   optimizer_.begin_step(++steps_, 0);
-  replica_.feed(loader_.next());
+  const Batch& batch = loader_.next();
+  replica_.sample().draw_for(batch, steps_);
+  replica_.feed(batch);
   for (int bucket = 0; bucket < buckets; ++bucket) {
     replica_.finish_bucket(bucket);
     timers[bucket]->stop();
@@ -132,7 +135,7 @@ StepCost Probe::time_codec(const CodecConfig& codec, int servers) {
       for (RoundCost& round : cost.buckets[bucket].rounds) {
         const std::vector payloads(timed.workers, coder->payload(bucket));
         if (index == 0) keep_least(cost.buckets[bucket].encode_seconds, coder->take_seconds());
-        if (cost.sizes_vary && step == 1) {
+        if (cost.sizes_vary && step == 1 && !buckets[bucket].is_sampled()) {
           round.pull_bytes *= static_cast<double>(payloads.front().codes.size()) / round.push_bytes;
           round.push_bytes = static_cast<double>(payloads.front().codes.size());
         }

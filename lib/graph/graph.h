@@ -44,6 +44,8 @@ struct Graph {
   int frozen_stages = 0;
   float norm_epsilon = kNormEpsilon, norm_momentum = kNormMomentum;
   int early_epochs = 0;
+  /// Above 0, a training step sees only so many classes, and the classifier's tensors are tables.
+  int sampled_classes = 0;
 
   bool trains(const Parameter& parameter) const {
     return !parameter.is_fixed && parameter.stage >= frozen_stages;

@@ -1,5 +1,6 @@
 #include "lib/graph/parameters.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "lib/core/fingerprint.h"
@@ -51,15 +52,22 @@ int ParameterTable::add(Parameter parameter) {
   return static_cast<int>(entries_.size()) - 1;
 }
 
-void ParameterTable::assign_offsets() {
+void ParameterTable::assign_offsets(int sampled_rows) {
   flat_size_ = 0;
-  for (const bool fixed : {false, true}) {
+  for (const Parameter& entry : entries_) {
+    if (entry.is_table) flat_size_ += round_up(entry.count() / entry.dims.front() * sampled_rows, kAlignment);
+  }
+  const auto place = [&](bool fixed, bool table) {
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-      if (entry->is_fixed != fixed) continue;
+      if (entry->is_fixed != fixed || entry->is_table != table) continue;
       entry->offset = flat_size_;
       flat_size_ += round_up(entry->count(), kAlignment);
     }
-  }
+  };
+  place(false, false);
+  place(true, false);
+  dense_size_ = flat_size_;
+  place(false, true);
 }
 
 int64_t ParameterTable::count() const {
@@ -87,12 +95,18 @@ void initialize(const Parameter& parameter, uint64_t seed, std::span<float> flat
 }
 
 std::vector<float> extract_tensor(const Parameter& parameter, std::span<const float> flat) {
+  const std::span<const float> own = flat.subspan(parameter.offset, parameter.count());
+  if (parameter.is_in_pytorchs_order()) return {own.begin(), own.end()};
   std::vector<float> values(parameter.count());
   for_each_element(parameter, [&](int64_t theirs, int64_t ours) { values[theirs] = flat[ours]; });
   return values;
 }
 
 void insert_tensor(const Parameter& parameter, std::span<const float> values, std::span<float> flat) {
+  if (parameter.is_in_pytorchs_order()) {
+    std::copy_n(values.begin(), parameter.count(), flat.begin() + parameter.offset);
+    return;
+  }
   for_each_element(parameter, [&](int64_t theirs, int64_t ours) { flat[ours] = values[theirs]; });
 }
 

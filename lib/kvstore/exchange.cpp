@@ -37,7 +37,7 @@ class SplitExchange final : public Exchange {
         continue;
       }
       reduction.parts.push_back(std::move(message));
-      if (const auto bytes = summation.sum_bytes(part))
+      if (const auto bytes = summation.sum_bytes(header.bucket, part))
         reduction.sum_sizes.push_back(sizeof(WireHeader) + *bytes);
     }
     if (group_.servers() == 0) group_.transport().all_reduce(std::move(reduction));

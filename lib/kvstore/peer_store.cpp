@@ -67,7 +67,11 @@ class IdleStore final : public Store {
 class GatheringStore final : public Store {
  public:
   GatheringStore(const StoreSite& site, std::unique_ptr<PeerGroup> peers, std::unique_ptr<Store> inner)
-      : peers_(std::move(peers)), inner_(std::move(inner)), weights_(*peers_) {
+      : peers_(std::move(peers)),
+        inner_(std::move(inner)),
+        weights_(*peers_),
+        trained_(*peers_),
+        sampled_(*peers_) {
     Placement placement;
     for (const Bucket& bucket : site.buckets) {
       const View gradient = bucket.in(Space::gradients);
@@ -76,11 +80,16 @@ class GatheringStore final : public Store {
     placement.allocate(site.memory);
     for (Route& sum : sums_) sum.prepare(site.memory);
     weights_.broadcast(site.memory.whole(Space::weights));
+    const bool samples = site.buckets.front().is_sampled();
+    if (samples) sampled_.broadcast(site.buckets.front().in(Space::weights));
+    if (const std::vector dense(site.buckets.begin() + (samples ? 1 : 0), site.buckets.end()); !dense.empty())
+      trained_.broadcast(joined(dense).in(Space::weights));
   }
 
   Sums sums() const override { return inner_->sums(); }
   /// A resume in a round of local steps gives the first replica weights of its own.
   void begin_epoch() override { weights_.launch(); }
+  void share_sampled_rows() override { sampled_.launch(); }
   void begin_step(const StepInfo& step) override { inner_->begin_step(step); }
 
   void push(int bucket) override {
@@ -92,7 +101,7 @@ class GatheringStore final : public Store {
 
   bool finish_step() override {
     const bool stop = peers_->agree(inner_->finish_step());
-    weights_.launch();
+    trained_.launch();
     return stop;
   }
 
@@ -111,7 +120,7 @@ class GatheringStore final : public Store {
   std::unique_ptr<PeerGroup> peers_;
   std::unique_ptr<Store> inner_;
   std::vector<Route> sums_;
-  Route weights_;
+  Route weights_, trained_, sampled_;  // All of them, and what changes with a step.
 };
 
 }  // namespace

@@ -38,6 +38,9 @@ class Store {
   virtual Sums sums() const = 0;
   /// Also after a resume in the middle of one.
   virtual void begin_epoch() {}
+  /// Before a step's first pass, once the replica has gathered its sampled rows. Only one that updates has
+  /// the right ones.
+  virtual void share_sampled_rows() {}
   virtual void begin_step(const StepInfo& /*step*/) {}
   /// The ops that finish the bucket's gradient have been launched. Buckets come in order.
   virtual void push(int /*bucket*/) {}

@@ -92,30 +92,6 @@ struct LossTarget {
   TRAINCTL_HD float weight(int c) const { return weights == nullptr ? 1 : weights[c]; }
 };
 
-/// Softmax cross-entropy of one example; fills `gradient` unless it is null.
-TRAINCTL_HD inline Metrics softmax_loss(const float* logits, int classes, int label, const LossTarget& target,
-                                        int top_k, float* gradient) {
-  float largest = logits[0];
-  int ahead = 0;
-  for (int c = 0; c < classes; ++c) {
-    largest = Max(largest, logits[c]);
-    ahead += is_ahead(c, logits[c], label, logits[label]) ? 1 : 0;
-  }
-  float exponentials = 0;
-  float shifted_sum = 0;
-  for (int c = 0; c < classes; ++c) {
-    exponentials += expf(logits[c] - largest);
-    shifted_sum += (logits[c] - largest) * target.weight(c);
-  }
-  for (int c = 0; gradient != nullptr && c < classes; ++c) {
-    const float share = expf(logits[c] - largest) * target.total / exponentials;
-    gradient[c] = share - target.spread * target.weight(c) - (c == label ? target.at_label : 0);
-  }
-  const float loss = target.total * logf(exponentials) - target.at_label * (logits[label] - largest) -
-                     target.spread * shifted_sum;
-  return {loss, ahead == 0 ? 1.0 : 0.0, ahead < top_k ? 1.0 : 0.0, 1.0};
-}
-
 /// What Muon multiplies its direction and the weights by, from their sums of squares.
 TRAINCTL_HD inline float muon_direction_scale(double squares, const UpdateRule& rule) {
   return static_cast<float>(1 / (sqrt(squares) + kMuonEpsilon * rule.gradient_scale));

@@ -60,16 +60,30 @@ void OptimizerState::declare(State& state, StateKey::Sharing sharing) const {
   declare_views(state, {.name = "optimizer", .sharing = sharing, .rows = type_.moments}, memory_, moments);
 }
 
-Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule)
+Optimizer::Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule,
+                     const TableRule& tables)
     : OptimizerState(memory, rule) {
   for (const Bucket& bucket : buckets) {
     auto update = update_of<op::Update>(bucket.in(Space::weights), rule);
     update.gradients = bucket.in(Space::gradients);
     op::Muon muon{update.weights, update.gradients,      update.first_moment,
                   update.control, update.first_bad_step, rule};
-    for (const op::Slice& slice : bucket.slices)
-      (slice.is_orthogonalized ? muon.slices : update.slices).push_back(slice);
     std::vector<Op>& ops = ops_.emplace_back();
+    for (size_t i = 0; i < bucket.slices.size(); ++i) {
+      const op::Slice& slice = bucket.slices[i];
+      const View table = bucket.is_sampled() ? bucket.tensors[i].table : View{};
+      if (!table) {
+        (slice.is_orthogonalized ? muon.slices : update.slices).push_back(slice);
+        continue;
+      }
+      auto rows = update_of<op::RowUpdate>(table, tables.rule);
+      if (!slice.decays) rows.rule.decay = 0;
+      rows.values = View::dense(Space::gradients, (bucket.first + slice.offset) * sizeof(float),
+                                {static_cast<int>(slice.count / table.shape.c), 1, 1, table.shape.c});
+      rows.index = memory.whole(Space::sample);
+      rows.lazy = tables.lazy;
+      ops.emplace_back(rows);
+    }
     if (!update.slices.empty()) ops.emplace_back(update);
     if (!muon.slices.empty()) ops.emplace_back(muon);
     updates_.emplace_back(ops, memory);

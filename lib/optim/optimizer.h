@@ -69,11 +69,18 @@ class OptimizerState {
   std::unique_ptr<Readback> bad_step_;
 };
 
+/// How tables are updated from their sampled rows.
+struct TableRule {
+  UpdateRule rule;  ///< No codec has taken its momentum.
+  bool lazy = true;
+};
+
 /// The second half of a step: from summed gradients to the next weights. There is one for the whole run:
 /// remaking it loses the momentum.
 class Optimizer : public OptimizerState {
  public:
-  Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule);
+  Optimizer(Memory& memory, const std::vector<Bucket>& buckets, const UpdateRule& rule,
+            const TableRule& tables = {});
 
   /// Applies the bucket's gradient, which is the sum over the global batch.
   void update(int bucket) const { updates_[bucket].launch(); }

@@ -84,7 +84,7 @@ void check_writable(const fs::path& path) {
            last_error());
 }
 
-void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts) {
+void write_file_atomically(const fs::path& path, const std::vector<ByteSpan>& parts) {
   const fs::path partial = path.parent_path() / ("." + path.filename().string() + ".partial");
   const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   bool ok = file.get() >= 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <initializer_list>
+#include <vector>
 
 #include "lib/core/bytes.h"
 
@@ -44,6 +44,6 @@ Bytes read_file(const fs::path& path, size_t limit);
 void check_writable(const fs::path& path);
 
 /// After a crash or a full disk, `path` holds either its old content or all of the new.
-void write_file_atomically(const fs::path& path, std::initializer_list<ByteSpan> parts);
+void write_file_atomically(const fs::path& path, const std::vector<ByteSpan>& parts);
 
 }  // namespace trainctl

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/backend/operands.h"
+#include "lib/graph/sampling.h"
 #include "lib/plan/arena.h"
 #include "lib/plan/lowering.h"
 #include "lib/plan/verify.h"
@@ -75,7 +76,7 @@ void gather_recasts(std::vector<Op>& ops) {
   if (!all.entries.empty()) ops.emplace_back(std::move(all));
 }
 
-std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph) {
+std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph, bool parts_classifier) {
   // Frozen and fixed parameters lie last, and are in no bucket.
   std::vector<Parameter> trained(graph.parameters.entries().rbegin(), graph.parameters.entries().rend());
   std::erase_if(trained, [&](const Parameter& entry) { return !graph.trains(entry); });
@@ -87,7 +88,10 @@ std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph)
       if (space == Space::weights || space == Space::gradients) last_use[operand.view->offset] = index;
     }
   }
-  const int64_t wanted = std::clamp(size / kBucketsWanted, kSmallestBucket, kLargestBucket);
+  const Parameter& head = graph.parameters[graph.classifier().weight];
+  const int64_t apart =
+      parts_classifier ? head.offset + round_up(head.count(), ParameterTable::kAlignment) : 0;
+  const int64_t wanted = std::clamp((size - apart) / kBucketsWanted, kSmallestBucket, kLargestBucket);
   std::vector<Segment> segments;
   Bucket bucket;
   size_t begin = 0;
@@ -100,13 +104,46 @@ std::vector<Segment> cut_into_segments(std::vector<Op>& ops, const Graph& graph)
     const int64_t next = bucket.first + bucket.count;
     const bool is_last = next == size;
     end = is_last ? ops.size() : std::max(end, last_use[entry.offset * sizeof(float)] + 1);
-    if (bucket.count < wanted && !is_last) continue;
+    if (next < apart || (next != apart && bucket.count < wanted && !is_last)) continue;
     segments.push_back(
         {{ops.begin() + static_cast<ptrdiff_t>(begin), ops.begin() + static_cast<ptrdiff_t>(end)},
          std::exchange(bucket, {next, 0, {}})});
     begin = end;
   }
   return segments;
+}
+
+Program plan_whole(const Graph& graph, const PlanOptions& options, bool parts_classifier) {
+  Lowering lowering(graph, options);
+  emit_forward(lowering);
+  if (options.training) emit_backward(lowering);
+  std::vector<Op> ops = fuse_ops(std::move(lowering.ops), options.target);
+  if (!lowering.packing.entries.empty()) ops.insert(ops.begin(), std::move(lowering.packing));
+
+  Program program;
+  program.before_step = std::move(lowering.before_step);
+  program.examples = lowering.examples;
+  program.images = lowering.images;
+  program.metrics = lowering.metrics;
+  program.tallies = lowering.tallies;
+  program.logits = lowering.scores;
+  program.dataset_bytes = options.resident_images > 0 ? program.images.extent() : 0;
+  program.input_bytes = options.resident_images > 0 ? program.examples.extent()
+                                                    : program.images.offset + program.images.extent();
+  if (options.training) {
+    program.segments = cut_into_segments(ops, graph, parts_classifier);
+  } else {
+    program.segments = {{std::move(ops), {}}};
+  }
+  std::vector<Op*> in_order;
+  for (Segment& segment : program.segments) {
+    gather_recasts(segment.ops);
+    for (Op& op : segment.ops) in_order.push_back(&op);
+  }
+  program.arena_bytes =
+      place_in_arena(in_order, lowering.block_bytes, program.logits, options.target.weight_gradient_lag);
+  verify(program);
+  return program;
 }
 
 }  // namespace
@@ -125,35 +162,27 @@ std::vector<Op> Program::ops() const {
 }
 
 Program plan(const Graph& graph, const PlanOptions& options) {
-  Lowering lowering(graph, options);
-  emit_forward(lowering);
-  if (options.training) emit_backward(lowering);
-  std::vector<Op> ops = fuse_ops(std::move(lowering.ops), options.target);
-  if (!lowering.packing.entries.empty()) ops.insert(ops.begin(), std::move(lowering.packing));
-
-  Program program;
-  program.before_step = std::move(lowering.before_step);
-  program.examples = lowering.examples;
-  program.images = lowering.images;
-  program.metrics = lowering.metrics;
-  program.tallies = lowering.tallies;
-  program.logits = lowering.scores;
-  program.dataset_bytes = options.resident_images > 0 ? program.images.extent() : 0;
-  program.input_bytes = options.resident_images > 0 ? program.examples.extent()
-                                                    : program.images.offset + program.images.extent();
-  if (options.training) {
-    program.segments = cut_into_segments(ops, graph);
-  } else {
-    program.segments = {{std::move(ops), {}}};
+  if (!options.training || graph.sampled_classes == 0) return plan_whole(graph, options, false);
+  const int count = graph.sampled_classes;
+  PlanOptions of_step = options;
+  // An example's weight comes in its `loss_scale`.
+  if (!options.class_weights.empty()) of_step.class_weights.assign(count, 1);
+  Program program = plan_whole(step_model(graph), of_step, true);
+  const op::RowUpdate indexed{.values = View::unstored({.n = count})};
+  program.sample_bytes = indexed.index_length() * sizeof(int32_t);
+  Bucket& bucket = program.segments.front().bucket;
+  for (size_t i = 0; i < bucket.slices.size(); ++i) {
+    const Parameter& table =
+        *std::ranges::find(graph.parameters.entries(), bucket.tensors[i].name, &Parameter::name);
+    const auto rows_at = [&](int64_t offset, int rows) {
+      return View::dense(Space::weights, offset * sizeof(float),
+                         {rows, 1, 1, static_cast<int>(bucket.slices[i].count / count)});
+    };
+    bucket.tensors[i].table = rows_at(table.offset, graph.classes());
+    program.gathers.emplace_back(op::GatherRows{bucket.tensors[i].table,
+                                                View::floats(Space::sample, indexed.rows_at(), count),
+                                                rows_at(bucket.slices[i].offset, count)});
   }
-  std::vector<Op*> in_order;
-  for (Segment& segment : program.segments) {
-    gather_recasts(segment.ops);
-    for (Op& op : segment.ops) in_order.push_back(&op);
-  }
-  program.arena_bytes =
-      place_in_arena(in_order, lowering.block_bytes, program.logits, options.target.weight_gradient_lag);
-  verify(program);
   return program;
 }
 
@@ -161,16 +190,18 @@ void allocate_for(Memory& memory, const Graph& graph, std::initializer_list<cons
   size_t input_bytes = 0;
   size_t dataset_bytes = 0;
   size_t arena_bytes = 0;
+  size_t sample_bytes = 0;
   bool trains = false;
   for (const Program* program : programs) {
     input_bytes = std::max(input_bytes, program->input_bytes);
     dataset_bytes = std::max(dataset_bytes, program->dataset_bytes);
     arena_bytes = std::max(arena_bytes, program->arena_bytes);
+    sample_bytes = std::max(sample_bytes, program->sample_bytes);
     for (const Segment& segment : program->segments) trains = trains || segment.bucket.count > 0;
   }
-  const size_t weight_bytes = graph.parameters.flat_size() * sizeof(float);
-  memory.allocate(Space::weights, weight_bytes);
-  memory.allocate(Space::gradients, trains ? weight_bytes : 0);
+  memory.allocate(Space::weights, graph.parameters.flat_size() * sizeof(float));
+  memory.allocate(Space::gradients, trains ? graph.parameters.dense_size() * sizeof(float) : 0);
+  if (sample_bytes > 0) memory.allocate(Space::sample, sample_bytes);
   memory.allocate(Space::statistics, graph.statistics.flat_size() * sizeof(float));
   memory.allocate(Space::metrics, sizeof(Metrics) + graph.classes() * sizeof(ClassTally));
   int64_t channels = 0;

@@ -17,11 +17,14 @@ struct Segment {
 /// One pass over a batch, as plain data that any back end can run.
 struct Program {
   std::vector<Op> before_step;  ///< Ahead of the first of several passes.
+  /// Where classes are sampled: they bring a step's rows from the tables, before any pass.
+  std::vector<Op> gathers;
   std::vector<Segment> segments;
   View examples, images, logits, metrics, tallies;
   size_t input_bytes = 0;
   size_t dataset_bytes = 0;
   size_t arena_bytes = 0;
+  size_t sample_bytes = 0;
 
   std::vector<Bucket> buckets() const;
   /// Of all segments.

@@ -111,6 +111,7 @@ RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t p
             {"epochs", Json::array()}} {
   if (!config.typed) json_.erase("typed");
   json_["layouts"] = Json::array({layout_in(json_, 0, 0)});
+  if (config.optimizer.sampled_classes > 0) json_["sampled_classes"] = config.optimizer.sampled_classes;
   if (const Json checksum = plugin_checksum(config); !checksum.is_null()) json_["plugin_sha256"] = checksum;
 }
 

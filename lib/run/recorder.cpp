@@ -81,6 +81,10 @@ void Recorder::announce() {
       "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
       o.schedule.base_rate,
       o.base_batch ? fmt::format(" = {:g} x {} / {}", o.rate, l.global_batch, *o.base_batch) : ""));
+  if (o.sampled_classes > 0)
+    progress_.line(fmt::format(
+        "a step samples {} of {} classes, with {} updates; training's loss and accuracy are among those",
+        with_commas(o.sampled_classes), with_commas(model.classes), o.tables.lazy ? "lazy" : "standard"));
   if (!config_.tuning.added.empty())
     progress_.line(fmt::format("recipe {}:{}", recipe_names()[static_cast<size_t>(config_.tuning.recipe)],
                                config_.tuning.added));
@@ -102,7 +106,7 @@ void Recorder::step(int64_t number) {
 
 void Recorder::save_model(const ModelState& model, const std::vector<std::string>& names) const {
   if (names.empty()) return;
-  TensorFile file = to_tensors(graph_, model);
+  TensorFile file = to_tensors(graph_, model, Borrowing::to_write);
   ModelCard card = card_;
   card.epoch = epochs_done();
   attach_card(file, card);

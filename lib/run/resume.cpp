@@ -42,7 +42,7 @@ void check_counts(const Json& saved, const std::string& source) {
 
 void write_resume_file(const fs::path& folder, const Graph& graph, const Snapshot& state,
                        const SavedRun& run) {
-  TensorFile file = state.to_tensors(graph);
+  TensorFile file = state.to_tensors(graph, Borrowing::to_write);
   file.metadata[kMetadataKey] = json_text(
       {{"format", kFormat}, {"record", run.record}, {"partial", Json(nlohmann::json(run.partial))}});
   write_safetensors(folder / kResumeFile, file);

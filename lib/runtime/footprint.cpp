@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/core/error.h"
+#include "lib/graph/sampling.h"
 #include "lib/text/units.h"
 
 // tools/check-memory sets these sums against real runs.
@@ -15,8 +16,8 @@ namespace {
 constexpr size_t kProcessBytes = 30'000'000;
 constexpr size_t kMpiBytes = 10'000'000;
 constexpr size_t kLoaderBatches = 3;
-/// The rank that saves holds the state as buffers, as tensors, and as the file's bytes.
-constexpr size_t kCopiesToSave = 3;
+/// The rank that saves holds the state as buffers and as tensors.
+constexpr size_t kCopiesToSave = 2;
 /// A rank's state travels as buffers and as a message, which moves once as it grows.
 constexpr size_t kCopiesToSend = 3;
 /// Tensors are small enough to come from the heap, which does not give back all that is freed.
@@ -24,13 +25,21 @@ constexpr size_t kCopiesLeftInHeap = 1;
 
 size_t weight_bytes(const Graph& graph) { return graph.parameters.flat_size() * sizeof(float); }
 
+size_t dense_bytes(const Graph& graph) { return graph.parameters.dense_size() * sizeof(float); }
+
+PlanOptions for_inference(PlanOptions options) {
+  options.training = false;
+  return options;
+}
+
 size_t device_bytes(const Graph& graph, const Program& program, const PlanOptions& options,
                     const JobDemands& demands) {
-  const size_t beside_weights = 1 + (options.passes > 1 ? 1 : 0) + demands.optimizer_buffers +
-                                demands.codec_buffers +
+  const size_t like_gradients = 1 + (options.passes > 1 ? 1 : 0) + demands.codec_buffers +
                                 (options.target.has_tensor_cores ? demands.scratch_buffers : 0);
-  return program.arena_bytes + program.dataset_bytes + program.input_bytes +
-         (1 + (options.training ? beside_weights : 0)) * weight_bytes(graph);
+  const size_t of_training =
+      demands.optimizer_buffers * weight_bytes(graph) + like_gradients * dense_bytes(graph);
+  return program.arena_bytes + program.dataset_bytes + program.input_bytes + weight_bytes(graph) +
+         (options.training ? of_training : 0);
 }
 
 /// The CPU's one scratch buffer serves the greediest convolution: its packed filters, the threads' sums of
@@ -58,34 +67,40 @@ size_t scratch_bytes(const Graph& graph, const PlanOptions& options, const JobDe
 }
 
 /// The host's copies of the state while ranks start, and while an epoch is saved.
-size_t state_copies(int devices, const JobDemands& demands) {
-  const size_t common = 1 + demands.optimizer_buffers;
-  const size_t own = static_cast<size_t>(devices) * demands.codec_buffers;
+size_t bytes_of_copies(const Graph& graph, int devices, const JobDemands& demands) {
+  const size_t weights = weight_bytes(graph);
+  const size_t common = (1 + demands.optimizer_buffers) * weights;
+  const size_t own = static_cast<size_t>(devices) * demands.codec_buffers * dense_bytes(graph);
   const size_t saved = common + demands.workers * own;
   // Rank 0 saves, and is a server if there is one. The first worker sends it all that it has. Any other rank
   // takes in the weights, and a worker its own buffers too.
-  const size_t sent =
-      (demands.servers > 0 ? common + own + demands.servers - 1 : 0) + (demands.workers - 1) * (1 + own);
-  // Without a codec, a step's messages are as large as the weights, and the heap keeps their room.
+  const size_t sent = (demands.servers > 0 ? common + own + (demands.servers - 1) * weights : 0) +
+                      (demands.workers - 1) * (weights + own);
+  // Without a codec, a step's messages are as large as the gradients, and the heap keeps their room.
   const bool sends_gradients = demands.workers + demands.servers > 1 && demands.codec_buffers == 0;
-  return kCopiesLeftInHeap + kCopiesToSave * saved + kCopiesToSend * sent +
-         (sends_gradients ? demands.workers : 0);
+  return kCopiesLeftInHeap * weights + kCopiesToSave * saved + kCopiesToSend * sent +
+         (sends_gradients ? demands.workers * dense_bytes(graph) : 0);
 }
 
 }  // namespace
 
 size_t planned_bytes(const Graph& graph, const PlanOptions& options, int devices, const JobDemands& demands) {
-  const Program program = plan(graph, options);
+  Program program = plan(graph, options);
+  size_t scratch = scratch_bytes(options.training ? step_model(graph) : graph, options, demands);
+  if (graph.sampled_classes > 0) {
+    // Validation takes every class.
+    program.arena_bytes = std::max(program.arena_bytes, plan(graph, for_inference(options)).arena_bytes);
+    scratch = std::max(scratch, scratch_bytes(graph, for_inference(options), demands));
+  }
   const size_t on_device = device_bytes(graph, program, options, demands);
   // A GPU stages the next batch beside this one.
   if (options.target.has_tensor_cores) return on_device + program.input_bytes;
 
-  const size_t replica =
-      on_device + kLoaderBatches * program.input_bytes + scratch_bytes(graph, options, demands);
+  const size_t replica = on_device + kLoaderBatches * program.input_bytes + scratch;
   // Inference reads a checkpoint, and keeps its weights.
-  const size_t copies = options.training ? state_copies(devices, demands) : 1;
+  const size_t copies = options.training ? bytes_of_copies(graph, devices, demands) : weight_bytes(graph);
   const size_t ranks = demands.workers + demands.servers;
-  const size_t shared = copies * weight_bytes(graph) + ranks * (kProcessBytes + (ranks > 1 ? kMpiBytes : 0));
+  const size_t shared = copies + ranks * (kProcessBytes + (ranks > 1 ? kMpiBytes : 0));
   return replica + shared / demands.workers / devices;
 }
 
@@ -100,6 +115,11 @@ void check_fits(const Graph& graph, PlanOptions options, size_t available, int d
         "--num-classes",
         with_commas(graph.parameters.count()), with_commas(kMostParameters));
   }
+  if (const int64_t outputs = graph.classifier().shape.elements(); outputs * options.batch > INT32_MAX) {
+    refuse(
+        "a pass of {} would have {} outputs of the classifier, past the limit of 2^31. Lower --batch-size{}",
+        options.batch, with_commas(outputs * options.batch), options.training ? ", or add --accumulate" : "");
+  }
   const size_t usable = available / 10 * 9;  // The rest is for a GPU's workspaces, and for our error.
   const auto need = [&] { return planned_bytes(graph, options, devices, demands); };
   const size_t needed = need();
@@ -109,6 +129,12 @@ void check_fits(const Graph& graph, PlanOptions options, size_t available, int d
   options.batch = static_cast<int>(std::bit_ceil(static_cast<unsigned>(asked)) / 2);
   while (options.batch > 0 && need() > usable) options.batch /= 2;
   std::string remedy = "Choose a smaller --network or --image-shape";
+  if (const int64_t head = graph.parameters[graph.classifier().weight].count();
+      2 * head > graph.parameters.count()) {
+    remedy = fmt::format("The classifier's weights alone are {}. Lower --num-classes{}",
+                         human_bytes(static_cast<double>(head * sizeof(float))),
+                         options.training && graph.sampled_classes == 0 ? ", or add --sample-classes" : "");
+  }
   if (options.batch > 0)
     remedy = fmt::format("--batch-size {} would fit", options.batch * options.passes * devices);
   // Passes keep one more copy of the gradients.

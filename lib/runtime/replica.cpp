@@ -1,5 +1,7 @@
 #include "lib/runtime/replica.h"
 
+#include <utility>
+
 namespace trainctl {
 
 Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions options)
@@ -7,9 +9,10 @@ Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions
   if (options.training) training_ = plan(graph, options);
   options.training = false;
   options.label_smoothing = 0;
-  options.class_weights.clear();
+  std::vector<float> class_weights = std::exchange(options.class_weights, {});
   inference_ = plan(graph, options);
   allocate_for(memory_, graph, {&training_, &inference_});
+  sample_ = ClassSample(graph, training_, memory_, std::move(class_weights));
   if (options.passes > 1) memory_.allocate(Space::accumulator, memory_.size(Space::gradients));
   if (info().asynchronous && !keeps_images()) memory_.allocate(Space::staging, inference_.images.extent());
   inference_pass_ = Executable(inference_.segments.front().ops, memory_);
@@ -80,16 +83,16 @@ void Replica::declare(State& state) const {
   declare_views(state, kStatisticsKey, memory_, {memory_.whole(Space::statistics)});
 }
 
-void Replica::feed(const Batch& batch) {
+void Replica::upload(const std::vector<uint8_t>& images, const std::vector<ExampleInfo>& examples) {
   // The images go first, and to a place of their own, so that they travel while the pass before still runs.
   if (memory_.size(Space::staging) > 0) {
     const View staged = View::dense(Space::staging, 0, inference_.images.shape, DType::u8);
-    memory_.upload(staged, bytes_of(batch.images));
+    memory_.upload(staged, bytes_of(images));
     memory_.copy(inference_.images, memory_, staged);
   } else if (!keeps_images()) {
-    memory_.upload(inference_.images, bytes_of(batch.images));
+    memory_.upload(inference_.images, bytes_of(images));
   }
-  memory_.upload(inference_.examples, bytes_of(batch.examples));
+  memory_.upload(inference_.examples, bytes_of(examples));
 }
 
 void Replica::train_early_pass(int pass, Track* track) {
@@ -108,7 +111,7 @@ void Replica::finish_bucket(int bucket, Track* track) {
 }
 
 void Replica::infer(const Batch& batch) {
-  feed(batch);
+  upload(batch.images, batch.examples);
   inference_pass_.launch();
 }
 

@@ -3,7 +3,7 @@
 #include "data/loader.h"
 #include "lib/checkpoint/snapshot.h"
 #include "lib/core/track.h"
-#include "lib/plan/program.h"
+#include "lib/runtime/class_sample.h"
 
 namespace trainctl {
 
@@ -14,6 +14,7 @@ class Replica {
   Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions options);
 
   Memory& memory() { return memory_; }
+  ClassSample& sample() { return sample_; }
   DeviceInfo info() const { return device_->info(); }
   std::vector<Bucket> buckets() const { return training_.buckets(); }
 
@@ -28,8 +29,8 @@ class Replica {
   void prepare_training(const std::vector<Op>& closing_ops);
   /// A pass has one for each bucket.
   int segments() const { return static_cast<int>(stages_.size()); }
-  /// Sends the batch of the next pass to the device.
-  void feed(const Batch& batch);
+  /// Sends the batch of the next training pass to the device.
+  void feed(const Batch& batch) { upload(batch.images, sample_.relabel(batch.examples)); }
   /// Forward and backward for any pass of a step but its last. Passes count from 0.
   void train_early_pass(int pass, Track* track = nullptr);
   /// The last pass, as far as one more bucket is finished.
@@ -48,9 +49,12 @@ class Replica {
   std::vector<ClassTally> take_tallies();
 
  private:
+  void upload(const std::vector<uint8_t>& images, const std::vector<ExampleInfo>& examples);
+
   std::unique_ptr<Device> device_;
   Memory memory_;
   Program training_, inference_;
+  ClassSample sample_;
   /// A bucket's segment, and the ops that carry its gradient from pass to pass. Closing ops are part of
   /// the last of these that a step launches.
   struct Stage {

@@ -50,8 +50,14 @@ Metrics validate_views(Replica& replica, Loader& loader, int tta, int top_k, Tal
 int score(std::span<const float> logits, int label, int top_k, Metrics& totals, Tallies& tallies) {
   const auto classes = static_cast<int>(logits.size());
   const auto predicted = static_cast<int>(std::max_element(logits.begin(), logits.end()) - logits.begin());
-  const Metrics one =
-      math::softmax_loss(logits.data(), classes, label, {nullptr, 1, classes, label, 0, 1}, top_k, nullptr);
+  double exponentials = 0;
+  int ahead = 0;
+  for (int c = 0; c < classes; ++c) {
+    exponentials += std::exp(logits[c] - logits[predicted]);
+    ahead += math::is_ahead(c, logits[c], label, logits[label]) ? 1 : 0;
+  }
+  const Metrics one{std::log(exponentials) + logits[predicted] - logits[label], ahead == 0 ? 1.0 : 0.0,
+                    ahead < top_k ? 1.0 : 0.0, 1};
   totals += one;
   tallies.resize(classes);
   ++tallies[label].examples;

@@ -40,7 +40,9 @@ class Trial {
                        ceil_div(config_.devices.data_threads, config_.layout.devices_per_worker()),
                        replica_.keeps_images() ? std::optional<int64_t>(0) : std::nullopt);
       }
-      replica_.feed(loader->next());
+      const Batch& batch = loader->next();
+      replica_.sample().draw_for(batch, static_cast<int>(passes));
+      replica_.feed(batch);
       for (int bucket = 0; bucket < replica_.segments(); ++bucket) replica_.finish_bucket(bucket);
       replica_.take_metrics();  // Waits for the device.
     }

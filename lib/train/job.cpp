@@ -37,11 +37,11 @@ class Job {
     open_earlier_run();
     const Roster roster = settle_config();
     take_role(roster);
-    const Snapshot start = share_starting_state(starting_model(roster));
+    Snapshot start = share_starting_state(starting_model(roster));
     if (group_.is_worker()) allow_image_cache(roster);
     const Json system = survey();
     if (!config_.link.project_from.empty()) return project(roster.data, system);
-    begin_record(roster.data, system, start);
+    begin_record(roster.data, system, std::exchange(start, {}));
     try {
       return train();
     } catch (const std::exception& error) {
@@ -292,8 +292,9 @@ class Job {
   }
 
   Snapshot gather_buffers(const std::function<bool(const StateKey&)>& wanted) const {
-    Snapshot all;
-    for (Bytes& theirs : group_.gather(Snapshot::save(state_, wanted).pack()))
+    Snapshot all = Snapshot::save(state_, wanted);
+    // Rank 0's own need no packing.
+    for (Bytes& theirs : group_.gather(group_.is_root() ? Bytes() : std::exchange(all, {}).pack()))
       all.merge(Snapshot::unpack(std::exchange(theirs, {})));
     return all;
   }

@@ -49,7 +49,7 @@ class Worker final : public Role {
       std::optional<Optimizer>& optimizer = optimizers_.emplace_back();
       if (sums != Store::Sums::elsewhere)
         optimizer.emplace(sites[i].memory, at_once ? std::vector{joined(sites[i].buckets)} : sites[i].buckets,
-                          rule_of(i));
+                          rule_of(i), config.optimizer.tables);
       replicas_[i]->prepare_training(at_once ? optimizer->ops(0) : std::vector<Op>{});
       measures_statistics_ = config.compression.local.are_taken() &&
                              replicas_[i]->prepare_measuring(measured_steps() * config.layout.passes);
@@ -163,14 +163,21 @@ class Worker final : public Role {
     return {bytes, i == 0 ? bytes : 0};
   }
 
-  /// Every rank knows the labels of a whole step, so PyTorch's weighted mean needs no message.
+  /// Every rank knows those of a whole step, so neither a sample of classes nor a weighted mean needs a
+  /// message.
+  std::vector<int> labels_of(const std::vector<int64_t>& order, int64_t step_of_epoch) const {
+    const int batch = config_.layout.global_batch;
+    std::vector<int> labels(batch);
+    for (int i = 0; i < batch; ++i) labels[i] = data_.train->label(order[step_of_epoch * batch + i]);
+    return labels;
+  }
+
   float loss_scale(const std::vector<int64_t>& order, int64_t step_of_epoch) const {
     const std::vector<float>& weights = config_.optimizer.class_weights;
     if (weights.empty()) return 1;
     const int batch = config_.layout.global_batch;
     double sum = 0;
-    for (const int64_t example : std::span(order).subspan(step_of_epoch * batch, batch))
-      sum += weights[data_.train->label(example)];
+    for (const int label : labels_of(order, step_of_epoch)) sum += weights[label];
     return sum > 0 ? static_cast<float>(batch / sum) : 0;
   }
 
@@ -234,6 +241,10 @@ class Worker final : public Role {
       track.enter_step(step);
       const Span span(&track, Activity::step);
       const double waited_before = store.seconds_waited();
+      if (replica.sample()) {
+        replica.sample().draw(labels_of(order, first_step + report.steps), config_.seed, step);
+        store.share_sampled_rows();
+      }
       for (int pass = 0; pass + 1 < config_.layout.passes; ++pass) {
         replica.feed(next_batch());
         replica.train_early_pass(pass, &track);

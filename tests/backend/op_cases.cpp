@@ -204,6 +204,19 @@ OpCase row_update_case(OptimizerKind kind, bool lazy) {
           }};
 }
 
+OpCase gather_case(int width) {
+  return {.name = fmt::format("gather_rows_of_{}", width), .ops = [width](Memory& memory) {
+            const View rows = View::dense(Space::weights, 0, {5, 1, 1, width});
+            const View table =
+                View::dense(Space::weights, round_up<size_t>(rows.extent(), 64), {23, 1, 1, width});
+            memory.allocate(Space::weights, table.offset + table.extent());
+            fill(memory, memory.whole(Space::weights), -1, 1);
+            memory.allocate(Space::sample, 6 * sizeof(int32_t));
+            memory.upload(memory.whole(Space::sample), bytes_of(std::array{5, 0, 3, 4, 17, 22}));
+            return std::vector<Op>{op::GatherRows{table, View::floats(Space::sample, 1, 5), rows}};
+          }};
+}
+
 OpCase in_bfloat16(OpCase row) {
   row.name += "_bfloat16";
   row.bfloat16 = true;
@@ -372,6 +385,8 @@ std::vector<OpCase> make_cases() {
                    2}),
       in_bfloat16({"fire", fire}),
       in_bfloat16({"branches", branches, {3, 5, 5, 13}}),
+      gather_case(1),
+      gather_case(37),
       row_update_case(OptimizerKind::adam, true),
       row_update_case(OptimizerKind::adam, false),
       row_update_case(OptimizerKind::sgd, true),

@@ -72,6 +72,11 @@ TEST(PyTorchParityCheck, FailsIfMomentumIsLost) {
   EXPECT_GT(errors.median_tensor, 20 * kTolerance.worst_tensor);
 }
 
+TEST(PyTorchParityCheck, TellsLazyFromStandardUpdates) {
+  EXPECT_GT(errors_of("sampled_sparse_adam", "reference", "--lazy-update 0").worst_tensor,
+            10 * kTolerance.worst_tensor);
+}
+
 std::string name_of_case(const ::testing::TestParamInfo<PyTorchParity::ParamType>& info) {
   return std::get<0>(info.param) + "_" + std::get<1>(info.param);
 }
@@ -81,6 +86,13 @@ INSTANTIATE_TEST_SUITE_P(EveryBackEnd, PyTorchParity,
                          ::testing::Combine(::testing::Values("resnet8", "resnet8_three_workers",
                                                               "densenet16", "nag", "adam", "signum", "adamw",
                                                               "class_weights", "airbench", "muon"),
+                                            ::testing::Values("reference", "cpu", "gpu")),
+                         name_of_case);
+
+INSTANTIATE_TEST_SUITE_P(SampledClasses, PyTorchParity,
+                         ::testing::Combine(::testing::Values("sampled_sparse_adam", "sampled_three_workers",
+                                                              "sampled_standard_sgd",
+                                                              "sampled_standard_adamw"),
                                             ::testing::Values("reference", "cpu", "gpu")),
                          name_of_case);
 

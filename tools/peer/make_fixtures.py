@@ -1,6 +1,6 @@
 """Write tests/fixtures/pytorch: a few training steps in PyTorch, in float64.
 
-usage: tools/python tools/peer/make_fixtures.py
+usage: tools/python tools/peer/make_fixtures.py [CASE...]
 
 Only the initial weights come from trainctl, through a run at rate 0, and load with load_state_dict.
 A fixture holds the losses and a sample of each final tensor.
@@ -9,14 +9,17 @@ A fixture holds the losses and a sample of each final tensor.
 import json
 import shlex
 import subprocess
+import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import cast
 
 import networks
 import torch
 from airbench import Airbench, Muon, six_views
 from safetensors.torch import load_file
+from sampled import LazyRows, classes_of_step
 from torch import Tensor, nn
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,6 +31,7 @@ STEP = "--wd 0.05 --lr-step-epochs 1 --lr-factor 0.5"
 LARGE = "--image-shape 3,70,70"
 # Far below zero GELU is exactly 0 in float32, and such ties give a max-pool other winners than in float64.
 FAINT = "--rgb-mean 128,128,128 --rgb-std 4000,4000,4000"
+SAMPLED = "--network resnet8 --num-classes 45 --sample-classes 0.3"
 CASES = {
     "resnet8": f"--network resnet8 --lr 0.02 {STEP}",
     "resnet8_three_workers": f"--network resnet8 --lr 0.02 {STEP} --num-examples 13 --batch-size 2"
@@ -46,6 +50,12 @@ CASES = {
     "airbench": "--network airbench --width 0.125 --seed 24 --dtype float32 --num-epochs 4 --num-examples 3"
     f" --batch-size 3 --lr 0.24 --optimizer muon --label-smoothing 0.2 --lr-schedule linear {FAINT}",
     "muon": "--network resnet8 --optimizer muon --lr 0.01 --lr-schedule linear",
+    "sampled_sparse_adam": f"{SAMPLED} --optimizer adam --lr 0.0001 {STEP} --wd 0 --label-smoothing 0.2",
+    "sampled_three_workers": f"{SAMPLED} --optimizer adam --lr 0.0001 {STEP} --wd 0 --num-examples 13"
+    " --batch-size 2 --kv-store dist_sync --num-workers 3",
+    "sampled_standard_sgd": f"{SAMPLED} --lazy-update 0 --lr 0.02 {STEP}"
+    f" --class-weights {','.join(str(1 + c % 4) for c in range(45))}",
+    "sampled_standard_adamw": f"{SAMPLED} --lazy-update 0 --optimizer adamw --lr 0.0002 {STEP} --wd 20",
 }
 
 
@@ -81,16 +91,16 @@ def write_folders(folder: Path) -> tuple[Tensor, Tensor]:
 def parse(flags: str) -> Namespace:
     parser = ArgumentParser(allow_abbrev=False)
     parser.add_argument("--network")
-    for name in ("--num-examples", "--batch-size", "--num-workers", "--num-epochs"):
+    for name in ("--num-examples", "--batch-size", "--num-workers", "--num-epochs", "--lazy-update"):
         parser.add_argument(name, type=int, default=1)
     for name in ("--lr", "--wd", "--label-smoothing"):
         parser.add_argument(name, type=float, default=0)
     parser.add_argument("--clip-gradient", type=float, default=float("inf"))
     parser.add_argument("--optimizer", default="sgd")
     parser.add_argument("--lr-schedule")
-    for name in ("--body-lr-factor", "--width"):
+    for name in ("--body-lr-factor", "--width", "--sample-classes"):
         parser.add_argument(name, type=float, default=1)
-    for name in ("--freeze", "--freeze-statistics"):
+    for name in ("--freeze", "--freeze-statistics", "--num-classes"):
         parser.add_argument(name, type=int, default=0)
     parser.add_argument("--class-weights", type=lambda text: torch.tensor(json.loads(f"[{text}]")).double())
     return parser.parse_known_args(shlex.split(flags))[0]
@@ -135,6 +145,8 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
     batch = options.batch_size * options.num_workers
     steps = options.num_examples // batch
     losses: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
+    samples = options.sample_classes < 1
+    lazy = LazyRows(cast(nn.Linear, model.fc)) if samples and options.lazy_update else None
     # Two epochs of two steps: an epoch of warm-up and one of cosine, or a step down between them.
     for factors in [(0.5, 1), (1, 0.5)] if options.lr_schedule == "cosine" else [(1, 1), (0.5, 0.5)]:
         statistics = [{k: v.clone() for k, v in model.named_buffers()} for _ in range(options.num_workers)]
@@ -145,10 +157,18 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
             part = slice(step * batch, (step + 1) * batch)
             shares = zip(statistics, images[part].split(options.batch_size), strict=True)
             logits = torch.cat([torch.func.functional_call(model, buffers, (x,)) for buffers, x in shares])
+            classes = logits.shape[1]
+            count = int(options.sample_classes * classes + 0.5)
+            rows = classes_of_step(labels[part], classes, count, 0, len(losses["train_loss"]) * steps + step + 1)
             loss = nn.functional.cross_entropy(
-                logits, labels[part], options.class_weights, label_smoothing=options.label_smoothing
+                logits[:, rows],
+                torch.searchsorted(rows, labels[part]),
+                None if options.class_weights is None else options.class_weights[rows],
+                label_smoothing=options.label_smoothing,
             )
             torch.autograd.backward(loss)
+            if lazy:
+                lazy.step(rows, options.lr * factors[step])
             total += loss.item() / steps
             optimizer.step(options.lr * factors[step])
         for name, buffer in model.named_buffers():
@@ -194,7 +214,8 @@ def make(flags: str, folder: Path) -> str:
         [*command, "--data-dir", folder, "--output-dir", folder / "run"], check=True, capture_output=True
     )
     options = parse(flags)
-    model = networks.build(options.network, int(labels.max()) + 1, images.shape[-1], options.width).double()
+    classes = options.num_classes or int(labels.max()) + 1
+    model = networks.build(options.network, classes, images.shape[-1], options.width).double()
     model.load_state_dict(load_file(folder / "run/model.safetensors"))
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
@@ -209,7 +230,8 @@ def make(flags: str, folder: Path) -> str:
     lines = []
     for name, tensor in model.state_dict().items():
         if tensor.is_floating_point():
-            sample = [float(f"{tensor.flatten()[i * 7919 % tensor.numel()]:.9g}") for i in range(SAMPLE)]
+            count = options.num_classes if options.num_classes and name.startswith("fc.") else SAMPLE
+            sample = [float(f"{tensor.flatten()[i * 7919 % tensor.numel()]:.9g}") for i in range(count)]
             moved = float(f"{(tensor - before[name]).square().mean().sqrt():.3g}")
             lines.append(f'"{name}": {json.dumps({"moved": moved, "sample": sample})}')
     head = json.dumps({"flags": flags, "torch": torch.__version__, **losses})
@@ -219,9 +241,9 @@ def make(flags: str, folder: Path) -> str:
 def main() -> None:
     target = ROOT / "tests/fixtures/pytorch"
     target.mkdir(exist_ok=True)
-    for name, flags in CASES.items():
+    for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            (target / f"{name}.json").write_text(make(f"{COMMON} {flags}", Path(folder)))
+            (target / f"{name}.json").write_text(make(f"{COMMON} {CASES[name]}", Path(folder)))
 
 
 if __name__ == "__main__":

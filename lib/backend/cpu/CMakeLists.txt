@@ -7,7 +7,7 @@ trainctl_library(cpu
   SOURCES chunk_stages.cpp chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_operands.cpp conv_plan.cpp
           conv_pointwise.cpp conv_unfolded.cpp conv_winograd.cpp cpu_device.cpp layers.cpp low_rank.cpp muon.cpp products.cpp
           signs.cpp sparse.cpp thread_team.cpp updates.cpp vectors.cpp
-          simd/bfloat16.cpp simd/matrix.cpp simd/rows.cpp simd/state.cpp
+          simd/bfloat16.cpp simd/matrix.cpp simd/rows.cpp simd/softmax.cpp simd/state.cpp
   SUBFOLDERS simd
   USES backend
   PRIVATE dnnl hwy)

@@ -20,6 +20,7 @@ class Context {
 
   const RowKernels rows = row_kernels();
   const StateKernels state = state_kernels();
+  const SoftmaxKernel softmax = softmax_kernel();
   const MatrixKernels matrix = matrix_kernels();
   const Bfloat16Kernels bfloat16 = bfloat16_kernels();
 

@@ -198,28 +198,33 @@ Kernel prepare(const op::Dropout& op, const Memory& memory, ScratchPlan& scratch
   };
 }
 
-Kernel prepare(const op::Loss& op, const Memory& memory, ScratchPlan& /*scratch*/) {
-  return [op, logits = memory.tensor(op.logits), dlogits = memory.tensor(op.dlogits),
-          examples = memory.at<ExampleInfo>(op.examples), metrics = memory.at<Metrics>(op.metrics),
-          tallies = memory.at<ClassTally>(op.tallies), mean_weight = op.mean_weight()] {
+Kernel prepare(const op::Loss& op, const Memory& memory, ScratchPlan& scratch) {
+  scratch.tasks = op.logits.shape.n;
+  return [&context = scratch.context(), op, logits = memory.tensor(op.logits),
+          dlogits = memory.tensor(op.dlogits), examples = memory.at<ExampleInfo>(op.examples),
+          metrics = memory.at<Metrics>(op.metrics), tallies = memory.at<ClassTally>(op.tallies),
+          mean_weight = op.mean_weight(), scores = std::vector<Scored>(op.logits.shape.n)]() mutable {
     const int classes = logits.shape.c;
     const float* weights = op.class_weights.empty() ? nullptr : op.class_weights.data();
+    context.parallel_for(logits.shape.n, [&](int64_t n, int) {
+      const int label = examples[n].label;
+      float* gradient = dlogits ? dlogits.row(n) : nullptr;
+      if (label >= 0) {
+        const math::LossTarget target(weights, mean_weight, classes, label, op.smoothing,
+                                      examples[n].loss_scale);
+        scores[n] = context.softmax(logits.row(n), classes, label, target, op.top_k, gradient);
+      } else if (gradient != nullptr) {
+        std::fill_n(gradient, classes, 0.0F);
+      }
+    });
     for (int n = 0; n < logits.shape.n; ++n) {
       const int label = examples[n].label;
-      if (label < 0) {
-        if (dlogits) std::fill_n(dlogits.row(n), classes, 0.0F);
-        continue;
-      }
-      const float* row = logits.row(n);
-      const math::LossTarget target(weights, mean_weight, classes, label, op.smoothing,
-                                    examples[n].loss_scale);
-      const Metrics one =
-          math::softmax_loss(row, classes, label, target, op.top_k, dlogits ? dlogits.row(n) : nullptr);
-      *metrics += one;
+      if (label < 0) continue;
+      *metrics += scores[n].metrics;
       if (tallies == nullptr) continue;
       ++tallies[label].examples;
-      tallies[label].correct += static_cast<uint32_t>(one.correct);
-      ++tallies[std::max_element(row, row + classes) - row].predicted;
+      tallies[label].correct += static_cast<uint32_t>(scores[n].metrics.correct);
+      ++tallies[scores[n].likeliest].predicted;
     }
   };
 }

@@ -4,6 +4,27 @@
 #include "lib/backend/runs.h"
 
 namespace trainctl::cpu {
+namespace {
+
+/// Scattered rows of a large matrix each miss the cache, so they are asked for this many ahead.
+constexpr int64_t kRowsAhead = 4;
+
+void prefetch_row(const float* matrix, int64_t row, int width) {
+  constexpr int kLine = 16;
+  for (int c = 0; matrix != nullptr && c < width; c += kLine) __builtin_prefetch(matrix + row * width + c);
+}
+
+}  // namespace
+
+Kernel prepare(const op::GatherRows& op, const Memory& memory, ScratchPlan& scratch) {
+  return [&context = scratch.context(), table = memory.tensor(op.table), index = memory.at<int32_t>(op.index),
+          rows = memory.tensor(op.rows)] {
+    context.parallel_for(rows.shape.n, [&](int64_t i, int) {
+      if (i + kRowsAhead < rows.shape.n) prefetch_row(table.row(0), index[i + kRowsAhead], rows.shape.c);
+      std::copy_n(table.row(index[i]), rows.shape.c, rows.row(i));
+    });
+  };
+}
 
 Kernel prepare(const op::Update& op, const Memory& memory, ScratchPlan& scratch) {
   const std::vector<Run> runs = split_into_runs(op.slices, kRunElements);
@@ -54,6 +75,10 @@ Kernel prepare(const op::RowUpdate& op, const Memory& memory, ScratchPlan& scrat
       int64_t slot = op.lazy ? begin : std::lower_bound(rows.begin(), rows.end(), begin) - rows.begin();
       for (int64_t i = begin, end = context.first_index(count, thread + 1); i < end; ++i) {
         const int64_t row = op.lazy ? rows[i] : i;
+        if (op.lazy && i + kRowsAhead < end) {
+          for (const float* matrix : {weights, first, second})
+            prefetch_row(matrix, rows[i + kRowsAhead], width);
+        }
         const float* gradient =
             slot < std::ssize(rows) && rows[slot] == row ? gradient_of(slot++, sums[thread]) : zeros.data();
         if (!context.state.update(op.rule, control, true, width, gradient, weights + row * width,

@@ -91,4 +91,11 @@ void run(const op::Subtract& op, const Memory& memory) {
     memory.at(op.y)[i] = memory.at(op.x)[i] - memory.at(op.subtrahend)[i];
 }
 
+void run(const op::GatherRows& op, const Memory& memory) {
+  for (int i = 0; i < op.rows.shape.n; ++i) {
+    for (int c = 0; c < op.rows.shape.c; ++c)
+      memory.tensor(op.rows).row(i)[c] = memory.tensor(op.table).row(memory.at<int32_t>(op.index)[i])[c];
+  }
+}
+
 }  // namespace trainctl::ref

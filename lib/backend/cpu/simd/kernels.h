@@ -57,6 +57,16 @@ struct StateKernels {
 };
 StateKernels state_kernels();
 
+struct Scored {
+  Metrics metrics;
+  int likeliest = 0;
+};
+/// Softmax cross-entropy of one example. It fills `gradient` unless that is null, and then finds the
+/// likeliest.
+using SoftmaxKernel = Scored (*)(const float* logits, int classes, int label, const math::LossTarget& target,
+                                 int top_k, float* gradient);
+SoftmaxKernel softmax_kernel();
+
 /// c (m x n) = a (m x k) b (k x n), or += . Element (i, j) of a is at i * a_row + j * a_column.
 struct MatrixProduct {
   int m, n, k;

@@ -3,7 +3,7 @@
 namespace trainctl::cuda {
 namespace {
 
-/// math::softmax_loss, with a warp for each example.
+/// Softmax cross-entropy, with a warp for each example.
 struct Loss {
   struct Score {
     float loss;

@@ -136,7 +136,27 @@ struct RowUpdate {
   }
 };
 
+struct GatherRows {
+  static constexpr int N = kLanes<float>;
+  static constexpr int kDepth = 2;
+  Matrix<float> table, rows;
+  const int32_t* index;
+  ColumnGrid grid;
+
+  __device__ void operator()() const {
+    const Column at = grid.column<N>();
+    stream_over<kDepth>(
+        at.rows, [&](uint32_t row) { return table[index[row]].load(at.channel); },
+        [&](uint32_t row, const Pack<float>& pack) { rows[row].store(at.channel, pack); });
+  }
+};
+
 }  // namespace
+
+Kernel prepare_kernel(Stream& stream, const op::GatherRows& op, const Memory& m) {
+  return over_columns(stream, op.rows.shape, 1,
+                      GatherRows{{op.table, m}, {op.rows, m}, m.at<int32_t>(op.index)});
+}
 
 Kernel prepare_kernel(Stream& stream, const op::Update& op, const Memory& m) {
   const Update body{{stream, op.slices, kRunElements}, {op, m}, m.at(op.gradients)};
