@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/core/error.h"
+#include "lib/os/huge_pages.h"
 
 namespace trainctl {
 
@@ -12,7 +13,8 @@ void declare_views(State& state, StateKey key, const Memory& memory, std::vector
   size_t bytes = lead;
   for (const View& part : parts) bytes += part.extent();
   const auto save = [&memory, parts, lead, bytes] {
-    std::vector<float> values(bytes / sizeof(float));
+    std::vector<float> values = room_in_huge_pages(bytes / sizeof(float));
+    values.resize(bytes / sizeof(float));
     size_t end = lead;
     for (const View& part : parts)
       memory.download(writable_bytes_of(values).first(end += part.extent()).last(part.extent()), part);

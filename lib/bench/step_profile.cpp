@@ -46,6 +46,12 @@ Work work_of(Op op) {
   if (const auto* update = std::get_if<op::Update>(&op))
     return update_work(update->slices, update->second_moment ? 2 : 1);
   if (const auto* muon = std::get_if<op::Muon>(&op)) return update_work(muon->slices, 1);
+  // Of a table, only the sampled rows are touched.
+  if (auto* gather = std::get_if<op::GatherRows>(&op)) gather->table.shape = gather->rows.shape;
+  if (auto* rows = std::get_if<op::RowUpdate>(&op); rows != nullptr && rows->lazy) {
+    for (View* table : {&rows->weights, &rows->first_moment, &rows->second_moment})
+      table->shape = rows->values.shape;
+  }
   Work work;
   if (const auto* c = std::get_if<op::ConvForward>(&op)) work = convolution(c->x, c->y, c->window, 1);
   if (const auto* c = std::get_if<op::ConvBackward>(&op))

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lib/core/error.h"
+#include "lib/os/huge_pages.h"
 
 namespace trainctl {
 namespace {
@@ -143,7 +144,11 @@ Snapshot Snapshot::of_model(ModelState model) {
 
 ModelState Snapshot::model() const {
   const auto first = [&](const StateKey& key) {
-    return owners_of(key.name) > 0 ? entries_.at(key.name).copies.front() : std::vector<float>{};
+    if (owners_of(key.name) == 0) return std::vector<float>{};
+    const std::vector<float>& values = entries_.at(key.name).copies.front();
+    std::vector<float> copy = room_in_huge_pages(values.size());
+    copy.assign(values.begin(), values.end());
+    return copy;
   };
   return {first(kWeightsKey), first(kStatisticsKey)};
 }

@@ -1,6 +1,7 @@
 #include "lib/evaluate/evaluation.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "data/skipped.h"
 #include "lib/runtime/views.h"
@@ -28,10 +29,13 @@ Evaluation evaluate(const TrainedModel& model, const Dataset& dataset, const std
   classify(model, dataset, options, hardware, [&](int64_t index, std::span<const float> logits) {
     if (logits.empty()) return;
     const int label = outputs[dataset.label(index)];
-    const int predicted = score(logits, label, top_k, result.totals, result.tallies);
+    Metrics one;
+    const int predicted = score(logits, label, top_k, one, result.tallies);
+    result.totals += one;
     ++result.confusion[{label, predicted}];
     if (predicted != label)
-      keep_if_confident(result.mistakes, {index, label, predicted, probabilities(logits)[predicted]});
+      keep_if_confident(result.mistakes, {index, label, predicted,
+                                          std::exp(double{logits[predicted]} - logits[label] - one.loss)});
   });
   check_share_read(std::llround(result.totals.examples), dataset.size(), "validation images");
   return result;

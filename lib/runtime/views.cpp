@@ -17,7 +17,8 @@ std::vector<float> logits_over_views(Replica& replica, Batch& batch, int tta) {
         example.reflects = 1;
       }
       replica.infer(batch);
-      const std::vector<float> logits = replica.logits();
+      std::vector<float> logits = replica.logits();
+      if (tta == 0) return logits;
       mean.resize(logits.size());
       for (size_t i = 0; i < mean.size(); ++i) mean[i] += weight * logits[i];
     }

@@ -14,8 +14,8 @@ from pathlib import Path
 from processes import FAST_MALLOC, run
 
 ROOT = Path(__file__).resolve().parents[2]
-ROUNDS = 3
-STEPS = 20
+ROUNDS = 5
+STEPS = 40
 BATCH = 128
 ROWS = 10_000
 THREADS = len(os.sched_getaffinity(0))
@@ -32,12 +32,12 @@ def last_epoch(folder: str, flags: str) -> tuple[dict[str, float], float]:
 
 def our_step(flags: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        epoch, _ = last_epoch(folder, f"{flags} --num-examples {STEPS * BATCH} --num-epochs 2")
+        epoch, _ = last_epoch(folder, f"{flags} --num-examples {STEPS * BATCH} --num-epochs 1")
     return epoch["time_s"] / epoch["steps"]
 
 
 def their_step() -> float:
-    flags = f"--classes 1000000 --rows {ROWS} --batch-size {BATCH} --steps {STEPS} --threads {THREADS}"
+    flags = f"--classes 1000000 --rows {ROWS} --batch-size {BATCH} --steps {STEPS // 4} --threads {THREADS}"
     return float(run([sys.executable, str(ROOT / "tools/peer/sampled.py"), *flags.split()], FAST_MALLOC)[0])
 
 
