@@ -39,7 +39,9 @@ def ranks_in(folder: str) -> dict[int, int]:
 @contextlib.contextmanager
 def job(command: list[str]) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w") as log:
-        with subprocess.Popen([*command, "--output-dir", "run"], cwd=folder, stdout=log, stderr=log) as process:
+        with subprocess.Popen(
+            [*command, "--output-dir", "run"], cwd=folder, stdout=log, stderr=log
+        ) as process:
             yield process, folder
         if process.returncode != 0:
             sys.exit(Path(folder, "log").read_text())

@@ -47,17 +47,28 @@ def steps() -> None:
         "100,000 classes": f"--num-classes 100000 --sample-classes {ROWS / 1e5}",
         "1,000,000 classes": MILLION,
     }
-    rounds = [{**{name: our_step(flags) for name, flags in kinds.items()}, "PyTorch": their_step()} for _ in range(ROUNDS)]
+    rounds = [
+        {**{name: our_step(flags) for name, flags in kinds.items()}, "PyTorch": their_step()}
+        for _ in range(ROUNDS)
+    ]
     for name in rounds[0]:
         ratios = " ".join(f"{one['1,000,000 classes'] / one[name]:.3f}" for one in rounds)
-        print(f"{name}: {1e3 * statistics.median(one[name] for one in rounds):.0f} ms; a million over it: {ratios}", flush=True)
+        print(
+            f"{name}: {1e3 * statistics.median(one[name] for one in rounds):.0f} ms; a million over it: {ratios}",
+            flush=True,
+        )
 
 
 def traffic() -> None:
     for name, flags in {"sampled": MILLION, "dense": "--num-classes 1000000"}.items():
         with tempfile.TemporaryDirectory() as folder:
-            epoch, _ = last_epoch(folder, f"{flags} --kv-store dist_allreduce --num-examples {BATCH} --num-epochs 1")
-        print(f"{name}, two workers: {(epoch['push_bytes'] + epoch['pull_bytes']) / 1e6:.1f} MB a step", flush=True)
+            epoch, _ = last_epoch(
+                folder, f"{flags} --kv-store dist_allreduce --num-examples {BATCH} --num-epochs 1"
+            )
+        print(
+            f"{name}, two workers: {(epoch['push_bytes'] + epoch['pull_bytes']) / 1e6:.1f} MB a step",
+            flush=True,
+        )
 
 
 def saving() -> None:
@@ -66,7 +77,9 @@ def saving() -> None:
         spent = {}
         for epochs in (1, 5):
             folder, start = f"{top}/{epochs}", time.perf_counter()
-            _, megabytes = last_epoch(folder, f"{MILLION} --num-examples {BATCH} --num-epochs {epochs} --best-by last")
+            _, megabytes = last_epoch(
+                folder, f"{MILLION} --num-examples {BATCH} --num-epochs {epochs} --best-by last"
+            )
             timed = json.loads(Path(folder, "result.json").read_text())["epochs"]
             spent[epochs] = time.perf_counter() - start - sum(e["time_s"] + e["val_time_s"] for e in timed)
         files = {path: path.read_bytes() for path in Path(folder).glob("*.safetensors")}
@@ -78,7 +91,9 @@ def saving() -> None:
             os.replace(f"{path}.new", path)
         disk = time.perf_counter() - start
     size = sum(map(len, files.values())) / 1e6
-    print(f"a save of {size:.0f} MB: {(spent[5] - spent[1]) / 4:.2f} s; the disk alone {disk:.2f} s; peak {megabytes:.0f} MB")
+    print(
+        f"a save of {size:.0f} MB: {(spent[5] - spent[1]) / 4:.2f} s; the disk alone {disk:.2f} s; peak {megabytes:.0f} MB"
+    )
 
 
 if __name__ == "__main__":

@@ -159,7 +159,9 @@ def train(model: nn.Module, options: Namespace, images: Tensor, labels: Tensor) 
             logits = torch.cat([torch.func.functional_call(model, buffers, (x,)) for buffers, x in shares])
             classes = logits.shape[1]
             count = int(options.sample_classes * classes + 0.5)
-            rows = classes_of_step(labels[part], classes, count, 0, len(losses["train_loss"]) * steps + step + 1)
+            rows = classes_of_step(
+                labels[part], classes, count, 0, len(losses["train_loss"]) * steps + step + 1
+            )
             loss = nn.functional.cross_entropy(
                 logits[:, rows],
                 torch.searchsorted(rows, labels[part]),

@@ -45,7 +45,9 @@ class LazyRows:
         """It leaves a gradient of zero, which moves nothing in an Adam without decay."""
         for tensor in self.tensors:
             assert tensor.grad is not None
-            tensor.grad = torch.sparse_coo_tensor(rows[None], tensor.grad[rows], tensor.shape, check_invariants=True)
+            tensor.grad = torch.sparse_coo_tensor(
+                rows[None], tensor.grad[rows], tensor.shape, check_invariants=True
+            )
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
         for tensor in self.tensors:
