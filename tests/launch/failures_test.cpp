@@ -3,6 +3,7 @@
 
 #include "lib/checkpoint/safetensors.h"
 #include "lib/core/random.h"
+#include "lib/run/resume.h"
 #include "tests/launch/endless.h"
 
 namespace trainctl::testing {
@@ -76,6 +77,20 @@ TEST_F(Failures, MaxRestartsGoesOnByItself) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_EQ(occurrences(outcome.err, "restart 1 of 1"), 1);
   expect_same_as_unbroken(epochs, flags);
+}
+
+TEST_F(Failures, AKillLosesOnlyWhatCameAfterSaveMinutes) {
+  Process job(box,
+              endless("--dataset weaves --num-classes 100000 --sample-classes 0.001 --num-examples 1000000 "
+                      "--save-minutes 0.002 --output-dir run"));
+  ASSERT_TRUE(
+      eventually([&] { return has_epochs(box, "run", 0) && read_saved_run(box / "run").partial.steps > 0; }));
+  ::kill(job.pid(), SIGKILL);
+  job.wait();
+  Process resumed(box, "trainctl train --resume --output-dir run");
+  ASSERT_TRUE(eventually(
+      [&] { return resumed.has_ended() || resumed.errors_so_far().find("resuming") != std::string::npos; }));
+  EXPECT_THAT(resumed.errors_so_far(), ContainsRegex("resuming after 0 epochs and [1-9]"));
 }
 
 TEST_F(Failures, TwoJobsCannotShareAFolder) {

@@ -57,6 +57,11 @@ nlohmann::json train_in_process(const Sandbox& sandbox, const std::string& folde
   return read_json(sandbox.path() / folder / "result.json");
 }
 
+std::string replicas_on(const std::string& device, int count) {
+  return device == "gpu" ? std::string("--gpus 0,0,0,0").substr(0, 6 + 2 * count)
+                         : fmt::format("--cpu-replicas {}", count);
+}
+
 double largest_difference(const fs::path& a, const fs::path& b) {
   const TensorFile first = read_safetensors(a);
   const TensorFile second = read_safetensors(b);

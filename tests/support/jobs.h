@@ -20,6 +20,9 @@ int run_in_process(const std::string& flags, const Hardware& hardware,
 nlohmann::json train_in_process(const Sandbox& sandbox, const std::string& folder, const std::string& device,
                                 const std::string& flags);
 
+/// The test device's own flag for so many replicas on it.
+std::string replicas_on(const std::string& device, int count);
+
 /// Between layouts, after a few steps. Sums in another order round differently, which may flip a ReLU.
 constexpr double kLayoutTolerance = 1e-4;
 

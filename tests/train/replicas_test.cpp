@@ -25,11 +25,7 @@ std::string weights_in(const Sandbox& box, const std::string& folder) {
 class Replicas : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  /// The device's own flag for N replicas on it.
-  static std::string replicas(int count) {
-    return GetParam() == "gpu" ? std::string("--gpus 0,0,0,0").substr(0, 6 + 2 * count)
-                               : fmt::format("--cpu-replicas {}", count);
-  }
+  static std::string replicas(int count) { return replicas_on(GetParam(), count); }
   nlohmann::json train(const std::string& folder, const std::string& flags) {
     return train_in_process(box, folder, GetParam(), kSmallRun + flags);
   }

@@ -53,7 +53,7 @@ TEST(ClassSamples, AStepsPlanAndGradientsDoNotGrowWithTheClasses) {
 class Sampled : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  static std::string two_replicas() { return GetParam() == "gpu" ? "--gpus 0,0" : "--cpu-replicas 2"; }
+  static std::string two_replicas() { return replicas_on(GetParam(), 2); }
   nlohmann::json train(const std::string& folder, const std::string& flags) {
     return train_in_process(box, folder, GetParam(), kRun + flags);
   }

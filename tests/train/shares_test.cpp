@@ -49,10 +49,7 @@ TEST(Shares, LetTheSlowestFinishSoonest) {
 class Uneven : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  static std::string replicas(int count) {
-    return GetParam() == "gpu" ? std::string("--gpus 0,0,0,0").substr(0, 6 + 2 * count)
-                               : fmt::format("--cpu-replicas {}", count);
-  }
+  static std::string replicas(int count) { return replicas_on(GetParam(), count); }
   nlohmann::json train(const std::string& folder, const std::string& flags) {
     return train_in_process(box, folder, GetParam(), kRun + flags);
   }

@@ -99,7 +99,8 @@ def start_and_memory(hosts: int, store: str) -> str:
                 peak = int(status.read_text().split("VmHWM:")[1].split()[0])
             time.sleep(0.02)
         stop = time.time() - result.stat().st_mtime
-    return f"{store}, {ranks} ranks on {hosts} hosts: start {start:.1f} s, stop {stop:.1f} s, rank 0 {peak / 977:.0f} MB"
+    figures = f"start {start:.1f} s, stop {stop:.1f} s, rank 0 {peak / 977:.0f} MB"
+    return f"{store}, {ranks} ranks on {hosts} hosts: {figures}"
 
 
 def many_ranks() -> None:

@@ -1,4 +1,4 @@
-"""Time ResNet-20's step at a million classes, beside ten classes and PyTorch, and count its bytes and its save.
+"""Time ResNet-20's step at a million classes, beside ten classes and PyTorch; and its bytes and its save.
 
 usage: tools/python tools/benchmarks/many_classes.py
 """
@@ -52,9 +52,10 @@ def steps() -> None:
         for _ in range(ROUNDS)
     ]
     for name in rounds[0]:
+        median = statistics.median(one[name] for one in rounds)
         ratios = " ".join(f"{one['1,000,000 classes'] / one[name]:.3f}" for one in rounds)
         print(
-            f"{name}: {1e3 * statistics.median(one[name] for one in rounds):.0f} ms; a million over it: {ratios}",
+            f"{name}: {1e3 * median:.0f} ms; a million over it: {ratios}",
             flush=True,
         )
 
@@ -90,10 +91,9 @@ def saving() -> None:
                 os.fsync(file.fileno())
             os.replace(f"{path}.new", path)
         disk = time.perf_counter() - start
+    stall = (spent[5] - spent[1]) / 4
     size = sum(map(len, files.values())) / 1e6
-    print(
-        f"a save of {size:.0f} MB: {(spent[5] - spent[1]) / 4:.2f} s; the disk alone {disk:.2f} s; peak {megabytes:.0f} MB"
-    )
+    print(f"a save of {size:.0f} MB: {stall:.2f} s; the disk alone {disk:.2f} s; peak {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":
