@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "lib/report/markup.h"
 #include "lib/report/page.h"
 #include "lib/report/plots.h"
