@@ -38,11 +38,11 @@ std::vector<int32_t> draw_classes(std::span<const int> labels, int classes, int 
   int left = count;
   const auto take = [&](int64_t c) {
     const uint64_t bit = uint64_t{1} << c % kWord;
-    left -= (taken[c / kWord] & bit) == 0 ? 1 : 0;
-    taken[c / kWord] |= bit;
+    return (std::exchange(taken[c / kWord], taken[c / kWord] | bit) & bit) == 0 ? 1 : 0;
   };
-  for (const int label : labels) take(label);
-  for (Random random = Random(seed, Purpose::classes).fork(step); left > 0;) take(random.below(classes));
+  for (const int label : labels) left -= take(label);
+  for (Random random = Random(seed, Purpose::classes).fork(step); left > 0;)
+    left -= take(random.below(classes));
   std::vector<int32_t> rows;
   rows.reserve(count);
   for (int word = 0; word < std::ssize(taken); ++word) {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/support/cli.h"
 
 namespace trainctl::testing {
@@ -12,7 +14,7 @@ std::string range_record(uint64_t id, float first, float end) {
 std::string faces(int count) {
   std::string records;
   for (int i = 0; i < count; ++i)
-    records += record_of(static_cast<float>(i / 10), made_up_ppm(i, 32), i % 2 == 0);
+    records += record_of(std::floor(static_cast<float>(i) / 10), made_up_ppm(i, 32), i % 2 == 0);
   return records;
 }
 
