@@ -90,7 +90,7 @@ Child::Setup setup_of(const LaunchPlan& plan, Words program) {
   };
   // Open MPI 4 would cut each host's name at its first dot, and hang on one with @ or _.
   unless_set("OMPI_MCA_orte_keep_fqdn_hostnames", "1");
-  unless_set("OMPI_MCA_regx", "naive");
+  if (!plan.hosts.empty()) unless_set("OMPI_MCA_regx", "naive");
   unless_set("PRTE_MCA_prte_keep_fqdn_hostnames", "1");
   // ssh has no terminal to ask for a password on, and must not open a window for it.
   unless_set("SSH_ASKPASS_REQUIRE", "never");
