@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "lib/config/recorded.h"
@@ -86,7 +87,7 @@ TEST_P(FineTuning, OneAsynchronousWorkerTakesTheSameStepsAsOneAlone) {
 
 TEST_P(FineTuning, ResumesExactlyWithACodec) {
   const auto whole = train("whole", two_devices() + "--gc-type 1bit --freeze 2 --num-epochs 3");
-  int polls = 0;
+  std::atomic<int> polls = 0;
   EXPECT_EQ(run_in_process(start() + two_devices() +
                                "--gc-type 1bit --freeze 2 --num-epochs 3 --output-dir " + box / "cut",
                            hardware_of(GetParam()), [&] { return ++polls > 4 ? SIGINT : 0; }),

@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <atomic>
 #include <csignal>
 
 #include "lib/checkpoint/safetensors.h"
@@ -75,9 +74,13 @@ TEST_P(Uneven, SharesGiveTheWeightsAndStatisticsOfOneDevice) {
 
 TEST_P(Uneven, AMoveInMidEpochKeepsTheResultAndIsRecorded) {
   train("one", "");
-  std::atomic<int> polls = 0;
+  // Each replica counts its own looks, so that the step does not depend on which of them looks first.
+  const auto in_second_step = [] {
+    thread_local int polls = 0;
+    return ++polls > 2 ? SIGTERM : 0;
+  };
   ASSERT_EQ(run_in_process(fmt::format("{}{} --shares 8,2 --output-dir {}", kRun, replicas(2), box / "cut"),
-                           hardware_of(GetParam()), [&] { return ++polls > 2 ? SIGTERM : 0; }),
+                           hardware_of(GetParam()), in_second_step),
             143);
   const auto layouts = train_in_process(box, "cut", GetParam(), "--resume " + replicas(3))["layouts"];
   EXPECT_LT(difference("one", "cut"), kLayoutTolerance);
