@@ -71,6 +71,7 @@ add_executable(trainctl_tests
   kvstore/staleness_test.cpp
   launch/hostfile_test.cpp
   launch/job_output_test.cpp
+  launch/mpirun_test.cpp
   experiment/experiment_test.cpp
   explain/step_model_test.cpp
   fuzz/findings_test.cpp

@@ -8,6 +8,7 @@
 
 #include "lib/core/error.h"
 #include "lib/core/stopwatch.h"
+#include "lib/os/huge_pages.h"
 #include "lib/os/machine.h"
 #include "lib/text/units.h"
 
@@ -51,7 +52,6 @@ size_t HostDevice::free_bytes() const { return free_memory(); }
 
 Buffer HostDevice::allocate(size_t bytes) {
   // Huge pages spare the TLB, which activations of many megabytes would otherwise thrash.
-  constexpr size_t kHugePage = size_t{2} << 20;
   const size_t alignment = bytes >= kHugePage ? kHugePage : 256;
   const size_t size = round_up(bytes, alignment);
   Buffer buffer(static_cast<std::byte*>(std::aligned_alloc(alignment, size)),

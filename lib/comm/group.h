@@ -18,6 +18,18 @@ class Group {
 
   /// On rank 0, every rank's bytes in rank order; elsewhere nothing.
   std::vector<Bytes> gather(Bytes mine) const;
+  /// On rank 0, every rank's values, end to end.
+  template <class T>
+  std::vector<T> gather_joined(const std::vector<T>& mine) const {
+    Bytes all;
+    for (const Bytes& theirs : gather(copy_of(bytes_of(mine)))) append(all, theirs);
+    return values_of<T>(all);
+  }
+  /// The same, on every rank.
+  template <class T>
+  std::vector<T> all_gather(const std::vector<T>& mine) const {
+    return values_of<T>(broadcast(copy_of(bytes_of(gather_joined(mine)))));
+  }
   /// Rank 0's bytes.
   Bytes broadcast(Bytes from_root = {}) const;
   void barrier() const {

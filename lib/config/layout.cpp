@@ -61,8 +61,7 @@ struct BatchFlag {
 /// Whether every device can have some whole runs of --bn-group.
 bool splits_into_runs(const Layout& l, const Settings& given, int64_t global) {
   if (l.groups_matter && !has(given, "bn-group")) return false;
-  const int64_t unit = int64_t{l.passes} * (l.groups_matter ? l.bn_group : 1);
-  return global % unit == 0 && global / unit >= l.devices();
+  return global % l.share_unit() == 0 && global / l.share_unit() >= l.devices();
 }
 
 /// Returns the flag that decided.
@@ -165,7 +164,7 @@ bool Layout::is_even() const {
 int Layout::pass_size() const { return (shares.empty() ? device_batch : std::ranges::max(shares)) / passes; }
 
 std::vector<int> shares_for(const Layout& layout, const std::vector<double>& speeds) {
-  const int unit = layout.share_unit();
+  const auto unit = static_cast<int>(layout.share_unit());
   std::vector<int> shares(speeds.size(), unit);
   using Offer = std::pair<double, size_t>;  // A device's time with one more unit.
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;

@@ -48,7 +48,7 @@ struct Layout {
   /// The place in the global batch at which that share begins.
   int start_of(int device) const;
   /// Shares are multiples of this, so that BatchNorm sees the same groups on any layout.
-  int share_unit() const { return passes * (groups_matter ? bn_group : 1); }
+  int64_t share_unit() const { return int64_t{passes} * (groups_matter ? bn_group : 1); }
   bool is_even() const;
   /// The largest of any device.
   int pass_size() const;

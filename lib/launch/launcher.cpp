@@ -101,8 +101,7 @@ LaunchOutcome Launcher::run(const LaunchPlan& plan) {
   }
   // The ranks themselves were asked to stop, and did.
   if (is_status_of_a_stop(status)) return {End::interrupted, status, ""};
-  if (status == kCouldNotExecute)
-    fail("cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH");
+  if (status == kCouldNotExecute) fail("{}", kNoMpirun);
   const char* child = plan.ranks > 0 ? "mpirun" : "the training process";
   std::string cause = killer != 0 ? fmt::format("{} was killed by signal {}", child, killer)
                                   : fmt::format("{} failed with status {}", child, status);

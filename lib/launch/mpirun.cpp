@@ -40,9 +40,9 @@ Words mpirun_command(const LaunchPlan& plan, const Words& rank) {
       command.push_back(given[i]);
     }
   }
-  if (!mentions(given, "oversubscribe")) command.emplace_back("--oversubscribe");
+  if (!mentions(command, "oversubscribe")) command.emplace_back("--oversubscribe");
   // By default mpirun would pin each of two ranks to a single core. A mapping with PE=N is a binding too.
-  if (!mentions(given, "-bind-to") && !mentions(given, ":pe=") && !mentions(given, ",pe="))
+  if (!mentions(command, "-bind-to") && !mentions(command, ":pe=") && !mentions(command, ",pe="))
     command.insert(command.end(), {"--bind-to", "none"});
   for (const std::string layer : {"btl", "oob"}) {
     if (!plan.net_interface.empty())

@@ -4,6 +4,8 @@
 
 namespace trainctl {
 
+constexpr const char* kNoMpirun = "cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH";
+
 struct LaunchPlan {
   /// 0 runs the executable once, without mpirun.
   int ranks = 0;

@@ -78,8 +78,7 @@ class Probe {
     if (std::ranges::count(lines, "probed") == 0) since_answer_.restart();
     const double limit = seconds_to_log_in(timeout) + (has_logged_in ? timeout : 0);
     if (!end && quiet < limit && since_answer_.seconds() < 2) return false;
-    if (end && end->status == kCouldNotExecute && errors_.text().empty())
-      fail("cannot run mpirun. Install Open MPI (openmpi-bin) and put it on the PATH");
+    if (end && end->status == kCouldNotExecute && errors_.text().empty()) fail("{}", kNoMpirun);
     conclude(lines, has_logged_in, end ? gist_of(errors_.text()) : fmt::format("no answer in {:g} s", limit));
     return true;
   }

@@ -7,9 +7,10 @@
 
 namespace trainctl {
 
+constexpr size_t kHugePage = size_t{2} << 20;
+
 /// Empty, with room for so many. Filling gigabytes in small pages takes longer than writing them to a disk.
 inline std::vector<float> room_in_huge_pages(size_t count) {
-  constexpr size_t kHugePage = size_t{2} << 20;
   std::vector<float> values;
   values.reserve(count);
   void* first = values.data();

@@ -73,15 +73,11 @@ std::vector<int> balanced_shares(RunConfig config, const Graph& graph, const Dat
   Layout& layout = config.layout;
   layout.shares = shares_for(layout, std::vector<double>(layout.devices(), 1));
   for (int round = 0; round < kRounds && layout.devices() > 1; ++round) {
-    std::vector<PlannedDevice> devices;
-    if (group.is_worker()) devices = plan_devices(config, graph, data, roster, hardware);
-    group.barrier();  // No rank takes memory until all have seen how much is free.
     std::deque<Trial> trials;
-    for (PlannedDevice& device : devices) trials.emplace_back(std::move(device), graph, config, *data.train);
+    for (PlannedDevice& device : plan_devices(config, graph, data, roster, group, hardware))
+      trials.emplace_back(std::move(device), graph, config, *data.train);
     group.barrier();
-    Bytes speeds;
-    for (const Bytes& theirs : group.gather(copy_of(bytes_of(time_together(trials))))) append(speeds, theirs);
-    const std::vector<int> shares = shares_for(layout, values_of<double>(group.broadcast(std::move(speeds))));
+    const std::vector<int> shares = shares_for(layout, group.all_gather(time_together(trials)));
     trials.clear();
     group.barrier();
     if (std::exchange(layout.shares, shares) == shares) break;

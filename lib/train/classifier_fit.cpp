@@ -84,13 +84,6 @@ LabelledFeatures extract(const Graph& body, const ModelState& model, const FitSe
   return found;
 }
 
-template <class T>
-std::vector<T> gather_all(const Group& group, const std::vector<T>& mine) {
-  Bytes all;
-  for (const Bytes& theirs : group.gather(copy_of(bytes_of(mine)))) append(all, theirs);
-  return values_of<T>(all);
-}
-
 }  // namespace
 
 void fit_classifier(ModelState& model, const FitSetting& s) {
@@ -104,7 +97,7 @@ void fit_classifier(ModelState& model, const FitSetting& s) {
     *values = values_of<float>(s.group.broadcast(copy_of(bytes_of(*values))));
   const Graph body = body_of(s.graph);
   const LabelledFeatures mine = extract(body, model, s);
-  const LabelledFeatures all{gather_all(s.group, mine.labels), gather_all(s.group, mine.features)};
+  const LabelledFeatures all{s.group.gather_joined(mine.labels), s.group.gather_joined(mine.features)};
   if (!s.group.is_root()) return;
   if (all.labels.empty()) refuse("no training image can be read. See `trainctl data check`");
   if (!std::isfinite(std::accumulate(all.features.begin(), all.features.end(), 0.0)))

@@ -56,10 +56,10 @@ JobDemands demands_of(const RunConfig& config, int workers, int servers) {
 }
 
 std::vector<PlannedDevice> plan_devices(const RunConfig& config, const Graph& graph, const Data& data,
-                                        const Roster& roster, const Hardware& hardware) {
+                                        const Roster& roster, const Group& group, const Hardware& hardware) {
   const Layout& l = config.layout;
   const JobDemands demands = demands_of(config, roster.workers_on_machine, roster.servers_on_machine);
-  std::vector<PlannedDevice> all(l.devices_per_worker());
+  std::vector<PlannedDevice> all(group.is_worker() ? l.devices_per_worker() : 0);
   for (int i = 0; i < std::ssize(all); ++i) {
     auto& [device, plan, bytes] = all[i];
     device = make_worker_device(config, i, roster.place_on_host, hardware);
@@ -67,12 +67,13 @@ std::vector<PlannedDevice> plan_devices(const RunConfig& config, const Graph& gr
                                  ? std::count(l.gpus.begin(), l.gpus.end(), l.gpus.empty() ? 0 : l.gpus[i])
                                  : l.cpu_replicas;
     const size_t available = device->free_bytes() / (l.num_gpus > 0 ? 1 : demands.workers * replicas);
-    plan = plan_options(config, device->info().target, roster.worker * l.devices_per_worker() + i);
+    plan = plan_options(config, device->info().target, group.worker_index() * l.devices_per_worker() + i);
     plan.resident_images = resident_images(data, graph, *device, available);
     check_fits(graph, plan, available, l.devices_per_worker(), demands);
     spend_spare_memory(graph, plan, available, demands);
     bytes = planned_bytes(graph, plan, l.devices_per_worker(), demands);
   }
+  group.barrier();  // No rank takes memory until all have seen how much is free.
   return all;
 }
 

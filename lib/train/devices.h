@@ -19,9 +19,9 @@ struct PlannedDevice {
 };
 
 /// Opens a worker's devices, and refuses if its share of their memory is too small. It takes none of that
-/// yet.
+/// yet. A collective, in which a server gets no device.
 std::vector<PlannedDevice> plan_devices(const RunConfig& config, const Graph& graph, const Data& data,
-                                        const Roster& roster, const Hardware& hardware);
+                                        const Roster& roster, const Group& group, const Hardware& hardware);
 
 /// Facts::is_bfloat16_faster, for one worker. `config` is what `given` resolves to without the data.
 bool prefers_bfloat16(const Settings& given, const RunConfig& config, const Hardware& hardware);

@@ -100,10 +100,8 @@ class Job {
     Layout& layout = config_.layout;
     if (layout.balances && !has(given_, "shares"))
       layout.shares = balanced_shares(config_, graph_, data_, roster, group_, hardware_);
-    std::vector<PlannedDevice> devices;
-    if (group_.is_worker()) devices = plan_devices(config_, graph_, data_, roster, hardware_);
+    std::vector<PlannedDevice> devices = plan_devices(config_, graph_, data_, roster, group_, hardware_);
     if (!devices.empty()) planned_bytes_ = devices.front().bytes;
-    group_.barrier();  // No rank takes memory until all have seen how much is free.
     role_ = group_.is_worker() ? make_worker(config_, graph_, data_, group_, std::move(devices), hardware_)
                                : make_server_role(config_, graph_, group_, hardware_);
     state_ = role_->state();
@@ -244,10 +242,7 @@ class Job {
 
   /// Only workers know the examples' classes, and only together which were skipped.
   void check_skipped() const {
-    Bytes all;
-    for (const Bytes& theirs : group_.gather(copy_of(bytes_of(role_->skipped()))))
-      all.insert(all.end(), theirs.begin(), theirs.end());
-    const std::vector<int64_t> skipped = values_of<int64_t>(group_.broadcast(std::move(all)));
+    const std::vector<int64_t> skipped = group_.all_gather(role_->skipped());
     if (group_.worker_index() == 0) check_classes_read(data_, skipped);
   }
 

@@ -121,7 +121,6 @@ Roster exchange_roster(const Group& group, const Data* data) {
           roster.at("places").at(worker),
           roster.at("workers_beside").at(worker),
           roster.at("servers_beside").at(worker),
-          worker,
           roster.at("notices")};
 }
 

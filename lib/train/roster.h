@@ -17,8 +17,6 @@ struct Roster {
   int place_on_host = 0;
   /// The ranks that share this worker's memory, whichever cores they are pinned to.
   int workers_on_machine = 1, servers_on_machine = 0;
-  /// Among all workers, from 0.
-  int worker = 0;
   std::vector<std::string> notices;
 };
 

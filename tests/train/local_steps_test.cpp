@@ -3,8 +3,7 @@
 #include <csignal>
 
 #include "lib/checkpoint/safetensors.h"
-#include "tests/support/backends.h"
-#include "tests/support/jobs.h"
+#include "tests/support/runs_on_a_device.h"
 
 namespace trainctl::testing {
 namespace {
@@ -15,20 +14,13 @@ constexpr const char* kSmallRun =
     "--dataset shapes --network resnet8 --num-examples 40 --num-val-examples 7 --num-epochs 2 --lr 0.01 "
     "--global-batch-size 8 ";
 
-class Rounds : public ::testing::TestWithParam<std::string> {
+class Rounds : public RunsOnADevice {
  protected:
-  void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  static std::string two_replicas() { return GetParam() == "gpu" ? " --gpus 0,0" : " --cpu-replicas 2"; }
-  nlohmann::json train(const std::string& folder, const std::string& flags) {
-    return train_in_process(box, folder, GetParam(), kSmallRun + flags);
-  }
-  std::string model(const std::string& folder) const { return box / (folder + "/model.safetensors"); }
-
-  Sandbox box;
+  Rounds() : RunsOnADevice(kSmallRun) {}
 };
 
 TEST_P(Rounds, OfOneStepWithoutMomentumArePlainSgd) {
-  const std::string flags = "--num-examples 8 --mom 0" + two_replicas();
+  const std::string flags = "--num-examples 8 --mom 0 " + replicas(2);
   train("plain", flags);
   train("local", flags + " --sync-every 2 --outer-momentum 0");
   train("moving", flags + " --sync-every 2");
@@ -47,8 +39,8 @@ TEST_P(Rounds, GiveOneResultOnEveryStore) {
       "3,8,8 ";
   const auto first = train("first", flags + "--kv-store dist_sync -s 2");
   int index = 0;
-  for (const std::string& layout : {two_replicas(), two_replicas() + " --kv-store local --accumulate 2",
-                                    two_replicas() + " --kv-store dist_allreduce"}) {
+  for (const std::string& layout : {replicas(2), replicas(2) + " --kv-store local --accumulate 2",
+                                    replicas(2) + " --kv-store dist_allreduce"}) {
     const std::string name = std::to_string(++index);
     train(name, flags + layout);
     EXPECT_LT(largest_difference(model("first"), model(name)), kLayoutTolerance) << layout;
@@ -71,8 +63,8 @@ TEST_P(Rounds, LeaveRunningStatisticsThatFitTheSharedWeights) {
 TEST_P(Rounds, AStopWithinOneResumesExactly) {
   int index = 0;
   for (const std::string& layout :
-       {two_replicas() + " --gc-type 1bit --gc-pull requantize --optimizer adam",
-        two_replicas() + " --kv-store dist_sync --gc-type topk --freeze 1",
+       {replicas(2) + " --gc-type 1bit --gc-pull requantize --optimizer adam",
+        replicas(2) + " --kv-store dist_sync --gc-type topk --freeze 1",
         std::string("--kv-store dist_allreduce --gc-type 8bit --optimizer muon --shard-skew 1"),
         std::string("--kv-store dist_sync -s 2 --gc-type powersgd")}) {
     SCOPED_TRACE(layout);
@@ -86,9 +78,7 @@ TEST_P(Rounds, AStopWithinOneResumesExactly) {
       thread_local int polls = 0;
       return ++polls >= 2 ? SIGTERM : 0;
     };
-    EXPECT_EQ(run_in_process(fmt::format("{}{} --output-dir {}", kSmallRun, flags, box / cut),
-                             hardware_of(GetParam()), in_second_step),
-              143);
+    EXPECT_EQ(train_until(in_second_step, cut, flags), 143);
     const TensorFile saved = read_safetensors(box / (cut + "/resume.safetensors"));
     EXPECT_EQ(saved.tensors.at("own_weights/fc.bias").dims, (std::vector<int64_t>{2, 10}));
 
@@ -108,15 +98,13 @@ TEST_P(Rounds, OneWorkerThatIsAskedToStopWaitsForTheOthers) {
     thread_local const bool is_asked = !is_taken.exchange(true);
     return is_asked ? SIGTERM : 0;
   };
-  EXPECT_EQ(run_in_process(fmt::format("{}{} --output-dir {}", kSmallRun, flags, box / "cut"),
-                           hardware_of(GetParam()), for_one_thread),
-            143);
+  EXPECT_EQ(train_until(for_one_thread, "cut", flags), 143);
   train_in_process(box, "cut", GetParam(), "--resume");
   EXPECT_TRUE(read_text(model("cut")) == read_text(model("whole")));
 }
 
 TEST_P(Rounds, KeepEachWorkersOwnMomentumAcrossEpochs) {
-  train("run", "--sync-every 2" + two_replicas());
+  train("run", "--sync-every 2 " + replicas(2));
   const std::vector<float> both =
       read_safetensors(box / "run/resume.safetensors").tensors.at("optimizer/fc.bias").floats();
   ASSERT_EQ(both.size(), 20);

@@ -6,9 +6,8 @@
 #include "lib/checkpoint/safetensors.h"
 #include "lib/compress/codec.h"
 #include "lib/optim/optimizer.h"
-#include "tests/support/backends.h"
-#include "tests/support/jobs.h"
 #include "tests/support/plugins.h"
+#include "tests/support/runs_on_a_device.h"
 
 namespace trainctl::testing {
 namespace {
@@ -22,15 +21,9 @@ std::string weights_in(const Sandbox& box, const std::string& folder) {
   return read_text(box / (folder + "/model.safetensors"));
 }
 
-class Replicas : public ::testing::TestWithParam<std::string> {
+class Replicas : public RunsOnADevice {
  protected:
-  void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  static std::string replicas(int count) { return replicas_on(GetParam(), count); }
-  nlohmann::json train(const std::string& folder, const std::string& flags) {
-    return train_in_process(box, folder, GetParam(), kSmallRun + flags);
-  }
-
-  Sandbox box;
+  Replicas() : RunsOnADevice(kSmallRun) {}
 };
 
 TEST_P(Replicas, OneGlobalBatchAndBnGroupGiveOneResult) {
@@ -87,9 +80,7 @@ TEST_P(Replicas, AStopInMidEpochResumesExactly) {
     const auto stop_soon = [&] {
       return ++polls > (layout.find("dist_") != std::string::npos ? 12 : 2) ? SIGTERM : 0;
     };
-    EXPECT_EQ(run_in_process(fmt::format("{}{} --output-dir {}", kSmallRun, flags, box / cut),
-                             hardware_of(GetParam()), stop_soon),
-              143);
+    EXPECT_EQ(train_until(stop_soon, cut, flags), 143);
     EXPECT_EQ(read_json(box / (cut + "/result.json"))["status"], "interrupted");
 
     const auto resumed = train_in_process(box, cut, GetParam(), "--resume");

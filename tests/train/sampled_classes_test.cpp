@@ -6,8 +6,7 @@
 
 #include "lib/graph/sampling.h"
 #include "lib/plan/program.h"
-#include "tests/support/backends.h"
-#include "tests/support/jobs.h"
+#include "tests/support/runs_on_a_device.h"
 
 namespace trainctl::testing {
 namespace {
@@ -50,18 +49,9 @@ TEST(ClassSamples, AStepsPlanAndGradientsDoNotGrowWithTheClasses) {
   }
 }
 
-class Sampled : public ::testing::TestWithParam<std::string> {
+class Sampled : public RunsOnADevice {
  protected:
-  void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  static std::string two_replicas() { return replicas_on(GetParam(), 2); }
-  nlohmann::json train(const std::string& folder, const std::string& flags) {
-    return train_in_process(box, folder, GetParam(), kRun + flags);
-  }
-  double difference(const std::string& a, const std::string& b) const {
-    return largest_difference(box / (a + "/model.safetensors"), box / (b + "/model.safetensors"));
-  }
-
-  Sandbox box;
+  Sampled() : RunsOnADevice(kRun) {}
 };
 
 TEST_P(Sampled, EveryLayoutGivesOneResult) {
@@ -69,8 +59,8 @@ TEST_P(Sampled, EveryLayoutGivesOneResult) {
   for (const std::string update : {"--lazy-update 1 ", "--lazy-update 0 --freeze body "}) {
     const std::string alone = std::to_string(++index);
     const auto one = train(alone, update);
-    std::vector<std::string> layouts{two_replicas(), two_replicas() + " --kv-store local --accumulate 2",
-                                     two_replicas() + " --kv-store dist_sync -s 2",
+    std::vector<std::string> layouts{replicas(2), replicas(2) + " --kv-store local --accumulate 2",
+                                     replicas(2) + " --kv-store dist_sync -s 2",
                                      "--kv-store dist_allreduce -n 3"};
     if (GetParam() == "gpu") layouts.emplace_back("--gpus 0,1 --kv-store nccl");
     for (const std::string& layout : layouts) {
@@ -100,9 +90,7 @@ TEST_P(Sampled, CodecsServeTheDenseLayersAndResumeExactly) {
     const std::string flags = fmt::format("--gc-type {} ", codec);
     train(name + "-workers", flags + "--kv-store dist_sync -s 2");
     std::atomic<int> polls = 0;
-    ASSERT_EQ(run_in_process(fmt::format("{}{}{} --output-dir {}", kRun, flags, two_replicas(), box / name),
-                             hardware_of(GetParam()), [&] { return ++polls > 1 ? SIGTERM : 0; }),
-              143);
+    ASSERT_EQ(train_until([&] { return ++polls > 1 ? SIGTERM : 0; }, name, flags + replicas(2)), 143);
     train_in_process(box, name, GetParam(), "--resume");
     EXPECT_EQ(difference(name, name + "-workers"), 0);
   }

@@ -3,8 +3,7 @@
 #include <csignal>
 
 #include "lib/checkpoint/safetensors.h"
-#include "tests/support/backends.h"
-#include "tests/support/jobs.h"
+#include "tests/support/runs_on_a_device.h"
 
 namespace trainctl::testing {
 namespace {
@@ -45,18 +44,9 @@ TEST(Shares, LetTheSlowestFinishSoonest) {
   EXPECT_THAT(shares_for(layout, {1, 1.9}), ElementsAre(16, 40));
 }
 
-class Uneven : public ::testing::TestWithParam<std::string> {
+class Uneven : public RunsOnADevice {
  protected:
-  void SetUp() override { SKIP_WITHOUT(GetParam()); }
-  static std::string replicas(int count) { return replicas_on(GetParam(), count); }
-  nlohmann::json train(const std::string& folder, const std::string& flags) {
-    return train_in_process(box, folder, GetParam(), kRun + flags);
-  }
-  double difference(const std::string& a, const std::string& b) const {
-    return largest_difference(box / (a + "/model.safetensors"), box / (b + "/model.safetensors"));
-  }
-
-  Sandbox box;
+  Uneven() : RunsOnADevice(kRun) {}
 };
 
 TEST_P(Uneven, SharesGiveTheWeightsAndStatisticsOfOneDevice) {
@@ -79,9 +69,7 @@ TEST_P(Uneven, AMoveInMidEpochKeepsTheResultAndIsRecorded) {
     thread_local int polls = 0;
     return ++polls > 2 ? SIGTERM : 0;
   };
-  ASSERT_EQ(run_in_process(fmt::format("{}{} --shares 8,2 --output-dir {}", kRun, replicas(2), box / "cut"),
-                           hardware_of(GetParam()), in_second_step),
-            143);
+  ASSERT_EQ(train_until(in_second_step, "cut", replicas(2) + " --shares 8,2"), 143);
   const auto layouts = train_in_process(box, "cut", GetParam(), "--resume " + replicas(3))["layouts"];
   EXPECT_LT(difference("one", "cut"), kLayoutTolerance);
   ASSERT_EQ(layouts.size(), 2);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "lib/core/error.h"
+#include "lib/os/huge_pages.h"
 #include "lib/text/units.h"
 
 namespace trainctl::cpu {
@@ -13,7 +14,6 @@ namespace {
 /// Unlike a Device's, these zeros take no memory until they are written, and much scratch never is: some of
 /// oneDNN's filter gradients ask for four times their filters on each thread, and use none of it.
 std::shared_ptr<std::byte> untouched_zeros(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
   const size_t alignment = bytes >= kHugePage ? kHugePage : 256;
   const size_t size = round_up(bytes, alignment);
   size_t room = size + alignment;
