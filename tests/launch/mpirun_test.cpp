@@ -1,17 +1,16 @@
 #include "lib/launch/mpirun.h"
 
-#include <gmock/gmock.h>
-
-#include <algorithm>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <gtest/gtest.h>
 
 namespace trainctl::testing {
 namespace {
 
 TEST(Mpirun, LeavesRanksUnboundUnlessTheUserBindsThem) {
   const auto unbinds = [](const std::vector<std::string>& given) {
-    const std::vector<std::string> none{"--bind-to", "none"};
     const Child::Setup setup = setup_of({.ranks = 2, .mpirun_arguments = given}, {"trainctl"});
-    return !std::ranges::search(setup.command, none).empty();
+    return fmt::to_string(fmt::join(setup.command, " ")).find("--bind-to none") != std::string::npos;
   };
   EXPECT_TRUE(unbinds({}));
   EXPECT_TRUE(unbinds({"--map-by", "node"}));
