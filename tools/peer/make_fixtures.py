@@ -38,7 +38,9 @@ CASES = {
     " --kv-store dist_sync --num-workers 3",
     "densenet16": f"--network densenet16 --lr 0.02 {STEP}",
     "resnet8_photos": f"--network resnet8 --lr 0.02 {STEP} {LARGE}",
-    "nag": f"--network resnet8 --optimizer nag --lr 0.02 {STEP} --clip-gradient 0.02 --label-smoothing 0.2",
+    # This seed and muon's keep every ReLU's input over 2e-6 from zero. Nearer, float32's rounding flips one.
+    "nag": f"--network resnet8 --optimizer nag --lr 0.02 {STEP} --clip-gradient 0.02 --label-smoothing 0.2"
+    " --seed 22",
     "adam": "--network resnet8 --optimizer adam --lr 0.0001 --wd 0.05 --lr-schedule cosine --warmup-epochs 1",
     "signum": f"--network resnet8 --optimizer signum --lr 0.0001 {STEP}",
     "adamw": f"--network resnet8 --optimizer adamw --lr 0.0002 {STEP} --wd 20 --body-lr-factor 0.5"
@@ -49,7 +51,7 @@ CASES = {
     # Few images and channels make it rare for rounding to change a max-pool's winner, which Muon magnifies.
     "airbench": "--network airbench --width 0.125 --seed 24 --dtype float32 --num-epochs 4 --num-examples 3"
     f" --batch-size 3 --lr 0.24 --optimizer muon --label-smoothing 0.2 --lr-schedule linear {FAINT}",
-    "muon": "--network resnet8 --optimizer muon --lr 0.01 --lr-schedule linear",
+    "muon": "--network resnet8 --optimizer muon --lr 0.01 --lr-schedule linear --seed 48",
     "sampled_sparse_adam": f"{SAMPLED} --optimizer adam --lr 0.0001 {STEP} --wd 0 --label-smoothing 0.2",
     "sampled_three_workers": f"{SAMPLED} --optimizer adam --lr 0.0001 {STEP} --wd 0 --num-examples 13"
     " --batch-size 2 --kv-store dist_sync --num-workers 3",
