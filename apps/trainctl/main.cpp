@@ -8,6 +8,7 @@
 #include "lib/core/error.h"
 #include "lib/core/version.h"
 #include "lib/launch/launcher.h"
+#include "lib/os/signals.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
 
@@ -144,6 +145,7 @@ int run(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   trainctl::occupy_closed_streams();
+  trainctl::restore_hang_ups();
   trainctl::undo_openmp_binding();
   try {
     const int status = trainctl::run({argv + 1, argv + argc});

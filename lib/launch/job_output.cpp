@@ -14,11 +14,18 @@ namespace {
 
 bool contains(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
+/// Open MPI says these in jobs that work. Ranks that truly cannot reach each other get a box of their own.
+bool is_noise(const std::string& line) {
+  return contains(line, "Forwarding signal") || contains(line, "Unable to find reachable pairing") ||
+         contains(line, "Warning: setpgid(");
+}
+
 }  // namespace
 
 std::string JobOutput::feed(std::string_view text) {
   std::string shown;
   for (const char letter : text) {
+    if (letter == '\0') continue;  // Open MPI 5 may end a box with one.
     line_ += letter;
     if (letter == '\n') shown += end_line(std::exchange(line_, "")).substr(std::exchange(shown_, 0));
   }
@@ -33,7 +40,8 @@ std::string JobOutput::end_line(const std::string& line) {
   const size_t error = line.find(kErrorPrefix);
   if (error != std::string::npos && cause_.empty())
     cause_ = trimmed(line.substr(error + kErrorPrefix.size()));
-  if (contains(line, "Forwarding signal")) return line.substr(0, shown_);
+  const bool follows_noise = std::exchange(was_noise_, is_noise(line));
+  if (was_noise_ || (follows_noise && line == "\n")) return line.substr(0, shown_);
   if (shown_ > 0 || error != std::string::npos) return line;
   if (line.starts_with("----------------")) {
     if (box_) return end_box(*std::exchange(box_, std::nullopt));

@@ -23,6 +23,7 @@ class JobOutput {
   size_t shown_ = 0;  // Of line_.
   std::optional<std::string> box_;
   std::string cause_;
+  bool was_noise_ = false;
 };
 
 }  // namespace trainctl

@@ -1,10 +1,12 @@
 #include "lib/launch/mpirun.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "lib/comm/host.h"
+#include "lib/comm/mpi_transport.h"
 #include "lib/text/terminal.h"
 #include "lib/text/text.h"
 
@@ -15,6 +17,7 @@ using Words = std::vector<std::string>;
 
 /// mpirun applies these, and the word after each, only to the ranks that they stand before.
 constexpr std::string_view kOptionsOfRanks = "-x --x -wd --wd -wdir --wdir";
+constexpr const char* kPmixFiles = "PMIX_MCA_mca_base_param_files";
 
 bool mentions(const Words& words, std::string_view part) {
   return std::ranges::any_of(
@@ -85,13 +88,20 @@ Child::Setup setup_of(const LaunchPlan& plan, Words program) {
       .environment = {{kTerminalWidthVariable, std::to_string(terminal_width())}, {kLaunchedVariable, "1"}},
       .standard_output = plan.standard_output,
       .unset = variables_of_a_task()};
-  const auto unless_set = [&](const char* name, const char* value) {
+  const auto unless_set = [&](const char* name, const std::string& value) {
     if (std::getenv(name) == nullptr) setup.environment[name] = value;
   };
   // Open MPI 4 would cut each host's name at its first dot, and hang on one with @ or _.
   unless_set("OMPI_MCA_orte_keep_fqdn_hostnames", "1");
   if (!plan.hosts.empty()) unless_set("OMPI_MCA_regx", "naive");
   unless_set("PRTE_MCA_prte_keep_fqdn_hostnames", "1");
+  // Debian's PMIx 5 has a file of parameters that crashes mpirun and its daemons, once ranks are given hosts
+  // one by one. A daemon has read it before it looks at what mpirun passes on.
+  if (plan.hosts.size() > 1 && !mpi_version().starts_with("Open MPI v4") &&
+      std::getenv(kPmixFiles) == nullptr) {
+    setup.environment[kPmixFiles] = "none";
+    unless_set("PRTE_MCA_prte_launch_agent", fmt::format("env {}=none prted", kPmixFiles));
+  }
   // ssh has no terminal to ask for a password on, and must not open a window for it.
   unless_set("SSH_ASKPASS_REQUIRE", "never");
   // A shell from srun holds the allocation's cores, and mpirun's own srun would wait for them.

@@ -40,7 +40,8 @@ class ScratchFolder {
 };
 
 /// What ssh or the shell said last, or failing that, mpirun's first sentence.
-std::string gist_of(const std::string& errors) {
+std::string gist_of(std::string errors) {
+  std::erase(errors, '\0');  // Open MPI 5 may end a box with one.
   std::string plain, boxed;
   bool is_in_box = false;
   for (const std::string& line : split(errors, "\r\n")) {

@@ -25,6 +25,11 @@ bool is_ignored(int signal) {
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+// An executable's .preinit_array runs before any library's constructor, and can pass nothing to main().
+bool began_ignoring_hang_ups = false;
+void note_hang_ups() { began_ignoring_hang_ups = is_ignored(SIGHUP); }
+[[gnu::section(".preinit_array"), gnu::used]] void (*const kBeforeLibraries)() = note_hang_ups;
+
 /// SIGPIPE itself goes to the thread that writes, and only when it next does. POLLHUP is a closed terminal.
 bool has_lost_its_reader(int descriptor) {
   pollfd output{descriptor, 0, 0};
@@ -32,6 +37,8 @@ bool has_lost_its_reader(int descriptor) {
 }
 
 }  // namespace
+
+void restore_hang_ups() { ::signal(SIGHUP, began_ignoring_hang_ups ? SIG_IGN : SIG_DFL); }
 
 StopSignals::StopSignals(const Options& options)
     : watches_output_(options.watches_output && !is_ignored(SIGPIPE)) {

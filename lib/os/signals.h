@@ -10,6 +10,9 @@
 
 namespace trainctl {
 
+/// Puts SIGHUP back as it was inherited. UCX, which some builds of MPI link, takes it as it is loaded.
+void restore_hang_ups();
+
 /// Holds back the signals that end a job, and says what they ask for. Make it before any thread: threads
 /// inherit the mask. SIGUSR1 is how a request gets through mpirun.
 class StopSignals {

@@ -1,3 +1,4 @@
+#include "lib/text/text.h"
 #include "tests/support/cli.h"
 #include "tests/support/jobs.h"
 
@@ -61,9 +62,11 @@ TEST_F(DistributedCli, HostsOnALinkGiveTheSameRunAsOne) {
 
 TEST_F(DistributedCli, RanksThatDisagreeAreRefused) {
   const auto two_ranks = [](const std::string& first, const std::string& second) {
-    return fmt::format("mpirun --allow-run-as-root --oversubscribe -n 1 {} : -n 1 {}",
-                       small("--kv-store dist_allreduce " + first),
-                       small("--kv-store dist_allreduce " + second));
+    // Debian 13's mpirun crashes when it is given two programs.
+    const std::string script = fmt::format("if [ $OMPI_COMM_WORLD_RANK = 0 ]; then exec {}; else exec {}; fi",
+                                           small("--kv-store dist_allreduce " + first),
+                                           small("--kv-store dist_allreduce " + second));
+    return "mpirun --allow-run-as-root --oversubscribe -n 2 sh -c " + shell_word(script);
   };
   expect_refusal(two_ranks("--lr 0.1", "--lr 0.2"), "has --lr 0.2, and rank 0 has 0.1");
   write_cifar10(box, 4, "ours");

@@ -26,6 +26,21 @@ TEST(JobOutput, KeepsWhatIsNewsHoweverItIsCut) {
   }
 }
 
+TEST(JobOutput, OpenMpi5sHarmlessWarningsAreLeftOut) {
+  EXPECT_EQ(JobOutput().feed(
+                "[alpha][[58334,1],1][btl_tcp_proc.c:266:mca_btl_tcp_proc_create_interface_graph] Unable to "
+                "find reachable pairing between local and remote interfaces\n\n"
+                "[alpha:00246] plm:ssh: Warning: setpgid(249,249) failed in parent with errno=Permission "
+                "denied(13)\n"
+                "ssh: connect to host beta port 22: No route to host\n"),
+            "ssh: connect to host beta port 22: No route to host\n");
+}
+
+TEST(JobOutput, ABoxMayEndInANullByte) {
+  const std::string box = boxed("MPI_ABORT was invoked") + '\0';
+  EXPECT_EQ(JobOutput().feed(box + box + "next\n"), "next\n");
+}
+
 TEST(JobOutput, TheBarDoesNotWaitForALineEnd) {
   JobOutput output;
   EXPECT_EQ(output.feed("\repoch 1/2 [="), "\repoch 1/2 [=");

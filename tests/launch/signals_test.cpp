@@ -38,11 +38,13 @@ TEST_P(AnyLayout, AHangUpSavesHoweverOftenItComes) {
 }
 
 TEST_P(AnyLayout, NohupIsRespected) {
-  Process job(box, "nohup " + command());
+  // UCX takes SIGHUP as it is loaded, and some builds of Open MPI link it.
+  Process job(box, "nohup env LD_PRELOAD=libucs.so.0 " + command());
   ASSERT_TRUE(has_started());
   ::kill(job.pid(), SIGHUP);
   const size_t epochs = read_json(box / "broken/result.json")["epochs"].size();
   EXPECT_TRUE(eventually([&] { return status() != "running" || has_epochs(box, "broken", epochs + 5); }));
+  EXPECT_EQ(status(), "running");
   ::kill(job.pid(), SIGTERM);
   EXPECT_EQ(job.wait().status, 128 + SIGTERM);
 }
