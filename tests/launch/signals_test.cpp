@@ -113,9 +113,13 @@ class LostMpirun : public Failures {
       const std::string& flags, int signal, const std::function<void(int)>& then = [](int) {}) {
     Process job(box, endless("--kv-store dist_sync --output-dir broken " + flags));
     EXPECT_TRUE(eventually([&] { return has_epochs(box, "broken", 1); }));
+    int signalled = 0;
     for (const int pid : processes_in(box)) {
-      if (read_text(fmt::format("/proc/{}/comm", pid)) == "mpirun\n") ::kill(pid, signal);
+      const std::string name = read_text(fmt::format("/proc/{}/comm", pid));
+      // Open MPI 5's becomes prterun.
+      if ((name == "mpirun\n" || name == "prterun\n") && ::kill(pid, signal) == 0) ++signalled;
     }
+    EXPECT_EQ(signalled, 1);
     then(job.pid());
     Outcome outcome = job.wait();
     EXPECT_THAT(processes_in(box), ::testing::IsEmpty());
