@@ -1,6 +1,6 @@
 // Element formulas, written once over T: a float on the host or a GPU, or a SIMD vector.
 // There is no include guard, because SIMD code includes this file once for each instruction set.
-// The including namespace supplies Constant, IfThenElse, Min, Max and Sqrt.
+// The including namespace supplies Constant, IfThenElse, Min, Max, MulAdd, Quotient and Sqrt.
 
 template <class T>
 TRAINCTL_HD inline T inverse_deviation(T variance, float epsilon) {
@@ -32,7 +32,7 @@ TRAINCTL_HD inline T polynomial(T x, float constant, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return Constant(x, constant);
   } else {
-    return polynomial(x, higher...) * x + Constant(x, constant);
+    return MulAdd(polynomial(x, higher...), x, Constant(x, constant));
   }
 }
 
@@ -44,10 +44,10 @@ template <class T>
 TRAINCTL_HD inline T gelu(T x) {
   const T near = Min(x, Constant(x, kGeluReach));
   const T t = near * near;
-  const T ratio =
+  const T ratio = Quotient(
       polynomial(t, 0.398942232F, 0.0338527896F, 0.00467726961F, 0.000168827188F, 6.352132e-06F,
-                 2.27493189e-08F) /
-      polynomial(t, 1.0F, 0.251522273F, 0.028645955F, 0.00188445335F, 7.36480069e-05F, 1.19750359e-06F);
+                 2.27493189e-08F),
+      polynomial(t, 1.0F, 0.251522273F, 0.028645955F, 0.00188445335F, 7.36480069e-05F, 1.19750359e-06F));
   return IfThenElse(x < Constant(x, -kGeluReach), Constant(x, 0.0F), x * (near * ratio + Constant(x, 0.5F)));
 }
 
@@ -55,11 +55,10 @@ template <class T>
 TRAINCTL_HD inline T gelu_slope(T x) {
   const T near = Max(Min(x, Constant(x, kGeluReach)), Constant(x, -kGeluReach));
   const T t = near * near;
-  return near *
-             polynomial(t, 0.797885299F, -0.0309439059F, 0.0142190382F, 2.05933866e-05F, 3.58031866e-05F,
-                        1.90872044e-07F) /
-             polynomial(t, 1.0F, 0.294558764F, 0.0409885198F, 0.00352182006F, 0.000192060383F,
-                        8.88711475e-06F) +
+  return Quotient(near * polynomial(t, 0.797885299F, -0.0309439059F, 0.0142190382F, 2.05933866e-05F,
+                                    3.58031866e-05F, 1.90872044e-07F),
+                  polynomial(t, 1.0F, 0.294558764F, 0.0409885198F, 0.00352182006F, 0.000192060383F,
+                             8.88711475e-06F)) +
          Constant(x, 0.5F);
 }
 

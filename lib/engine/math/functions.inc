@@ -8,7 +8,7 @@ template <class T>
 TRAINCTL_HD inline T logistic(T x) {
   const T one = Constant(x, 1.0F);
   const T far = Constant(x, -80.0F);
-  return one / (one + Exp(Constant(x, 0.0F) - IfThenElse(x < far, far, x)));
+  return Quotient(one, one + Exp(Constant(x, 0.0F) - IfThenElse(x < far, far, x)));
 }
 
 /// Past 20, float32 cannot tell the result from x.

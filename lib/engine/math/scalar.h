@@ -16,6 +16,16 @@ TRAINCTL_HD inline float Min(float a, float b) { return a < b ? a : b; }
 TRAINCTL_HD inline float Max(float a, float b) { return a > b ? a : b; }
 TRAINCTL_HD inline float Sqrt(float x) { return sqrtf(x); }
 
+// A GPU divides exactly only by a routine of many instructions. Quotient may be two units off in the last
+// place there, and takes divisors below 2^126. Neither is for a formula whose bits the host must repeat.
+#ifdef __CUDA_ARCH__
+TRAINCTL_HD inline float MulAdd(float a, float b, float c) { return fmaf(a, b, c); }
+TRAINCTL_HD inline float Quotient(float a, float b) { return __fdividef(a, b); }
+#else
+TRAINCTL_HD inline float MulAdd(float a, float b, float c) { return a * b + c; }
+TRAINCTL_HD inline float Quotient(float a, float b) { return a / b; }
+#endif
+
 #include "lib/engine/math/formulas.inc"
 
 /// Moves one channel's running statistics towards the mean over groups of `count` values each.

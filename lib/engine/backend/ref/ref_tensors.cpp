@@ -10,6 +10,8 @@ double Constant(double /*like*/, float value) { return value; }
 double IfThenElse(bool condition, double yes, double no) { return condition ? yes : no; }
 double Min(double a, double b) { return std::min(a, b); }
 double Max(double a, double b) { return std::max(a, b); }
+double MulAdd(double a, double b, double c) { return a * b + c; }
+double Quotient(double a, double b) { return a / b; }
 double Sqrt(double x) { return std::sqrt(x); }
 double Exp(double x) { return std::exp(x); }
 double Log(double x) { return std::log(x); }

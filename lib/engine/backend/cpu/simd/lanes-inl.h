@@ -29,6 +29,11 @@ HWY_INLINE V Constant(V /*like*/, float value) {
   return Set(DFromV<V>(), value);
 }
 
+template <class V>
+HWY_INLINE V Quotient(V a, V b) {
+  return a / b;
+}
+
 #include "lib/engine/math/formulas.inc"
 
 /// Covers [0, count) with calls of body(tag, first): whole vectors, then eight lanes, four, and one. Narrower

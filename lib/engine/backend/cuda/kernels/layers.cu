@@ -69,9 +69,9 @@ struct Pointwise {
           return In{x[row].template load<N>(c), addend[row].template load<N>(c)};
         },
         [&](uint32_t row, const In& in) {
-          y[row].store(c, pack_of<To, N>([&](int i) {
+          y[row].store(c, pack_of<To, N>(activation, [&](int i, Activation known) {
                          const float value = c + i < x.channels ? in[0][i] + biases[i] + in[1][i] : 0.0F;
-                         return math::activated(activation, value);
+                         return math::activated(known, value);
                        }));
         });
   }
@@ -98,8 +98,8 @@ struct PointwiseBackward {
         [&](uint32_t row, const Packs<T, 2>& in) {
           Pack<T> masked = in[0];
           if (slope_at)
-            dy[row].store(c, masked = pack_of<T>([&](int i) {
-                               return math::activation_gradient(activation, in[0][i], in[1][i]);
+            dy[row].store(c, masked = pack_of<T>(activation, [&](int i, Activation known) {
+                               return math::activation_gradient(known, in[0][i], in[1][i]);
                              }));
           for_lanes<N>([&](int i) { sums.first[i] += masked[i]; });
         });

@@ -61,7 +61,7 @@ struct Moments {
           for_lanes<N>([&](int i) {
             const float value = values[i] - shift[i];
             sums.first[i] += value;
-            sums.second[i] += value * value;
+            sums.second[i] = fmaf(value, value, sums.second[i]);
           });
         });
     add_up(grid, sums, [&](int group, int channel, double sum, double squares) {
@@ -93,10 +93,10 @@ struct Normalize {
           return Packs<T, 2>{x[row].load(c), addend[row].load(c)};
         },
         [&](uint32_t row, const Packs<T, 2>& in) {
-          y[row].store(c, pack_of<T>([&](int i) {
+          y[row].store(c, pack_of<T>(activation, [&](int i, Activation known) {
                          const float value =
                              c + i < x.channels ? factors.output(i, in[0][i]) + in[1][i] : 0.0F;
-                         return math::activated(activation, value);
+                         return math::activated(known, value);
                        }));
         });
   }
@@ -127,10 +127,12 @@ struct NormSums {
           if (mask)
             dy[row].store(
                 c, masked = pack_of<T>([&](int i) { return math::rectified_gradient(in[0][i], in[2][i]); }));
+          const auto gradients = pack_of<float, N>(activation, [&](int i, Activation known) {
+            return factors.incoming(i, masked[i], in[1][i], known);
+          });
           for_lanes<N>([&](int i) {
-            const float gradient = factors.incoming(i, masked[i], in[1][i], activation);
-            sums.first[i] += gradient;
-            sums.second[i] += gradient * (in[1][i] - factors.mean[i]);
+            sums.first[i] += gradients[i];
+            sums.second[i] = fmaf(gradients[i], in[1][i] - factors.mean[i], sums.second[i]);
           });
         });
     add_up(grid, sums, [&](int group, int channel, double sum, double product) {
@@ -164,8 +166,8 @@ struct NormBackward {
           return Packs<T, 3>{dy[row].load(c), x[row].load(c), earlier[row].load(c)};
         },
         [&](uint32_t row, const Packs<T, 3>& in) {
-          dx[row].store(c, pack_of<T>([&](int i) {
-                          const float gradient = factors.incoming(i, in[0][i], in[1][i], activation);
+          dx[row].store(c, pack_of<T>(activation, [&](int i, Activation known) {
+                          const float gradient = factors.incoming(i, in[0][i], in[1][i], known);
                           return in[2][i] + math::norm_input_gradient(gradient, in[1][i], factors.mean[i],
                                                                       factors.scale[i], means[i], slopes[i]);
                         }));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda_bf16.h>
+
 #include <type_traits>
 
 #include "lib/engine/backend/cuda/kernels/prepare.h"
@@ -37,9 +39,12 @@ struct Pack {
     const int shift = lane % kPerWord * kBits;
     words[lane / kPerWord] = (words[lane / kPerWord] & ~(kMask << shift)) | value << shift;
   }
-  __device__ float operator[](int lane) const { return __uint_as_float(bits(lane) << (32 - kBits)); }
-  __device__ void set(int lane, float value) {
-    set_bits(lane, std::is_same_v<T, float> ? __float_as_uint(value) : math::to_bfloat16(value));
+  __device__ float operator[](int lane) const {
+    const uint32_t word = words[lane / kPerWord];
+    return __uint_as_float(kPerWord == 1 ? word : lane % 2 == 0 ? word << 16 : word & 0xffff0000);
+  }
+  __device__ void set(int lane, float value) requires std::is_same_v<T, float> {
+    words[lane] = __float_as_uint(value);
   }
 
   uint32_t words[N / kPerWord] = {};
@@ -146,8 +151,29 @@ __device__ void for_lanes(Visit visit) {
 template <class T, int N = kLanes<T>, class Value>
 __device__ Pack<T, N> pack_of(Value value) {
   Pack<T, N> pack;
-  for_lanes<N>([&](int lane) { pack.set(lane, value(lane)); });
+  if constexpr (std::is_same_v<T, float>) {
+    for_lanes<N>([&](int lane) { pack.set(lane, value(lane)); });
+  } else {
+    for_lanes<N / 2>([&](int word) {
+      const float first = value(2 * word);
+      const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, value(2 * word + 1));
+      pack.words[word] = pair.x | uint32_t{pair.y} << 16;
+    });
+  }
   return pack;
+}
+
+static_assert(kActivations.size() == 4, "The next function names each");
+
+/// The pack of value(lane, activation). Each call has a constant, so the choice is made once for the pack.
+template <class T, int N = kLanes<T>, class Value>
+__device__ Pack<T, N> pack_of(Activation activation, Value value) {
+  const auto under = [&](Activation known) {
+    return pack_of<T, N>([&](int lane) { return value(lane, known); });
+  };
+  if (activation == Activation::relu) return under(Activation::relu);
+  if (activation == Activation::identity) return under(Activation::identity);
+  return activation == Activation::gelu ? under(Activation::gelu) : under(Activation::hardswish);
 }
 
 /// The indices that one thread visits.
