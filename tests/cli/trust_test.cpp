@@ -148,13 +148,22 @@ TEST_F(OwnPhotos, ASweepRefusesToAddASeedFromOtherWeights) {
 }
 
 TEST_F(Cli, EvalSaysWhyItsScoreIsNotTheRuns) {
-  const auto result =
-      train("run", "--tta 2 --num-epochs 3 --save-period 1 --num-examples 400 --num-val-examples 300");
+  const auto result = train(
+      "run", "--tta 2 --num-epochs 5 --lr 0.1 --save-period 1 --num-examples 400 --num-val-examples 300");
   EXPECT_EQ(run(box, "trainctl eval run/model.safetensors").err, "");
-  EXPECT_THAT(run(box, "trainctl eval run/epoch-0002.safetensors").err,
-              HasSubstr(fmt::format("the run recorded {:.2f}% for epoch 2, which it validated with --tta 0",
-                                    100 * result["epochs"][1]["val_accuracy"].get<double>())));
-  EXPECT_EQ(run(box, "trainctl eval run/epoch-0002.safetensors --tta 0").err, "");
+  // Six views may happen to score as one does, and then there is nothing to explain.
+  for (int epoch = 4; epoch >= 1; --epoch) {
+    const std::string eval = fmt::format("trainctl eval run/epoch-{:04}.safetensors", epoch);
+    const double recorded = result["epochs"][epoch - 1]["val_accuracy"];
+    const Outcome outcome = run(box, eval + " --json");
+    if (nlohmann::json::parse(outcome.out)["accuracy"] == recorded) continue;
+    EXPECT_THAT(outcome.err, HasSubstr(fmt::format(
+                                 "the run recorded {:.2f}% for epoch {}, which it validated with --tta 0",
+                                 100 * recorded, epoch)));
+    EXPECT_EQ(run(box, eval + " --tta 0").err, "");
+    return;
+  }
+  FAIL() << "the views changed no epoch's score";
 }
 
 TEST_F(Cli, ARunThatWasKilledOutrightReadsAsInterrupted) {
