@@ -120,7 +120,7 @@ TEST_P(Codecs, PowerSgdSendsALowRankGradientWholeEvenAfterAZeroOne) {
 }
 
 TEST_P(Codecs, EightBitIsRightOnAverageWithoutFeedback) {
-  RoundTrip trip(GetParam(), {.kind = CodecKind::int8, .keeps_residuals = false}, {0, 256, {{0, 256}}});
+  RoundTrip trip(GetParam(), {.kind = CodecKind::int8, .feedback = 0}, {0, 256, {{0, 256}}});
   std::vector<float> gradient(256, 0.3F);
   gradient[0] = 127;
   double total = 0;

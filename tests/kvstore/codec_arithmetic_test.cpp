@@ -133,7 +133,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
       for (size_t i = 0; i < count; ++i) {
         double& u = velocities[worker][i];
         u = (momentum_first ? kRule.momentum * u : 0) + gradient[first + i];
-        const double e = residuals[worker][i] = (codec.keeps_residuals ? residuals[worker][i] : 0) + u;
+        const double e = residuals[worker][i] = codec.feedback * residuals[worker][i] + u;
         total += std::abs(e);
       }
       statistic += total / count / kWorkers;
@@ -147,7 +147,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
         sums[i] += q;
       }
     }
-    if (!codec.keeps_residuals) server_residuals.assign(count, 0);
+    for (double& residual : server_residuals) residual *= codec.feedback;
     if (codec.pull == Pull::requantize && !plain) requantize(codec.kind, sums, server_residuals);
     for (size_t i = 0; i < count; ++i) {
       momentum[i] = (momentum_first ? 0 : kRule.momentum * momentum[i]) -
@@ -235,7 +235,7 @@ std::vector<float> shortened(const CodecConfig& codec, std::vector<float>& e, in
       }
     }
   }
-  for (int i = 0; i < kFlatSize; ++i) e[i] = codec.keeps_residuals ? e[i] - q[i] : 0;
+  for (int i = 0; i < kFlatSize; ++i) e[i] = static_cast<float>(codec.feedback) * (e[i] - q[i]);
   return q;
 }
 
@@ -333,7 +333,8 @@ void check_sign_codecs(const Group& group, const std::string& device) {
                                                     {CodecKind::two_bit, 0.5F},
                                                     {CodecKind::one_bit},
                                                     {CodecKind::two_bit},
-                                                    {.kind = CodecKind::two_bit, .keeps_residuals = false}}) {
+                                                    {.kind = CodecKind::one_bit, .feedback = 0.75},
+                                                    {.kind = CodecKind::two_bit, .feedback = 0}}) {
     SCOPED_TRACE(
         fmt::format("codec {}, threshold {}", static_cast<int>(codec.kind), codec.threshold.value_or(0)));
     const auto expected = [&](const Bucket& bucket, const op::Slice& slice) {
@@ -350,12 +351,13 @@ void check_sign_codecs(const Group& group, const std::string& device) {
 }
 
 void check_narrow_codecs(const Group& group, const std::string& device) {
-  for (const auto& [kind, keeps_residuals] : {std::pair{CodecKind::float16, true},
-                                              {CodecKind::bfloat16, true},
-                                              {CodecKind::int8, true},
-                                              {CodecKind::int8, false}}) {
-    SCOPED_TRACE(fmt::format("{}, feedback {}", name_of(kind), keeps_residuals));
-    const CodecConfig codec{.kind = kind, .workers = kWorkers, .seed = 5, .keeps_residuals = keeps_residuals};
+  for (const auto& [kind, feedback] : {std::pair{CodecKind::float16, 1.0},
+                                       {CodecKind::bfloat16, 1.0},
+                                       {CodecKind::int8, 1.0},
+                                       {CodecKind::int8, 0.5},
+                                       {CodecKind::int8, 0.0}}) {
+    SCOPED_TRACE(fmt::format("{}, feedback {}", name_of(kind), feedback));
+    const CodecConfig codec{.kind = kind, .workers = kWorkers, .seed = 5, .feedback = feedback};
     const Shortened expected = expected_shortened(codec);
     Extras extras{.scale = kInexact};
     check_tensors(take_part(group, device, codec, extras), [&](const Bucket& bucket, const op::Slice& slice) {

@@ -190,6 +190,22 @@ TEST_F(Release13e9cf8, OnlyARepeatOfItsRunKeepsTheFormerLevel) {
   EXPECT_EQ(read_json(box / "sweep/1bit-seed1/result.json")["config"]["former-rules"], "rms-level");
 }
 
+TEST_F(Release13e9cf8, ARepeatOfSignsUnderAdamKeepsItsFeedback) {
+  nlohmann::json record = read_json(box / "sweep/1bit-seed0/result.json");
+  record["config"]["optimizer"] = "adamw";
+  const auto feedback_of_repeat = [&](const std::string& name, const std::string& flags) {
+    box.write(name + "/result.json", record.dump());
+    const Outcome outcome =
+        run(box, fmt::format("trainctl train --config {0} --output-dir {0}-again {1}", name, flags));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return read_json(box / (name + "-again/result.json"))["config"]["gc-feedback"];
+  };
+  EXPECT_EQ(feedback_of_repeat("recorded", ""), 1);
+  EXPECT_EQ(feedback_of_repeat("changed", "--optimizer adam"), 0);
+  record["config"].erase("gc-feedback");  // As in 83baf1d's records.
+  EXPECT_EQ(feedback_of_repeat("unrecorded", ""), 1);
+}
+
 TEST_F(Release13e9cf8, ASweepThatTookTheFormerDefaultsGoesOnWithThem) {
   fs::copy(fixture("former-defaults"), box / "old", fs::copy_options::recursive);
   const Outcome outcome = run(box, "trainctl sweep old/experiment.json --output-dir old/sweep");

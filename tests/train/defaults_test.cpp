@@ -41,6 +41,27 @@ TEST(Defaults, SuitTheOptimizerAndTheNetwork) {
   EXPECT_EQ(options_from("--network squeezenet1.1 --lr 0.01").optimizer.rule.kind, OptimizerKind::sgd);
 }
 
+TEST(Defaults, SignsKeepLessOfTheirResidualWhereTheOptimizerRescalesSteps) {
+  for (const auto& [flags, feedback] :
+       std::map<std::string, double>{{"1bit", 1},
+                                     {"1bit --optimizer adamw", 0},
+                                     {"2bit --optimizer adam", 0},
+                                     {"1bit --optimizer adamw --gc-pull requantize", 0.5},
+                                     {"1bit --optimizer muon", 0.5},
+                                     {"1bit --optimizer adamw --sync-every 4", 1},
+                                     {"2bit --optimizer adam --gc-threshold 0.5", 1},
+                                     {"topk --optimizer adam", 1},
+                                     {"1bit --optimizer adamw --gc-feedback 0.9", 0.9},
+                                     {"1bit --optimizer adamw --gc-feedback true", 1},
+                                     {"1bit --gc-feedback False", 0}}) {
+    EXPECT_EQ(options_from("--kv-store dist_sync --gc-type " + flags).compression.codec.feedback, feedback)
+        << flags;
+  }
+  EXPECT_THAT(
+      options_from("--kv-store dist_sync --gc-type 1bit --gc-pull requantize --gc-feedback 0").notices,
+      ::testing::Contains(::testing::HasSubstr("a requantized tie is always negative")));
+}
+
 // After two steps of gradients 1 and 0 at a rate of 1, by the formula of Kingma and Ba.
 TEST(Adam, TakesMomAsItsFirstBeta) {
   const auto device = make_device("reference");

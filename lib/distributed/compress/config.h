@@ -35,13 +35,14 @@ struct CodecConfig {
 
   /// Under automatic levels, tensors of up to this many elements travel as floats. Nothing means the default.
   std::optional<int> whole;
-  bool keeps_residuals = true;
+  double feedback = 1;  ///< What is left of a residual when the next values are added.
   /// Automatic levels come from the same step, in a round of their own, and not from the step before.
   bool has_fresh_levels = false;
   bool takes_rms = false;  ///< As in Quantizer.
   int worker = 0;          ///< This one's index.
   Plugin plugin;
 
+  bool keeps_residuals() const { return feedback > 0; }
   WireFormat format() const { return {kind == CodecKind::two_bit ? 2 : 1, workers, pull == Pull::full}; }
 };
 

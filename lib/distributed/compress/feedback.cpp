@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/distributed/compress/codec_parts.h"
+#include "lib/engine/math/scalar.h"
 
 namespace trainctl {
 namespace {
@@ -11,13 +12,15 @@ namespace {
 /// Reading a GPU stalls it, so the sums of this many steps wait there.
 constexpr int kStepsKept = 256;
 
+float share_lost(double feedback) { return static_cast<float>(1 - feedback); }
+
 class WatchedCodec final : public Codec {
  public:
   WatchedCodec(std::unique_ptr<Codec> codec, const CodecConfig& config, Memory& memory,
                const std::vector<Bucket>& buckets)
       : codec_(std::move(codec)),
         memory_(memory),
-        keeps_residuals_(config.keeps_residuals),
+        keeps_residuals_(config.keeps_residuals()),
         width_(2 * std::ssize(buckets)),
         lead_(buckets.front().first * sizeof(float)),
         closing_timer_(memory.device().make_timer()) {
@@ -33,7 +36,8 @@ class WatchedCodec final : public Codec {
                                memory);
       closing.emplace_back(op::SumSquares{.x = residuals, .sum = sum(1)});
       for (const View& kept : {residuals, pull_residuals}) {
-        if (kept && !keeps_residuals_) closing.emplace_back(op::Subtract{kept, kept, kept});
+        if (kept && config.feedback < 1)
+          closing.emplace_back(op::MoveAverage{.average = kept, .share = share_lost(config.feedback)});
       }
     }
     closing_ = Executable(closing, memory);
@@ -117,6 +121,11 @@ class WatchedCodec final : public Codec {
 std::unique_ptr<Codec> watch_feedback(std::unique_ptr<Codec> codec, const CodecConfig& config, Memory& memory,
                                       const std::vector<Bucket>& buckets) {
   return std::make_unique<WatchedCodec>(std::move(codec), config, memory, buckets);
+}
+
+void fade(std::span<float> residuals, double feedback) {
+  if (feedback == 1) return;
+  for (float& residual : residuals) residual = math::moved_average(residual, 0, share_lost(feedback));
 }
 
 }  // namespace trainctl

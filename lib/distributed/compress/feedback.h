@@ -5,8 +5,11 @@
 namespace trainctl {
 
 /// What is the same for every codec's residuals: it declares them, measures the error that they hold after
-/// each step, and under --gc-feedback 0 then clears them.
+/// each step, and then lets them fade by --gc-feedback.
 std::unique_ptr<Codec> watch_feedback(std::unique_ptr<Codec> codec, const CodecConfig& config, Memory& memory,
                                       const std::vector<Bucket>& buckets);
+
+/// The same fading, bit for bit, for a residual that whoever sums keeps on the host.
+void fade(std::span<float> residuals, double feedback);
 
 }  // namespace trainctl

@@ -2,6 +2,7 @@
 
 #include "lib/base/core/error.h"
 #include "lib/distributed/compress/codec_parts.h"
+#include "lib/distributed/compress/feedback.h"
 #include "lib/engine/backend/narrow_blocks.h"
 
 namespace trainctl {
@@ -85,7 +86,7 @@ class NarrowCodec final : public Codec {
   double take_seconds() override { return take_seconds_of(narrowed_); }
 
   void declare(State& state) override {
-    if (!config_.keeps_residuals || !narrowed_.front().route) return;
+    if (!config_.keeps_residuals() || !narrowed_.front().route) return;
     std::vector<View> pulled, owned;
     for (const NarrowBucket& narrowed : narrowed_) {
       pulled.push_back(narrowed.pull_residuals);
@@ -163,7 +164,7 @@ class NarrowSummation final : public Summation {
     for (const Payload& part : parts) add_widened(type_, part.codes.data(), sums);
     narrow(type_, Random(rounding_key(config_, step_, config_.workers)), first, sums, residuals.data(),
            codes.data());
-    if (!config_.keeps_residuals) residuals.assign(sums.size(), 0);
+    fade(residuals, config_.feedback);
     return {std::move(codes), {}};
   }
 
@@ -178,7 +179,7 @@ class NarrowSummation final : public Summation {
       for (Owned& own : owned_)
         std::copy_n(flat.begin() + own.first, own.residuals.size(), own.residuals.begin());
     };
-    if (config_.keeps_residuals) state.push_back({kPullResidualKey, save, restore});
+    if (config_.keeps_residuals()) state.push_back({kPullResidualKey, save, restore});
   }
 
  private:

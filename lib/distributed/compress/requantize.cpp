@@ -3,6 +3,7 @@
 #include <array>
 
 #include "lib/base/core/error.h"
+#include "lib/distributed/compress/feedback.h"
 #include "lib/distributed/compress/sign_codec.h"
 #include "lib/engine/backend/runs.h"
 #include "lib/engine/math/scalar.h"
@@ -17,7 +18,7 @@ class Requantizer final : public Summation {
         pulled_{.bits = format_.bits, .automatic = true, .takes_rms = config.takes_rms},
         share_(share),
         flat_size_(buckets.back().first + buckets.back().count),
-        keeps_residuals_(config.keeps_residuals) {
+        feedback_(config.feedback) {
     for (const Bucket& bucket : buckets) {
       Placement unused;
       BlockedBucket& blocked = blocked_.emplace_back(BlockedBucket{
@@ -62,13 +63,13 @@ class Requantizer final : public Summation {
       add_to_residual(add_payloads(pieces, {format_.bits, format_.workers, true}).counts, level,
                       blocked.residuals[index]);
       quantize(blocked.residuals[index], sum.counts);
-      if (!keeps_residuals_) blocked.residuals[index].assign(own[index].count, 0);
+      fade(blocked.residuals[index], feedback_);
     }
     return sum;
   }
 
   void declare(State& state) override {
-    if (!keeps_residuals_) return;
+    if (feedback_ == 0) return;
     state.push_back(
         {kPullResidualKey, [this] { return residuals(); }, [this](const auto& flat) { restore(flat); }});
   }
@@ -143,7 +144,7 @@ class Requantizer final : public Summation {
   Quantizer pulled_;
   Share share_;
   int64_t flat_size_;
-  bool keeps_residuals_;
+  double feedback_;
   std::vector<BlockedBucket> blocked_;
 };
 

@@ -19,7 +19,7 @@ class SignCodec final : public Codec {
       : memory_(memory),
         automatic_(!config.threshold),
         has_fresh_levels_(config.has_fresh_levels),
-        keeps_residuals_(config.keeps_residuals) {
+        keeps_residuals_(config.keeps_residuals()) {
     Placement placement;
     for (const Bucket& bucket : buckets) {
       CodedBucket& coded = coded_.emplace_back(

@@ -385,7 +385,7 @@ struct Subtract {
   View x, subtrahend, y;
 };
 
-/// average += share (x - average), which are vectors.
+/// average += share (x - average), which are vectors. An empty x is zero.
 struct MoveAverage {
   View x, average;
   float share = 0;

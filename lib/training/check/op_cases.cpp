@@ -163,10 +163,12 @@ OpCase vectors_case() {
               return View::floats(Space::codec, index * kApart, kCount);
             };
             const View sum = vector(3).channels(5, 1);
-            return std::vector<Op>{
-                op::SumSquares{vector(0), vector(1), vector(2), sum, 0.5F},
-                op::SumSquares{.x = vector(1), .sum = sum}, op::Subtract{vector(0), vector(1), vector(2)},
-                op::Subtract{vector(0), vector(1), vector(0)}, op::MoveAverage{vector(0), vector(1), 0.3F}};
+            return std::vector<Op>{op::SumSquares{vector(0), vector(1), vector(2), sum, 0.5F},
+                                   op::SumSquares{.x = vector(1), .sum = sum},
+                                   op::Subtract{vector(0), vector(1), vector(2)},
+                                   op::Subtract{vector(0), vector(1), vector(0)},
+                                   op::MoveAverage{vector(0), vector(1), 0.3F},
+                                   op::MoveAverage{.average = vector(2), .share = 0.25F}};
           }};
 }
 

@@ -71,7 +71,12 @@ void drop_idle_former_rules(Json& config) {
 
 Json migrated(Json record) {
   Json& config = record.at("config");
-  if (!config.is_object() || config.empty() || config.contains(kFormerRulesKey)) return record;
+  if (!config.is_object() || config.empty()) return record;
+  // Feedback was on or off. 83baf1d had no flag for it, and kept it whole even where today's default is less.
+  if (has_word("adam adamw muon", word_in(config, "optimizer"))) config.emplace("gc-feedback", true);
+  if (const auto feedback = config.find("gc-feedback"); feedback != config.end() && feedback->is_boolean())
+    *feedback = feedback->get<bool>() ? 1.0 : 0.0;
+  if (config.contains(kFormerRulesKey)) return record;
   // 83baf1d did not have these flags, and behaved as these values do.
   const Json unrecorded{{"recipe", "none"},
                         {"resize", "crop"},

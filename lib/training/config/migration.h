@@ -16,7 +16,7 @@ void drop_idle_former_rules(Json& config);
 /// The flags whose default has been another in some release. A sweep keeps the values that it began with.
 constexpr std::string_view kChangedDefaults =
     "recipe resize interpolation alpha optimizer mom global-batch-size lr-base-batch warmup-epochs "
-    "outer-momentum "
+    "outer-momentum gc-feedback "
     "lazy-update freeze-statistics former-rules";
 
 Json migrated(Json record);

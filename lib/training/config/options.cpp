@@ -414,6 +414,18 @@ std::vector<Option> link_options(LinkConfig& link) {
   };
 }
 
+/// Experiment files write the two ends as true and false.
+Flag feedback_flag(double& feedback) {
+  Flag flag = number_flag("--gc-feedback", feedback, {0, 1},
+                          "Share of what a codec leaves out that is added to the next step's (1; less for "
+                          "signs under adam, adamw and muon)");
+  flag.set = [parse = flag.set](const std::string& text) {
+    const std::string word = lower_case(text);
+    parse(word == "true" ? "1" : word == "false" ? "0" : text);
+  };
+  return flag;
+}
+
 std::vector<Option> compression_options(CompressionConfig& c) {
   return {
       {enum_flag("--gc-type", c.codec.kind, codec_names(), "Gradient compression"), {.order = -8}},
@@ -441,9 +453,9 @@ std::vector<Option> compression_options(CompressionConfig& c) {
         .is_input_path = true,
         .must_be_named = true,
         .is_checksummed = true}},
-      {boolean_flag("--gc-feedback", c.codec.keeps_residuals,
-                    "Keep what a codec leaves out, and add it to the next step's"),
-       {.only_with =
+      {feedback_flag(c.codec.feedback),
+       {.follows = "optimizer gc-type gc-threshold gc-pull sync-every",
+        .only_with =
             {.key = "gc-type", .values = "other than none", .is_always_recorded = true, .except = "none"}}},
       {number_flag("--sync-every", c.local.every, kCount,
                    "Steps that each worker takes alone before their weights are joined")},

@@ -73,6 +73,19 @@ void resolve_plugin(Plugin& plugin, const RunConfig& c, const Facts& facts) {
   plugin = {fs::absolute(plugin.path).lexically_normal(), facts.plugin, c.launch.timeout};
 }
 
+/// A residual sends a large gradient late, spread over many steps. SGD's steps add up to the same in the end,
+/// but Adam and Muon rescale each step, so they follow the stale direction at full length.
+double default_feedback(const RunConfig& c) {
+  const CodecConfig& codec = c.compression.codec;
+  const bool is_one_bit = codec.kind == CodecKind::one_bit;
+  if (!(is_one_bit || codec.kind == CodecKind::two_bit) || codec.threshold || c.compression.local.are_taken())
+    return 1;
+  const OptimizerKind optimizer = c.optimizer.rule.kind;
+  if (optimizer == OptimizerKind::muon) return is_one_bit ? 0.5 : 1;
+  if (optimizer != OptimizerKind::adam && optimizer != OptimizerKind::adamw) return 1;
+  return codec.pull == Pull::requantize ? 0.5 : 0;  // Only its residual breaks a requantized sum's ties.
+}
+
 void check_store(RunConfig& c, const std::string& name) {
   const Layout& l = c.layout;
   const CodecConfig& codec = c.compression.codec;
@@ -116,6 +129,14 @@ void resolve_compression(RunConfig& c, const Settings& given, const Facts& facts
   }
   if (codec.kind == CodecKind::plugin) resolve_plugin(codec.plugin, c, facts);
   check_store(c, name);
+  if (!has(given, "gc-feedback")) codec.feedback = default_feedback(c);
+  if (codec.kind == CodecKind::one_bit && codec.pull == Pull::requantize && !codec.keeps_residuals() &&
+      codec.workers % 2 == 0) {
+    c.notices.push_back(fmt::format(
+        "the signs of {} often tie, and with --gc-feedback 0 a requantized tie is always negative, which can "
+        "stop the learning. --gc-feedback 0.5 breaks ties evenly",
+        counted(codec.workers, "worker")));
+  }
   // An entry is larger than a float, and the pull is the union of all workers' entries.
   if (codec.kind == CodecKind::sparse && codec.ratio * (1 + codec.workers) >= 1) {
     c.notices.push_back(

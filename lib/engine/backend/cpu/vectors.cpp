@@ -75,12 +75,13 @@ Kernel prepare(const op::Subtract& op, const Memory& memory, ScratchPlan& scratc
 }
 
 Kernel prepare(const op::MoveAverage& op, const Memory& memory, ScratchPlan& scratch) {
-  return over_runs(op.x, scratch, [&memory, op](int64_t first, size_t count) {
-    const float* x = memory.at(op.x) + first;
+  return over_runs(op.average, scratch, [&memory, op](int64_t first, size_t count) {
+    const float* x = op.x ? memory.at(op.x) + first : nullptr;
     float* average = memory.at(op.average) + first;
     const float share = op.share;
 #pragma omp simd
-    for (size_t i = 0; i < count; ++i) average[i] = math::moved_average(average[i], x[i], share);
+    for (size_t i = 0; i < count; ++i)
+      average[i] = math::moved_average(average[i], x != nullptr ? x[i] : 0, share);
   });
 }
 

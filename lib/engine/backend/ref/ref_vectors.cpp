@@ -93,8 +93,10 @@ void run(const op::Subtract& op, const Memory& memory) {
 
 void run(const op::MoveAverage& op, const Memory& memory) {
   float* average = memory.at(op.average);
-  for (int i = 0; i < op.x.shape.c; ++i)
-    average[i] = static_cast<float>((1.0 - op.share) * average[i] + double{op.share} * memory.at(op.x)[i]);
+  for (int i = 0; i < op.average.shape.c; ++i) {
+    const double x = op.x ? memory.at(op.x)[i] : 0;
+    average[i] = static_cast<float>((1.0 - op.share) * average[i] + op.share * x);
+  }
 }
 
 void run(const op::GatherRows& op, const Memory& memory) {

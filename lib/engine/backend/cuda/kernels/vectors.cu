@@ -154,7 +154,7 @@ struct MoveAverage {
   float share;
 
   __device__ void operator()() const {
-    for_eights(x.count, [&](int first) {
+    for_eights(average.count, [&](int first) {
       const Packs<float, 2, kThreadElements> in{average.load<kThreadElements>(first),
                                                 x.load<kThreadElements>(first)};
       average.store(first, pack_of<float, kThreadElements>(
@@ -191,7 +191,8 @@ Kernel prepare_kernel(Stream& stream, const op::Subtract& op, const Memory& m) {
 }
 
 Kernel prepare_kernel(Stream& stream, const op::MoveAverage& op, const Memory& m) {
-  return over_blocks(stream, runs_in(op.x), MoveAverage{strip(op.x, m), strip(op.average, m), op.share});
+  return over_blocks(stream, runs_in(op.average),
+                     MoveAverage{strip(op.x, m), strip(op.average, m), op.share});
 }
 
 }  // namespace trainctl::cuda
