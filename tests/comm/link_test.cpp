@@ -84,6 +84,24 @@ TEST_F(DistributedCli, NoStoreBeatsItsEmulatedLink) {
   }
 }
 
+TEST_F(DistributedCli, StartsAndSavesAreCountedAndCrossTheEmulatedLink) {
+  const auto result = train("run", "--kv-store dist_sync --gc-type 1bit --num-epochs 1 --bandwidth 20mbit");
+  const auto& epoch = result["epochs"][0];
+  const auto on_the_link = [](double bytes) { return 8 * bytes / 20e6; };
+  // The server has none of the state, so all that the file holds has travelled.
+  const auto saved = static_cast<double>(fs::file_size(box / "run/resume.safetensors"));
+  EXPECT_NEAR(epoch["other_bytes"].get<double>() / saved, 1, 0.05);
+  EXPECT_GE(epoch["wall_s"].get<double>() - epoch["time_s"].get<double>(), 0.9 * on_the_link(saved));
+  const double both_workers_weights = 2 * sizeof(float) * result["parameters"].get<double>();
+  EXPECT_GE(result["startup_bytes"], both_workers_weights);
+  EXPECT_GE(result["startup_s"], on_the_link(both_workers_weights));
+
+  ASSERT_EQ(run(box, "trainctl train --resume --output-dir run --num-epochs 2").status, 0);
+  const auto resumed = read_json(box / "run/result.json");
+  EXPECT_GE(resumed["startup_bytes"], result["startup_bytes"].get<double>() + saved);
+  EXPECT_NEAR(resumed["epochs"][1]["other_bytes"].get<double>() / saved, 1, 0.05);
+}
+
 TEST_F(DistributedCli, AProjectionHasItsSourcesFiguresAndItsOwnTimes) {
   const std::string flags = "--kv-store dist_allreduce --num-examples 640 --gc-type 2bit ";
   const auto source = train("source", flags);
@@ -95,6 +113,7 @@ TEST_F(DistributedCli, AProjectionHasItsSourcesFiguresAndItsOwnTimes) {
     EXPECT_EQ(ours["val_loss"], source["epochs"][epoch]["val_loss"]);
     EXPECT_GE(ours["time_s"],
               0.8 * (ours["push_bytes"].get<double>() + ours["pull_bytes"].get<double>()) / 2 * 8 / 1e6);
+    EXPECT_GE(ours["wall_s"], ours["time_s"].get<double>() + ours["other_bytes"].get<double>() * 8 / 1e6);
   }
   expect_refusal(small(flags + "--lr 0.5 --project-from source"), "its --lr is 0.1, not 0.5");
   expect_refusal(small(flags + "--project-from projected"), "it is itself projected");

@@ -81,6 +81,20 @@ TEST(Diagnosis, DoesNotBlameTheNetworkForSlowerWorkers) {
   EXPECT_DOUBLE_EQ(diagnosis_of(1, 8, 7.5).to_json()["most_speedup"], 4);
 }
 
+TEST(Diagnosis, CountsTheTimeBetweenEpochs) {
+  const Diagnosis diagnosis = diagnose({{.seconds = 2,
+                                         .data_seconds = 0,
+                                         .compute_seconds = 2,
+                                         .codec_seconds = 0,
+                                         .wait_seconds = 0,
+                                         .val_seconds = 1,
+                                         .network_seconds = 0,
+                                         .wall_seconds = 10}});
+  EXPECT_EQ(diagnosis.bound(), "saving");
+  EXPECT_THAT(diagnosis.to_text("1bit"),
+              HasSubstr("20% went to compute, 0% to the codec, 10% to validation, 70% to saving"));
+}
+
 TEST(StepModel, LocalStepsShareOneRoundTripThatNothingHides) {
   StepCost cost{
       .buckets = {{.compute_seconds = 0.25, .rounds = {{1e6, 1e6}}}}, .servers = 1, .local_steps = 8};

@@ -22,7 +22,7 @@ class Recording : public ::testing::Test {
     graph = build_model(config.model.spec);
     recorder.emplace(RunFolder::create(config), config, graph, data,
                      Json{{"devices", {"cpu"}}, {"threads", 1}}, std::nullopt);
-    recorder->begin(state_of(0), {});
+    recorder->begin({}, state_of(0), {});
   }
 
   Snapshot state_of(float weight) const {

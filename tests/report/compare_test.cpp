@@ -60,6 +60,31 @@ TEST_F(Compare, OneSeedsIntervalCoversItsSwingsOrGivesNoVerdict) {
       ContainsRegex("verdict +needs seeds .*verdict +within noise .*verdict +better .*verdict +better "));
 }
 
+TEST_F(Compare, CountsEverythingUnlessARunHasOnlyItsSteps) {
+  const auto write_run = [&](const std::string& name, double step_seconds, bool has_totals) {
+    write_result(box, name, {0.5, 0.9}, fmt::format(R"({{"config": {{"gc-type": "{}"}}}})", name));
+    auto result = read_json(box / (name + "/result.json"));
+    if (has_totals) result.update({{"startup_s", 3}, {"startup_bytes", 500}});
+    for (auto& epoch : result["epochs"]) {
+      epoch.update({{"steps", 10}, {"time_s", step_seconds}, {"push_bytes", 600}, {"pull_bytes", 400}});
+      if (has_totals) epoch.update({{"wall_s", step_seconds + 4}, {"other_bytes", 2000}});
+    }
+    box.write(name + "/result.json", result.dump());
+  };
+  const auto figures = [&] {
+    const nlohmann::json summary = columns({{}, "", "0.9"}).front()["summary"];
+    return std::vector<double>{summary["speedup"], summary["time_to_target_s"], summary["bytes_per_step"],
+                               summary["bytes_to_target"]};
+  };
+  write_run("none", 8, true);
+  write_run("1bit", 2, true);
+  EXPECT_THAT(figures(), ElementsAre(12 / 6, 3 + 2 * 6, 3000 / 10, 500 + 2 * 3000));
+  EXPECT_THAT(compared().warnings, IsEmpty());
+  write_run("none", 8, false);
+  EXPECT_THAT(figures(), ElementsAre(8 / 2, 2 * 2, 1000 / 10, 2 * 1000));
+  EXPECT_THAT(compared().warnings, ElementsAre(HasSubstr("none records only its steps")));
+}
+
 TEST_F(Compare, GivesBytesToATargetAndTheErrorOfThoseWithACodec) {
   write_result(box, "none", {0.5, 0.9, 0.95});
   EXPECT_THAT(as_csv(compared()), ::testing::Not(HasSubstr("gc_error")));

@@ -83,14 +83,18 @@ Plot time_by_part(const Comparison& comparison, const Facets& facets) {
                                         {"waiting for others", "#332288", &EpochResult::wait_seconds},
                                         {"codec", "#ddcc77", &EpochResult::codec_seconds},
                                         {"data", "#44aa99", &EpochResult::data_seconds}}};
+  constexpr Part kRest{"validation and saving", "#cc6677", &EpochResult::wall_seconds};
   Plot plot{"time", "Where an epoch's time went", panels_of(comparison, facets, [&](const Series& series) {
+              const Column& column = comparison.columns[series.column];
               Bar bar;
               for (const Part& part : kParts)
-                bar.parts.push_back(
-                    {part.name, part.fill, mean_of_epochs(comparison.columns[series.column], part.figure)});
+                bar.parts.push_back({part.name, part.fill, mean_of_epochs(column, part.figure)});
+              bar.parts.push_back(
+                  {kRest.name, kRest.fill,
+                   mean_of_epochs(column, kRest.figure) - mean_of_epochs(column, &EpochResult::seconds)});
               return bar;
             })};
-  for (const Part& part : kParts)
+  for (const Part& part : {kParts[0], kParts[1], kParts[2], kParts[3], kRest})
     plot.marks.push_back(
         {part.name, fmt::format(R"(<rect x="-8" y="-5" width="16" height="10" fill="{}"/>)", part.fill)});
   note_projections(plot, comparison);

@@ -63,6 +63,30 @@ void warn_of_failures(Columns& all) {
     all.warnings.push_back(fmt::format("{} more runs failed", failures - kMostSentences));
 }
 
+/// Logs and the runs of earlier releases have only their steps' time and bytes. Beside one of those, every
+/// run is counted in that way.
+std::optional<std::string> count_alike(std::vector<RunResult>& runs) {
+  const auto has_totals = [](const RunResult& run) {
+    return std::ranges::none_of(run.epochs, [](const EpochResult& e) { return std::isnan(e.wall_seconds); });
+  };
+  const auto without = std::ranges::find_if_not(runs, has_totals);
+  if (without == runs.end()) return std::nullopt;
+  const bool drops_some =
+      std::ranges::any_of(runs, [&](const RunResult& run) { return !run.epochs.empty() && has_totals(run); });
+  for (RunResult& run : runs) {
+    run.startup_seconds = run.startup_bytes = 0;
+    for (EpochResult& epoch : run.epochs) {
+      if (epoch.other_bytes > 0) epoch.bytes_per_step -= epoch.other_bytes / epoch.steps;
+      epoch.wall_seconds = epoch.seconds;
+      epoch.other_bytes = 0;
+    }
+  }
+  if (!drops_some) return std::nullopt;
+  return fmt::format(
+      "{} records only its steps, so all times and bytes here leave out starting, validation and saving",
+      without->path.string());
+}
+
 }  // namespace
 
 double parse_target_accuracy(const std::string& text) {
@@ -112,7 +136,9 @@ Comparison compare(std::vector<RunResult> runs, const CompareOptions& options, c
     if (figure.ends_with("-to-target") && comparison.options.target_accuracy.empty())
       refuse("--columns {} needs a --target-accuracy. Add one", figure);
   }
+  const std::optional<std::string> left_out = count_alike(runs);
   Columns all = make_columns(std::move(runs));
+  if (left_out) all.warnings.push_back(*left_out);
   warn_of_failures(all);
   comparison.options.best_over = choose_best(all, options.best_over, usual.best_over);
   comparison.baselines = choose_baselines(all, options.baseline, usual.baseline);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "lib/commands/report/run_figures.h"
 #include "lib/commands/report/statistics.h"
 
 namespace trainctl {
@@ -61,11 +62,11 @@ std::vector<double> across_seeds(const Column& column, size_t epoch, Figure figu
 
 Curve curve_of(const Column& column, const Quantity& quantity, bool by_time, size_t longest) {
   Curve curve;
-  double elapsed = 0;
+  double elapsed = mean_of(of_summarized_runs(column, std::mem_fn(&RunResult::startup_seconds)));
   size_t epochs = 0;
   for (const RunResult& run : column.runs) epochs = std::max(epochs, run.epochs.size());
   for (size_t epoch = 1; epoch <= epochs; ++epoch) {
-    elapsed += mean_of(across_seeds(column, epoch, &EpochResult::seconds));
+    elapsed += mean_of(across_seeds(column, epoch, &EpochResult::wall_seconds));
     if (!is_kept(epoch - 1, longest, kMostPoints) && epoch != epochs) continue;
     const std::vector<double> values = across_seeds(column, epoch, quantity.figure, quantity.scale);
     const double x = by_time ? elapsed : static_cast<double>(epoch);

@@ -45,7 +45,7 @@ std::vector<std::string> payoff_sentences(const Comparison& comparison, const st
              !std::isfinite(speedups[i].value);
     });
     const double share = mean_of_epochs(baseline, &EpochResult::network_seconds) /
-                         mean_of_epochs(baseline, &EpochResult::seconds);
+                         mean_of_epochs(baseline, &EpochResult::wall_seconds);
     if (is_compressed(baseline) || codecs.empty() || !std::isfinite(share)) continue;
     const size_t fastest = std::ranges::max(codecs, {}, [&](size_t i) { return speedups[i].value; });
     const Ratio& gain = speedups[fastest];

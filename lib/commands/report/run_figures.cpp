@@ -47,15 +47,17 @@ std::vector<double> swings_until(const RunResult& run, size_t epoch) {
 double final_accuracy(const RunResult& run) { return run.at(last_epoch(run), &EpochResult::val_accuracy); }
 
 double total_seconds(const RunResult& run, size_t epochs) {
-  double total = epochs == 0 ? NAN : 0;
-  for (size_t epoch = 1; epoch <= epochs; ++epoch) total += run.at(epoch, &EpochResult::seconds);
+  double total = epochs == 0 ? NAN : run.startup_seconds;
+  for (size_t epoch = 1; epoch <= epochs; ++epoch) total += run.at(epoch, &EpochResult::wall_seconds);
   return total;
 }
 
 double total_bytes(const RunResult& run, size_t epochs) {
-  double total = epochs == 0 ? NAN : 0;
-  for (size_t epoch = 1; epoch <= epochs; ++epoch)
-    total += run.at(epoch, &EpochResult::push_bytes) + run.at(epoch, &EpochResult::pull_bytes);
+  double total = epochs == 0 ? NAN : run.startup_bytes;
+  for (size_t epoch = 1; epoch <= epochs; ++epoch) {
+    for (const auto part : {&EpochResult::push_bytes, &EpochResult::pull_bytes, &EpochResult::other_bytes})
+      total += run.at(epoch, part);
+  }
   return total;
 }
 

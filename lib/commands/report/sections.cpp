@@ -76,7 +76,7 @@ class Builder {
   void add_epoch(int epoch) {
     result_.sections.push_back({epoch, {}});
     const auto times = sample_columns(
-        all_runs, [&](const RunResult& run) { return Sample{run.at(epoch, &EpochResult::seconds)}; });
+        all_runs, [&](const RunResult& run) { return Sample{run.at(epoch, &EpochResult::wall_seconds)}; });
     const auto accuracies =
         sample_columns(all_runs, [&](const RunResult& run) { return accuracy_at(run, epoch); });
     add_times({"epoch-time", fmt::format("epoch {} time", epoch), "epoch time", "time_s"}, times, true);
@@ -253,7 +253,7 @@ class Builder {
     add_times({"mean-epoch-time", "time an epoch", "mean epoch", "mean_epoch_time_s"},
               sample_columns(summarized_runs,
                              [](const RunResult& run) {
-                               return Sample{mean_of(series_of(run, &EpochResult::seconds))};
+                               return Sample{mean_of(series_of(run, &EpochResult::wall_seconds))};
                              }),
               false);
     std::vector<Estimate> medians;

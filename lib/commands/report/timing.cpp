@@ -18,7 +18,7 @@ std::vector<double> logarithms(std::vector<double> values) {
 Timing::Timing(const Column& column) {
   double squares = 0;
   for (const RunResult* run : summarized_runs(column)) {
-    std::vector<double> epochs = series_of(*run, &EpochResult::seconds);
+    std::vector<double> epochs = series_of(*run, &EpochResult::wall_seconds);
     if (epochs.empty()) continue;
     medians_.push_back(median_of(epochs));
     samples_ = std::move(epochs);

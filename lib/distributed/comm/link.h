@@ -5,6 +5,8 @@
 
 namespace trainctl {
 
+constexpr size_t kMpiHeader = 32;
+
 /// One host's connection to the switch, the same in both directions.
 struct Link {
   double bytes_per_second = 0;
@@ -14,7 +16,6 @@ struct Link {
 
   /// With MPI's header, and those of TCP, IP and Ethernet on each frame.
   double seconds_for(size_t bytes) const {
-    constexpr size_t kMpiHeader = 32;
     constexpr size_t kFramePayload = 1448;
     constexpr size_t kFrameHeaders = 66;
     const size_t frames = (bytes + kMpiHeader + kFramePayload - 1) / kFramePayload;

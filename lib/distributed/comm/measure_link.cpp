@@ -1,6 +1,7 @@
 #include "lib/distributed/comm/measure_link.h"
 
 #include <algorithm>
+#include <array>
 #include <thread>
 
 #include "lib/base/core/stopwatch.h"
@@ -8,16 +9,17 @@
 namespace trainctl {
 namespace {
 
-constexpr int kMostPeers = 4;
 constexpr size_t kFirstBytes = 16 << 10;
 
 struct Effort {
+  int most_peers;
   size_t most_bytes;
   double long_enough;
   int busy_repeats, rested_repeats, pings;
 };
-constexpr Effort kQuick{4 << 20, 0.05, 2, 0, 3};
-constexpr Effort kThorough{32 << 20, 0.1, 3, 3, 15};
+/// By Care.
+constexpr std::array<Effort, 3> kEfforts{
+    {{1, 512 << 10, 0.05, 2, 0, 3}, {4, 4 << 20, 0.05, 2, 0, 3}, {4, 32 << 20, 0.1, 3, 3, 15}}};
 
 /// Messages that ask for an answer have at least one byte.
 class Prober {
@@ -66,10 +68,11 @@ Link measure_link(const Group& group, Care care) {
     return {};
   }
   const int others = transport.size() - 1;
-  const int peers = std::min(others, kMostPeers);
+  const Effort& effort = kEfforts.at(static_cast<size_t>(care));
+  const int peers = std::min(others, effort.most_peers);
   Link slowest;
   for (int i = 1; i <= peers; ++i) {
-    const Link link = Prober(transport, others * i / peers).measure(care == Care::quick ? kQuick : kThorough);
+    const Link link = Prober(transport, others * i / peers).measure(effort);
     if (i == 1 || link.bytes_per_second < slowest.bytes_per_second) slowest = link;
   }
   group.broadcast();

@@ -73,8 +73,8 @@ class MpiTransport final : public Transport {
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     peers_.emplace(rank_, sealing, [this](ByteSpan mine) {
       Bytes all(mine.size() * size_);
-      const auto count = static_cast<int>(mine.size());
-      MPI_Allgather(mine.data(), count, MPI_BYTE, all.data(), count, MPI_BYTE, MPI_COMM_WORLD);
+      const auto each = static_cast<int>(mine.size());
+      MPI_Allgather(mine.data(), each, MPI_BYTE, all.data(), each, MPI_BYTE, MPI_COMM_WORLD);
       return all;
     });
     if (peers_->objection()) mailbox_.poison(*peers_->objection());
@@ -94,6 +94,7 @@ class MpiTransport final : public Transport {
   bool is_sealed() const override { return peers_->are_sealed(); }
   void set_timeout(double seconds) override { timeout_ = seconds; }
   bool speaks() const override { return rank_ == 0 || lost_a_rank_; }
+  int64_t other_bytes() const override { return other_bytes_; }
   void log_transfers(size_t most) override { log_.open(most); }
   std::vector<Transfer> take_transfers() override { return log_.take(); }
 
@@ -107,7 +108,8 @@ class MpiTransport final : public Transport {
     if (peers_->objection() && channel != Channel::failure) return;
     const std::scoped_lock lock(mutex_);
     Outgoing& out = queued_.emplace_back(Outgoing{to, channel, std::move(bytes)});
-    if (link_ && is_of_training(channel)) out.turn = link_->send(Track::now(), out.bytes->size());
+    count(channel, out.bytes->size() + peers_->overhead());
+    if (link_ && is_emulated(channel)) out.turn = link_->send(Track::now(), out.bytes->size());
     wake();
   }
 
@@ -158,6 +160,10 @@ class MpiTransport final : public Transport {
     std::optional<Passage> turn;
     bool is_open = false;
   };
+
+  void count(Channel channel, size_t bytes) {
+    if (!is_of_training(channel)) other_bytes_ += static_cast<int64_t>(bytes + kMpiHeader);
+  }
 
   void wake() {
     woken_ = true;
@@ -279,8 +285,9 @@ class MpiTransport final : public Transport {
         Incoming{{status.MPI_SOURCE, static_cast<Channel>(status.MPI_TAG), Bytes(bytes)}});
     MPI_Imrecv(in.message.bytes.data(), bytes, MPI_BYTE, &handle, &in.request);
     heard_[status.MPI_SOURCE].restart();
+    count(in.message.channel, bytes);
     const std::scoped_lock lock(mutex_);
-    if (link_ && is_of_training(in.message.channel)) in.turn = link_->receive(in.started, bytes);
+    if (link_ && is_emulated(in.message.channel)) in.turn = link_->receive(in.started, bytes);
     return true;
   }
 
@@ -343,6 +350,7 @@ class MpiTransport final : public Transport {
     const double limit = timeout_ - period + (rank_ > 1 ? kGraceSeconds : 0);
     for (int peer = rank_ == 0 ? 1 : 0; peer < (rank_ == 0 ? size_ : 1); ++peer) {
       sending_.push_back({peer, Channel::heartbeat, share({})});
+      count(Channel::heartbeat, peers_->overhead());
       if (heard_[peer].seconds() < limit) continue;
       lost_a_rank_ = true;
       mailbox_.poison(
@@ -359,6 +367,7 @@ class MpiTransport final : public Transport {
   Mailbox mailbox_;
   TransferLog log_;
   std::atomic<bool> lost_a_rank_ = false;
+  std::atomic<int64_t> other_bytes_ = 0;
 
   std::mutex mutex_;  // Guards this block.
   std::condition_variable wakeup_;

@@ -16,10 +16,12 @@ namespace trainctl {
 /// Messages from one rank on one channel arrive in order.
 enum class Channel { push, pull, control, failure, heartbeat, meeting, part };
 
-/// What a step sends, and so what an emulated link carries.
-constexpr bool is_of_training(Channel channel) {
-  return channel != Channel::control && channel != Channel::failure && channel != Channel::heartbeat;
+/// Heartbeats and failures pass an emulated link by, since a long save ahead of them would read as silence.
+constexpr bool is_emulated(Channel channel) {
+  return channel != Channel::failure && channel != Channel::heartbeat;
 }
+/// What a step sends.
+constexpr bool is_of_training(Channel channel) { return is_emulated(channel) && channel != Channel::control; }
 
 constexpr int kAnyRank = -1;
 
@@ -78,8 +80,11 @@ class Transport {
   /// Throws the job's failure, if there is one.
   virtual std::optional<Message> receive(Channel channel, int source, bool wait) = 0;
 
-  /// From now on, training's messages take as long as on this link. Every rank calls it before any sends one.
+  /// From now on, messages take as long as on this link. Every rank calls it before any takes a step.
   virtual void emulate(const Link& /*link*/) { fail("ranks that are threads have no link to emulate"); }
+  /// Of all messages that are not a step's, and that this rank has sent or received over a link. Each of
+  /// those has rank 0 at one end, so that rank's count is the job's.
+  virtual int64_t other_bytes() const { return 0; }
   /// Keeps the next `most` transfers for take_transfers.
   virtual void log_transfers(size_t /*most*/) {}
   virtual std::vector<Transfer> take_transfers() { return {}; }

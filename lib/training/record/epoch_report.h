@@ -4,6 +4,12 @@
 
 namespace trainctl {
 
+/// A stretch of a job as rank 0 sees it: all of its time, and the bytes that no step sent.
+struct Lap {
+  double seconds = 0;
+  int64_t other_bytes = 0;
+};
+
 /// An epoch, or part of one, on a replica or on many. It is sent to rank 0 as it lies in memory.
 struct EpochReport {
   Metrics train, val;
@@ -14,6 +20,7 @@ struct EpochReport {
   StoreReport store;
   /// The part of the waiting that slower workers do not explain: in each step, that of whoever waited least.
   double network_seconds = 0;
+  Lap lap;
 
   /// What is left of the time.
   double compute_seconds() const {
@@ -28,6 +35,8 @@ struct EpochReport {
     val_seconds += other.val_seconds * share_of_time;
     data_seconds += other.data_seconds * share_of_time;
     network_seconds += other.network_seconds * share_of_time;
+    lap.seconds += other.lap.seconds;
+    lap.other_bytes += other.lap.other_bytes;
     store.codec_seconds += other.store.codec_seconds * share_of_time;
     store.wait_seconds += other.store.wait_seconds * share_of_time;
     store.errors.sum += other.store.errors.sum;

@@ -3,6 +3,7 @@
 #include <boost/math/distributions/students_t.hpp>
 #include <numeric>
 
+#include "lib/training/config/json_settings.h"
 #include "lib/training/config/options.h"
 #include "lib/training/config/recorded.h"
 #include "lib/training/record/record.h"
@@ -21,6 +22,17 @@ double deviation_of(std::span<const double> seconds) {
   double squares = 0;
   for (const double value : seconds) squares += (value - mean) * (value - mean);
   return seconds.size() < 2 ? 0 : std::sqrt(squares / static_cast<double>(seconds.size() - 1));
+}
+
+std::optional<Link> link_of(const Json& config) {
+  const Json flags{{"bandwidth", config.at("bandwidth")}, {"latency", config.at("latency")}};
+  return as_given(settings_of(flags, {"its record"})).link.emulated();
+}
+
+/// Nearly all of these bytes flow to rank 0, over that rank's one link.
+double seconds_between_epochs(const std::optional<Link>& link, double other_bytes) {
+  constexpr int kCrossings = 6;  // To rank 0 and back: to agree on stopping, to join statistics and to go on.
+  return link ? link->seconds_for(static_cast<size_t>(other_bytes)) + kCrossings * link->latency : 0;
 }
 
 }  // namespace
@@ -104,8 +116,17 @@ Json Projection::record_from(Json record, const TimedEpoch& timed) const {
   };
   // The timed steps are the last epoch's, unless the run stopped early. Top-k sends more in the first ones.
   const double usual = on_the_link(source_.at("epochs").back());
+  const std::optional<Link> source_link = link_of(config_in(source_));
   for (Json& epoch : record["epochs"]) {
     const double extra = std::max(0.0, on_the_link(epoch) - usual);
+    if (epoch.contains("wall_s")) {
+      const double validating = epoch.at("val_time_s");
+      const double saving = epoch["wall_s"].get<double>() - epoch.at("time_s").get<double>() - validating;
+      const double other_bytes = epoch.at("other_bytes");
+      epoch["wall_s"] = timed.seconds + extra + validating +
+                        std::max(0.0, saving - seconds_between_epochs(source_link, other_bytes)) +
+                        seconds_between_epochs(config_.link.emulated(), other_bytes);
+    }
     epoch["time_s"] = timed.seconds + extra;
     epoch["images_per_s"] = epoch.at("train_examples").get<double>() / (timed.seconds + extra);
     epoch["data_s"] = scale * sample.data_seconds;

@@ -21,7 +21,7 @@ struct EpochKey {
 };
 
 using E = EpochResult;
-constexpr std::array<EpochKey, 24> kEpochKeys{{
+constexpr std::array<EpochKey, 26> kEpochKeys{{
     {"epoch", &E::epoch, true},
     {"lr", &E::rate},
     {"steps", &E::steps, true},
@@ -35,6 +35,7 @@ constexpr std::array<EpochKey, 24> kEpochKeys{{
     {"time_s", &E::seconds},
     {"images_per_s", &E::images_per_second},
     {"val_time_s", &E::val_seconds},
+    {"wall_s", &E::wall_seconds},
     {"data_s", &E::data_seconds},
     {"compute_s", &E::compute_seconds},
     {"codec_s", &E::codec_seconds},
@@ -42,6 +43,7 @@ constexpr std::array<EpochKey, 24> kEpochKeys{{
     {"network_s", &E::network_seconds},
     {"push_bytes", &E::push_bytes, true},
     {"pull_bytes", &E::pull_bytes, true},
+    {"other_bytes", &E::other_bytes, true},
     {"gc_error", &E::codec_error},
     {"train_top_k_accuracy", &E::train_top_k_accuracy},
     {"val_top_k_accuracy", &E::val_top_k_accuracy},
@@ -63,7 +65,8 @@ EpochResult epoch_of(const Json& json) {
     const bool is_required = figure == &E::seconds || figure == &E::val_accuracy;
     if ((is_required || json.contains(name)) && !json.at(name).is_null()) epoch.*figure = json[name];
   }
-  epoch.bytes_per_step = (epoch.push_bytes + epoch.pull_bytes) / epoch.steps;
+  epoch.bytes_per_step =
+      (epoch.push_bytes + epoch.pull_bytes + std::fmax(0, epoch.other_bytes)) / epoch.steps;
   return epoch;
 }
 
@@ -126,7 +129,8 @@ void RunRecord::continue_from(const Json& saved, int64_t steps) {
   if (layout_in(saved, 0, 0) != layout_in(json_, 0, 0))
     json_["layouts"].push_back(layout_in(json_, saved.at("epochs").size(), steps));
   for (const char* key : {"best_epoch", "epochs"}) json_[key] = saved.at(key);
-  for (const char* key : {"fit_s", "init_weights_fingerprint", "network_fingerprint"}) {
+  for (const char* key :
+       {"fit_s", "startup_s", "startup_bytes", "init_weights_fingerprint", "network_fingerprint"}) {
     if (saved.contains(key)) json_[key] = saved[key];
   }
   for (const Json& epoch : saved.at("epochs")) epochs_.push_back(epoch_of(epoch));
@@ -138,30 +142,37 @@ void RunRecord::continue_from(const Json& saved, int64_t steps) {
   if (!saved.contains("typed")) json_.erase("typed");
 }
 
+void RunRecord::add_start(const Lap& lap) {
+  json_["startup_s"] = json_.value("startup_s", 0.0) + lap.seconds;
+  json_["startup_bytes"] = json_.value("startup_bytes", int64_t{0}) + lap.other_bytes;
+}
+
 void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const Tallies& tallies) {
   const int number = static_cast<int>(epochs_.size()) + 1;
-  EpochResult epoch{
-      .seconds = r.seconds,
-      .train_accuracy = r.train.correct / r.train.examples,
-      .val_accuracy = r.val.correct / r.val.examples,
-      .train_loss = r.train.loss / r.train.examples,
-      .val_loss = r.val.loss / r.val.examples,
-      .data_seconds = r.data_seconds,
-      .compute_seconds = r.compute_seconds(),
-      .codec_seconds = r.store.codec_seconds,
-      .wait_seconds = r.store.wait_seconds,
-      .val_examples = r.val.examples,
-      .train_examples = r.train.examples,
-      .epoch = static_cast<double>(number),
-      .rate = config.optimizer.schedule.epoch_rate(number),
-      .steps = static_cast<double>(r.steps),
-      .images_per_second = r.train.examples / r.seconds,
-      .val_seconds = r.val_seconds,
-      .network_seconds = r.network_seconds,
-      .push_bytes = static_cast<double>(r.store.traffic.pushed),
-      .pull_bytes = static_cast<double>(r.store.traffic.pulled),
-      .val_balanced_accuracy = balanced_accuracy(tallies),
-      .codec_error = r.store.errors.steps > 0 ? r.store.errors.sum / r.store.errors.steps : NAN};
+  EpochResult epoch{.seconds = r.seconds,
+                    .train_accuracy = r.train.correct / r.train.examples,
+                    .val_accuracy = r.val.correct / r.val.examples,
+                    .train_loss = r.train.loss / r.train.examples,
+                    .val_loss = r.val.loss / r.val.examples,
+                    .data_seconds = r.data_seconds,
+                    .compute_seconds = r.compute_seconds(),
+                    .codec_seconds = r.store.codec_seconds,
+                    .wait_seconds = r.store.wait_seconds,
+                    .val_examples = r.val.examples,
+                    .train_examples = r.train.examples,
+                    .epoch = static_cast<double>(number),
+                    .rate = config.optimizer.schedule.epoch_rate(number),
+                    .steps = static_cast<double>(r.steps),
+                    .images_per_second = r.train.examples / r.seconds,
+                    .val_seconds = r.val_seconds,
+                    .network_seconds = r.network_seconds,
+                    .push_bytes = static_cast<double>(r.store.traffic.pushed),
+                    .pull_bytes = static_cast<double>(r.store.traffic.pulled),
+                    .val_balanced_accuracy = balanced_accuracy(tallies),
+                    .codec_error = r.store.errors.steps > 0 ? r.store.errors.sum / r.store.errors.steps : NAN,
+                    // A resumed epoch may have a first part from a release that kept no lap.
+                    .wall_seconds = std::max(r.lap.seconds, r.seconds + r.val_seconds),
+                    .other_bytes = static_cast<double>(r.lap.other_bytes)};
   if (config.output.top_k) {
     epoch.train_top_k_accuracy = r.train.correct_top_k / r.train.examples;
     epoch.val_top_k_accuracy = r.val.correct_top_k / r.val.examples;
@@ -228,6 +239,8 @@ RunResult read_result(const fs::path& file) {
     run.hosts = system.value("hosts", std::set<std::string>()).size();
     if (system.contains("link")) run.real_link_rate = system["link"].at("bits_per_s").get<double>() / 8;
     if (result.contains("projected")) run.projection_margin = result["projected"].at("margin");
+    run.startup_seconds = result.value("startup_s", 0.0);
+    run.startup_bytes = result.value("startup_bytes", 0.0);
     run.plugin_checksum = result.value("plugin_sha256", "");
     run.weights_fingerprint = result.value("init_weights_fingerprint", "");
     run.network_fingerprint = result.value("network_fingerprint", "");

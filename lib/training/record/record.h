@@ -15,6 +15,8 @@ class RunRecord {
 
   /// The saved run has taken `steps` of its next epoch.
   void continue_from(const Json& saved, int64_t steps);
+  /// The starts of a run and of its resumes add up.
+  void add_start(const Lap& lap);
   void add_epoch(const RunConfig& config, const EpochReport& report, const Tallies& tallies);
   const Json& json() const { return json_; }
   const std::vector<EpochResult>& epochs() const { return epochs_; }

@@ -41,7 +41,8 @@ Recorder::Recorder(RunFolder folder, RunConfig config, const Graph& graph, const
   if (saved) record_.continue_from(saved->record, saved->partial.steps);
 }
 
-void Recorder::begin(const Snapshot& state, const std::vector<std::string>& notices) {
+void Recorder::begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices) {
+  record_.add_start(start);
   if (epochs_done() > 0 && partial_.steps == 0) unsaved_model_ = state.model();
   save_run(state);
   if (config_.output.tensorboard) events_.emplace(folder_.path(), record_.json().at("epochs"));
@@ -74,9 +75,8 @@ void Recorder::announce() {
     layout += fmt::format(", a round every {} steps with outer momentum {:g}", local.every, local.momentum);
   progress_.line(layout);
   if (const std::optional<Link> link = config_.link.emulated())
-    progress_.line(
-        fmt::format("emulated links of {}, latency {}; starting, validating and saving do not use them",
-                    human_bandwidth(link->bytes_per_second), human_seconds(link->latency)));
+    progress_.line(fmt::format("emulated links of {}, latency {}", human_bandwidth(link->bytes_per_second),
+                               human_seconds(link->latency)));
   progress_.line(fmt::format(
       "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
       o.schedule.base_rate,

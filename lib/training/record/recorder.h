@@ -23,7 +23,7 @@ class Recorder {
 
   void fitted_classifier(double seconds) { record_.set_fit_seconds(seconds); }
   /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
-  void begin(const Snapshot& state, const std::vector<std::string>& notices);
+  void begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices);
   Position next() const;
   void step(int64_t number);
   /// Reports cover the steps since next().

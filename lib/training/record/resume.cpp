@@ -11,10 +11,11 @@ namespace trainctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, loss, correct, correct_top_k, examples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, pushed, pulled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lap, seconds, other_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorTally, sum, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StoreReport, codec_seconds, wait_seconds, traffic, errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EpochReport, train, steps, seconds, data_seconds, store,
-                                                network_seconds)
+                                                network_seconds, lap)
 
 namespace {
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <string>
@@ -22,6 +23,10 @@ struct EpochResult {
   double push_bytes = NAN, pull_bytes = NAN;
   double train_top_k_accuracy = NAN, val_top_k_accuracy = NAN;
   double val_balanced_accuracy = NAN, codec_error = NAN;
+  double wall_seconds = NAN, other_bytes = NAN;
+
+  /// All that is neither training nor validation.
+  double saving_seconds() const { return std::max(0.0, wall_seconds - seconds - val_seconds); }
 };
 
 /// The part of a result.json, or of an MXNet log, that comparisons use.
@@ -34,6 +39,7 @@ struct RunResult {
   std::string data, fingerprint, hardware, global_batch, plugin_checksum, network_fingerprint;
   std::string content, weights_fingerprint;  ///< Of the data under any seed, and of --init-weights.
   std::vector<EpochResult> epochs;
+  double startup_seconds = 0, startup_bytes = 0;
   bool simulated = false;
   size_t hosts = 0;
   size_t layouts = 1;              ///< That it has run on. `config` has the last.

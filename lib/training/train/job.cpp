@@ -41,11 +41,15 @@ class Job {
     open_earlier_run();
     const Roster roster = settle_config();
     take_role(roster);
+    const Json system = survey();
     Snapshot start = share_starting_state(starting_model(roster));
     if (group_.is_worker()) allow_image_cache(roster);
-    const Json system = survey();
-    if (!config_.link.project_from.empty()) return project(roster.data, system);
-    begin_record(roster.data, system, std::exchange(start, {}));
+    if (group_.is_root() && !folder_) folder_ = RunFolder::create(config_);  // The trace may go into it.
+    if (!config_.output.trace.empty()) trace_.emplace(config_.output.trace, group_, role_->tracks).begin();
+    group_.gather({});  // The start lasts until every rank has its state.
+    const Lap startup = take_lap();
+    if (!config_.link.project_from.empty()) return project(roster.data, system, startup);
+    begin_record(roster.data, system, startup, std::exchange(start, {}));
     try {
       return train();
     } catch (const std::exception& error) {
@@ -57,6 +61,13 @@ class Job {
  private:
   void note(const std::vector<std::string>& notices) {
     notices_.insert(notices_.end(), notices.begin(), notices.end());
+  }
+
+  /// Since the last call, or the job's beginning. Only rank 0's has all the bytes.
+  Lap take_lap() {
+    const Lap now{clock_.seconds(), group_.transport().other_bytes()};
+    const Lap before = std::exchange(lapped_, now);
+    return {now.seconds - before.seconds, now.other_bytes - before.other_bytes};
   }
 
   void open_earlier_run() {
@@ -181,8 +192,6 @@ class Job {
   /// Looks at the real hardware, and only then puts an emulated link in its place.
   Json survey() {
     Json system = gather_system(group_, role_->devices(), planned_bytes_);
-    if (group_.is_root() && !folder_) folder_ = RunFolder::create(config_);  // The trace may go into it.
-    if (!config_.output.trace.empty()) trace_.emplace(config_.output.trace, group_, role_->tracks).begin();
     if (const std::optional<Link> link = config_.link.emulated()) {
       group_.transport().emulate(*link);
       if (group_.is_root() &&
@@ -205,8 +214,7 @@ class Job {
     return group_.is_root() ? steps.whole_epoch(sample, values_of<double>(rounds.back())) : TimedEpoch{};
   }
 
-  int project(const DataSummary& data, const Json& system) {
-    group_.gather({});
+  int project(const DataSummary& data, const Json& system, const Lap& startup) {
     const auto likely =
         load<double>(group_.broadcast(packed(projection_ ? projection_->likely_step_seconds() : 0.0)));
     const TimedSteps planned(config_.compression.local, likely);
@@ -219,7 +227,8 @@ class Job {
     epochs = last_epoch;
     if (!projection_) return 0;
     config_.output.folder = folder_->path();
-    const RunRecord blank(config_, data, graph_.parameters.count(), system);
+    RunRecord blank(config_, data, graph_.parameters.count(), system);
+    blank.add_start(startup);
     const TimedEpoch timed = projection_->combined(timings);
     write_json_file(folder_->path() / kResultFile, projection_->record_from(blank.json(), timed));
     for (const std::string& notice : notices_) print_note(notice);
@@ -229,7 +238,7 @@ class Job {
     return 0;
   }
 
-  void begin_record(const DataSummary& data, const Json& system, const Snapshot& start) {
+  void begin_record(const DataSummary& data, const Json& system, const Lap& startup, const Snapshot& start) {
     if (!group_.is_root()) return;
     if (config_.devices.bfloat16 && system.at("bfloat16_instructions") == false)
       note(
@@ -238,7 +247,7 @@ class Job {
     if (system.contains("simulated")) note({"these GPUs are simulated, so no time of this run is a GPU's"});
     recorder_.emplace(std::move(*folder_), config_, graph_, data, system, saved_);
     if (fit_seconds_) recorder_->fitted_classifier(*fit_seconds_);
-    recorder_->begin(start, notices_);
+    recorder_->begin(startup, start, notices_);
   }
 
   int train() {
@@ -258,20 +267,20 @@ class Job {
       if (trace_) trace_->update();
       if (config_.data.source.skip_bad_images) check_skipped();
       if (const int signal = agree_on_signal()) {
-        const Snapshot state = gather_state();
+        const Snapshot state = gather_state_after(report);
         if (recorder_) recorder_->interrupted(report, state);
         return kExitSignalBase + signal;
       }
       const bool ended_early = next.steps_done + report.steps < config_.optimizer.schedule.steps_per_epoch;
       if (config_.output.save_minutes && load<bool>(group_.broadcast(packed(ended_early)))) {
-        const Snapshot state = gather_state();
+        const Snapshot state = gather_state_after(report);
         if (recorder_) recorder_->part_of_epoch(report, state);
         continue;
       }
       join_replicas();
       report.add(gather_reports(role_->validate(config_.tta_of(next.epoch))));
       const Tallies tallies = gather_tallies();
-      const Snapshot state = gather_state();
+      const Snapshot state = gather_state_after(report);
       if (recorder_) recorder_->epoch(report, tallies, state);
     }
     if (recorder_) recorder_->finished();
@@ -332,12 +341,17 @@ class Job {
     return all;
   }
 
-  Snapshot gather_state() const {
-    return gather_buffers([&](const StateKey& key) {
+  /// The report's lap ends here, so the writing of this state is in the next one.
+  Snapshot gather_state_after(EpochReport& report) {
+    Snapshot state = gather_buffers([&](const StateKey& key) {
       return key.sharing != StateKey::Sharing::replicated || group_.worker_index() == 0;
     });
+    report.lap = take_lap();
+    return state;
   }
 
+  Stopwatch clock_;
+  Lap lapped_;
   Settings given_;
   Group group_;
   const Hardware& hardware_;

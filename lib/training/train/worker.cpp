@@ -175,8 +175,7 @@ class Worker final : public Role {
   }
 
   /// After local steps the running statistics are those of a worker's own weights, so they are measured again
-  /// on the epoch's last batches, for the shared weights and for their moving average. The report has the
-  /// bytes that joining the workers' statistics then takes.
+  /// on the epoch's last batches, for the shared weights and for their moving average.
   EpochReport measure_statistics(int i, const std::vector<int64_t>& order, int epoch) {
     const Stopwatch watch;
     Replica& replica = *replicas_[i];
@@ -191,9 +190,7 @@ class Worker final : public Role {
     measure();
     if (!averages_.empty()) averages_[i].as_model(measure);
     replica.memory().device().drain();  // The time is to include a GPU's work.
-    const size_t copies = group_.is_root() ? 0 : averages_.empty() ? 1 : 2;
-    const auto bytes = static_cast<int64_t>(copies * replica.memory().size(Space::statistics));
-    return {.seconds = watch.seconds(), .store = {.traffic = {bytes, i == 0 ? bytes : 0}}};
+    return {.seconds = watch.seconds()};
   }
 
   /// Every rank knows those of a whole step, so neither a sample of classes nor a weighted mean needs a
