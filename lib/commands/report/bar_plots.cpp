@@ -78,23 +78,24 @@ Plot time_by_part(const Comparison& comparison, const Facets& facets) {
     const char* name;
     const char* fill;  // Not the columns' colours, which mean something else in the other plots.
     double EpochResult::*figure;
+    double EpochResult::*without = nullptr;
   };
-  constexpr std::array<Part, 4> kParts{{{"compute", "#bbbbbb", &EpochResult::compute_seconds},
-                                        {"waiting for others", "#332288", &EpochResult::wait_seconds},
-                                        {"codec", "#ddcc77", &EpochResult::codec_seconds},
-                                        {"data", "#44aa99", &EpochResult::data_seconds}}};
-  constexpr Part kRest{"validation and saving", "#cc6677", &EpochResult::wall_seconds};
+  using E = EpochResult;
+  constexpr std::array<Part, 5> kParts{{{"compute", "#bbbbbb", &E::compute_seconds},
+                                        {"waiting for others", "#332288", &E::wait_seconds},
+                                        {"codec", "#ddcc77", &E::codec_seconds},
+                                        {"data", "#44aa99", &E::data_seconds},
+                                        {"validation and saving", "#cc6677", &E::wall_seconds, &E::seconds}}};
   Plot plot{"time", "Where an epoch's time went", panels_of(comparison, facets, [&](const Series& series) {
-              const Column& column = comparison.columns[series.column];
+              const auto mean = [&](double E::*figure) {
+                return figure == nullptr ? 0 : mean_of_epochs(comparison.columns[series.column], figure);
+              };
               Bar bar;
               for (const Part& part : kParts)
-                bar.parts.push_back({part.name, part.fill, mean_of_epochs(column, part.figure)});
-              bar.parts.push_back(
-                  {kRest.name, kRest.fill,
-                   mean_of_epochs(column, kRest.figure) - mean_of_epochs(column, &EpochResult::seconds)});
+                bar.parts.push_back({part.name, part.fill, mean(part.figure) - mean(part.without)});
               return bar;
             })};
-  for (const Part& part : {kParts[0], kParts[1], kParts[2], kParts[3], kRest})
+  for (const Part& part : kParts)
     plot.marks.push_back(
         {part.name, fmt::format(R"(<rect x="-8" y="-5" width="16" height="10" fill="{}"/>)", part.fill)});
   note_projections(plot, comparison);

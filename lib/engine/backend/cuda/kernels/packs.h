@@ -163,7 +163,7 @@ __device__ Pack<T, N> pack_of(Value value) {
   return pack;
 }
 
-static_assert(kActivations.size() == 4, "The next function names each");
+static_assert(kActivations.size() == 4, "pack_of must name every activation");
 
 /// The pack of value(lane, activation). Each call has a constant, so the choice is made once for the pack.
 template <class T, int N = kLanes<T>, class Value>
