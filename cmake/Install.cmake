@@ -2,7 +2,8 @@
 
 set_target_properties(trainctl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS trainctl)
-install(DIRECTORY experiments plugins DESTINATION ${CMAKE_INSTALL_DATADIR}/trainctl USE_SOURCE_PERMISSIONS)
+install(DIRECTORY experiments plugins DESTINATION ${CMAKE_INSTALL_DATADIR}/trainctl USE_SOURCE_PERMISSIONS
+        PATTERN results EXCLUDE)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 

@@ -72,6 +72,7 @@ add_executable(trainctl_tests
   os/machine_test.cpp
   text/text_test.cpp
   tools/gpu_check_test.cpp
+  tools/results_test.cpp
   data/data_test.cpp
   data/downloads_test.cpp
   data/images_test.cpp
