@@ -185,7 +185,8 @@ class Simulation {
   Timing timing(double seconds, int seeds) {
     Column column;
     for (int seed = 0; seed < seeds; ++seed)
-      column.runs.push_back({.status = "finished", .epochs = {{seconds * std::exp(0.1 * normal_(random_))}}});
+      column.runs.push_back(
+          {.status = "finished", .epochs = {{.wall_seconds = seconds * std::exp(0.1 * normal_(random_))}}});
     return Timing(column);
   }
 
