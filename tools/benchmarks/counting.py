@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from links import PRINT_SENT
 from processes import run
 
 NETLAB = str(Path(__file__).resolve().parents[1] / "netlab")
@@ -25,8 +26,7 @@ JOBS = {
     "asynchronous, none": "--kv-store dist_async --num-examples 256",
 }
 # Runs a command, then prints its nanoseconds, and what each host's interface has sent.
-WATCHING = """start=$(date +%s%N); "$@" >&2 && echo $(($(date +%s%N) - start)) &&
-for host in $(cat /run/hosts); do ip netns exec "$host" cat /sys/class/net/eth0/statistics/tx_bytes; done"""
+WATCHING = f'start=$(date +%s%N); "$@" >&2 && echo $(($(date +%s%N) - start)) && {PRINT_SENT}'
 
 
 def recorded(folder: Path) -> tuple[int, float]:

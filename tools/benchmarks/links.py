@@ -33,9 +33,10 @@ VARIANTS: list[tuple[str, list[str], tuple[str, ...]]] = [
     ("dist_sync", SMALLEST, ("topk, ratio 0.001",)),
     ("dist_allreduce", SMALLEST, ("none", "1bit, pull requantize", "powersgd, rank 1")),
 ]
-# Runs a command, then prints what all hosts' interfaces have sent.
-COUNTING = """"$@" >&2 && for host in $(cat /run/hosts); do
+# In tools/netlab, prints what each host's interface has sent.
+PRINT_SENT = """for host in $(cat /run/hosts); do
   ip netns exec "$host" cat /sys/class/net/eth0/statistics/tx_bytes; done"""
+COUNTING = f'"$@" >&2 && {PRINT_SENT}'
 
 
 class Lab:
