@@ -63,8 +63,8 @@ void warn_of_failures(Columns& all) {
     all.warnings.push_back(fmt::format("{} more runs failed", failures - kMostSentences));
 }
 
-/// Logs and the runs of earlier releases have only their steps' time and bytes. Beside one of those, every
-/// run is counted in that way.
+/// Logs and the runs of earlier releases have only their steps' time and bytes. If any run lacks totals, all
+/// are counted by their steps alone. Returns a warning if that drops the totals of other runs.
 std::optional<std::string> count_alike(std::vector<RunResult>& runs) {
   const auto has_totals = [](const RunResult& run) {
     return std::ranges::none_of(run.epochs, [](const EpochResult& e) { return std::isnan(e.wall_seconds); });

@@ -4,8 +4,8 @@
 
 namespace trainctl {
 
-/// A quick look takes a few tenths of a second a peer on a slow link, and does not find the burst. The least
-/// is a quick look at one peer, with short messages.
+/// `quick` takes a few tenths of a second a peer on a slow link, and does not find the burst. `least` times
+/// a single peer in the same way, with short messages.
 enum class Care { least, quick, thorough };
 
 /// Times messages between rank 0 and some of the others. On rank 0, the slowest link. All ranks call it.

@@ -80,10 +80,10 @@ class Transport {
   /// Throws the job's failure, if there is one.
   virtual std::optional<Message> receive(Channel channel, int source, bool wait) = 0;
 
-  /// From now on, messages take as long as on this link. Every rank calls it before any takes a step.
+  /// From now on, messages take as long as on this link. All ranks call this before the first step.
   virtual void emulate(const Link& /*link*/) { fail("ranks that are threads have no link to emulate"); }
-  /// Of all messages that are not a step's, and that this rank has sent or received over a link. Each of
-  /// those has rank 0 at one end, so that rank's count is the job's.
+  /// The bytes that this rank has sent or received over a link outside the steps. Every such message has
+  /// rank 0 at one end, so rank 0's count is the whole job's.
   virtual int64_t other_bytes() const { return 0; }
   /// Keeps the next `most` transfers for take_transfers.
   virtual void log_transfers(size_t /*most*/) {}

@@ -9,7 +9,7 @@ namespace trainctl {
 std::unique_ptr<Codec> watch_feedback(std::unique_ptr<Codec> codec, const CodecConfig& config, Memory& memory,
                                       const std::vector<Bucket>& buckets);
 
-/// The same fading, bit for bit, for a residual that whoever sums keeps on the host.
+/// Fades a residual that whoever sums keeps on the host, bit for bit as watch_feedback does on a device.
 void fade(std::span<float> residuals, double feedback);
 
 }  // namespace trainctl

@@ -51,8 +51,7 @@ std::string Diagnosis::to_text(const std::string& gc_type, int sync_every) const
   std::string text = fmt::format(
       "diagnosis: bound by {}{}. Of the time, {:.0f}% went to compute, {:.0f}% to the codec, {:.0f}% to "
       "validation, {:.0f}% to saving, and {:.0f}% to waiting for data, {:.0f}% for the network and {:.0f}% "
-      "for "
-      "slower workers.\n"
+      "for slower workers.\n"
       "{} could save at most {:.0f}% of the time ({:.2f}x)",
       bound() == "network" ? "the " : "", bound(), 100 * compute, 100 * codec, 100 * validation, 100 * saving,
       100 * data, 100 * network, 100 * slower_workers,

@@ -63,7 +63,7 @@ class Job {
     notices_.insert(notices_.end(), notices.begin(), notices.end());
   }
 
-  /// Since the last call, or the job's beginning. Only rank 0's has all the bytes.
+  /// The time and bytes since the last call, or the job's beginning. Only rank 0 sees all the bytes.
   Lap take_lap() {
     const Lap now{clock_.seconds(), group_.transport().other_bytes()};
     const Lap before = std::exchange(lapped_, now);
@@ -341,7 +341,7 @@ class Job {
     return all;
   }
 
-  /// The report's lap ends here, so the writing of this state is in the next one.
+  /// The report's lap ends here, so the writing of this state counts in the next lap.
   Snapshot gather_state_after(EpochReport& report) {
     Snapshot state = gather_buffers([&](const StateKey& key) {
       return key.sharing != StateKey::Sharing::replicated || group_.worker_index() == 0;

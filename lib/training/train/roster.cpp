@@ -143,7 +143,7 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, s
     mine["simulated"] = device.simulated;
   }
   const Json ranks = gather_json(group, mine);
-  // The probe's bytes count as the job's, and within one host it has no link to find.
+  // The probe's bytes count as the job's, and within one host there is no link to measure.
   const bool has_one_host = std::all_of(ranks.begin(), ranks.end(),
                                         [&](const Json& rank) { return rank.at("host") == mine["host"]; });
   const Link link = measure_link(group, has_one_host ? Care::least : Care::quick);
