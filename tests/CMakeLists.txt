@@ -101,7 +101,11 @@ add_executable(trainctl_tests
   layers/stored_graph_test.cpp
   cli/own_network_test.cpp
   data/mixing_test.cpp
-  import/import_test.cpp)
+  import/import_test.cpp
+  compress/plugin_class_test.cpp
+  optim/rounds_test.cpp
+  train/automatic_test.cpp
+  train/saves_test.cpp)
 target_link_libraries(trainctl_tests PRIVATE trainctl_device_tests trainctl_cuda)
 # Most of the tests' time goes into compiling them.
 target_compile_options(trainctl_parsers PUBLIC $<$<CONFIG:Release>:-O1>)

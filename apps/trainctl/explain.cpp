@@ -6,6 +6,7 @@
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/commands/experiment/config_file.h"
+#include "lib/commands/explain/answer_text.h"
 #include "lib/distributed/comm/host.h"
 #include "lib/training/config/options.h"
 #include "lib/training/config/resolve.h"
@@ -20,7 +21,7 @@ constexpr size_t kMostBandwidths = 100;
 
 struct ExplainOptions {
   Settings train;
-  std::string config, bandwidth, latency, step_time;
+  std::string config, bandwidth, latency, step_time, tensors;
   bool json = false;
   bool only_as_typed = false;
 };
@@ -35,7 +36,7 @@ void take_link_from_settings(ExplainOptions& o) {
 }
 
 Assumptions assumptions_of(const ExplainOptions& o) {
-  Assumptions assumed{.only_as_typed = o.only_as_typed};
+  Assumptions assumed{.only_as_typed = o.only_as_typed, .tensors = o.tensors};
   for (const std::string& rate : o.bandwidth.empty() ? std::vector<std::string>{} : split(o.bandwidth, ","))
     assumed.bandwidths.push_back(parse_bandwidth("--bandwidth", rate));
   if (assumed.bandwidths.size() > kMostBandwidths)
@@ -57,6 +58,7 @@ int start_ranks(const ExplainOptions& o, const RunConfig& resolved) {
   LaunchPlan plan = launch_plan(resolved.layout, resolved.launch, "explain", o.train);
   if (const auto crowding = crowding_of(plan)) refuse("{}", *crowding);
   if (!o.step_time.empty()) plan.arguments.push_back("--step-time=" + o.step_time);
+  if (!o.tensors.empty()) plan.arguments.push_back("--tensors=" + fs::absolute(o.tensors).string());
   if (o.only_as_typed) plan.arguments.emplace_back("--only-as-typed");
   if (o.json) plan.arguments.emplace_back("--json");
   if (resolved.launch.hostfile.empty())
@@ -92,6 +94,8 @@ Command explain_command() {
       text_flag("--latency", o->latency, "TIME", "Of that link, one way (100us)"),
       text_flag("--step-time", o->step_time, "TIME",
                 "Of a worker's step without communication, such as 146ms (measured)"),
+      text_flag("--tensors", o->tensors, "FILE",
+                "Predict for any model, from the shapes in its safetensors file; needs --step-time"),
       switch_flag("--only-as-typed", o->only_as_typed, "Try only the codec that these flags describe"),
       switch_flag("--json", o->json, "Print JSON")};
   for (Flag& flag : configurable_flags(o->train, o->config)) {
@@ -99,7 +103,8 @@ Command explain_command() {
   }
   return {"explain", "Predict what each codec would gain for a run",
           "  trainctl explain -H hosts -n 3 --network resnet110\n"
-          "  trainctl explain -n 64 --bandwidth 10gbit --latency 50us --step-time 146ms",
+          "  trainctl explain -n 64 --bandwidth 10gbit --latency 50us --step-time 146ms\n"
+          "  trainctl explain -n 8 --bandwidth 1gbit --tensors model.safetensors --step-time 2s",
           flags, [o] { return explain(*o); }};
 }
 

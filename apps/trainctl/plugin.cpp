@@ -18,7 +18,7 @@ Command plugin_check_command() {
   std::vector<Flag> flags{text_flag("FILE", r->path, "FILE", "The plugin"),
                           switch_flag("--json", r->json, "Print JSON")};
   for (Flag& flag : train_flags(r->train)) {
-    if (has_word("--network --dataset --data-dir --batch-size --seed --timeout", flag.name()))
+    if (has_word("--network --dataset --data-dir --batch-size --seed --timeout --gc-option", flag.name()))
       flags.emplace_back(std::move(flag)).group.clear();
   }
   return {"plugin check", "Try a codec's round trip, bytes, error and speed",

@@ -131,7 +131,9 @@ TEST_F(Plugins, AFailedRunResumesWithTheSamePluginAndNoOther) {
   expect_refusal("trainctl train --resume --output-dir cut",
                  "has changed since cut/resume.safetensors was saved");
   box.write("elsewhere/moved.py", source);
-  EXPECT_EQ(run(box, "trainctl train --resume --output-dir cut --gc-plugin elsewhere/moved.py").status, 0);
+  const Outcome outcome = run(box, "trainctl train --resume --output-dir cut --gc-plugin elsewhere/moved.py");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(occurrences(outcome.err, "had changed its calls, which no save holds"), 1) << outcome.err;
   EXPECT_TRUE(weights("cut") == weights("whole"));
 }
 

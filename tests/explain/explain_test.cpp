@@ -1,3 +1,4 @@
+#include "lib/base/core/bytes.h"
 #include "tests/support/cli.h"
 
 namespace trainctl::testing {
@@ -34,18 +35,22 @@ TEST_F(Cli, ExplainPredictsForHardwareThatIsNotHere) {
   EXPECT_THAT(outcome.out,
               HasSubstr("1,024 workers and 1 server, 488 steps an epoch\ncompute: 146 ms a step, as given\n"
                         "link: 1 Gbit/s, latency 100 us, as given\nThis is a prediction"));
-  EXPECT_THAT(outcome.out, HasSubstr("Try --gc-type 1bit --gc-pull requantize"));
+  EXPECT_THAT(outcome.out, HasSubstr("--num-workers=1024 --kv-store dist_allreduce --gc-type "));
 }
 
-TEST_F(DistributedCli, ExplainRecommendsLocalStepsForASlowLinkAndCountsTheirBytes) {
+TEST_F(DistributedCli, ExplainAdvisesACommandThatRunsAndCountsTheBytesOfRounds) {
   const auto answer_for = [&](const std::string& flags) {
     const Outcome outcome = run(box, kExplain + ("-n 3 --num-examples 600 --step-time 50ms --json " + flags));
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return nlohmann::json::parse(outcome.out);
   };
   EXPECT_EQ(answer_for("--bandwidth 100gbit")["recommended"]["flags"], "--gc-type none");
-  const auto best = answer_for("--bandwidth 10mbit")["recommended"];
-  EXPECT_THAT(best["flags"], HasSubstr("--gc-type 1bit --gc-pull requantize --sync-every "));
+  const auto answer = answer_for("--bandwidth 1mbit --num-epochs 1 --num-val-examples 8");
+  EXPECT_EQ(answer["advice"]["flags"], "--kv-store dist_allreduce --gc-type 1bit --gc-pull requantize");
+  ASSERT_EQ(run(box, answer["advice"]["command"].get<std::string>() + " --output-dir advised").status, 0);
+  EXPECT_EQ(read_json(box / "advised/result.json")["epochs"][0]["steps"], 100);
+  const auto best = answer["codecs"][15];
+  EXPECT_EQ(best["flags"], "--gc-type 1bit --gc-pull requantize --sync-every 32");
   const auto epoch =
       train("run", "--kv-store dist_sync -n 3 --batch-size 2 --num-examples 600 --num-epochs 1 " +
                        best["flags"].get<std::string>())["epochs"][0];
@@ -57,6 +62,38 @@ TEST_F(DistributedCli, ExplainRecommendsLocalStepsForASlowLinkAndCountsTheirByte
   EXPECT_EQ(typed[0]["flags"], "--gc-type none");
   EXPECT_EQ(typed[12]["flags"], "--gc-type none --sync-every 10 --outer-lr 0.5");
   EXPECT_NEAR(typed[12]["bytes_per_step"], typed[0]["bytes_per_step"].get<double>() / 10, 1);
+}
+
+TEST_F(Cli, ExplainAnswersForAnyModelFromItsShapes) {
+  // The file is sparse, and its 4 GB are never read.
+  nlohmann::json header;
+  size_t end = 0;
+  const auto add = [&](const std::string& name, const char* type, std::vector<size_t> shape, size_t bytes) {
+    header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {end, end + bytes}}};
+    end += bytes;
+  };
+  for (int layer = 0; layer < 32; ++layer)
+    add(fmt::format("w{}", layer), "BF16", {8192, 8192}, size_t{2} << 26);
+  add("bn.running_var", "F32", {8}, 32);
+  add("steps", "I64", {}, 8);
+  const std::string text = header.dump();
+  const uint64_t length = text.size();
+  fs::resize_file(box.write("big.safetensors", std::string(text_of(bytes_of_value(length))) + text),
+                  8 + length + end);
+  const std::string command = "trainctl explain --kv-store dist_allreduce -n 4 --bandwidth 1gbit --tensors ";
+  const Outcome outcome = run(box, command + "big.safetensors --step-time 2s --optimizer adamw --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto answer = nlohmann::json::parse(outcome.out);
+  const double parameters = 32.0 * 8192 * 8192;
+  EXPECT_EQ(answer["parameters"], parameters);
+  // Each of four workers sends three quarters of the gradient twice.
+  EXPECT_NEAR(answer["codecs"][0]["bytes_per_step"].get<double>() / (4 * 1.5 * 4 * parameters), 1, 1e-4);
+  EXPECT_NEAR(answer["codecs"][0]["step_s"].get<double>() / (1.5 * 4 * parameters / 125e6), 1.05, 0.05);
+  EXPECT_EQ(answer["advice"]["flags"], "--kv-store dist_allreduce --gc-type 8bit");
+  expect_refusal(command + "big.safetensors", "Add --step-time");
+  expect_refusal(command + "big.safetensors --step-time 2s --network resnet8", "and so for --network");
+  fs::resize_file(box / "big.safetensors", 10'000);
+  expect_refusal(command + "big.safetensors --step-time 2s", "is cut short");
 }
 
 TEST_F(Cli, ExplainRefusesWhatItCannotAnswer) {

@@ -52,6 +52,22 @@ TEST(Explain, BreaksEvenWhereTheGainIsFivePercent) {
   EXPECT_NEAR(free["break_even_bits_per_s"], 32e9, 0.04e9);
 }
 
+TEST(Explain, AdvisesTheBetterStoreAgainstAllReduceAndOnlyASafeCodec) {
+  const auto sending = [](double bytes) { return StepCost{{{1, 0, 0, {{bytes, bytes}}}}, 4, 1}; };
+  const Json answer = answer_of({.store = "dist_sync",
+                                 .steps_per_epoch = 1,
+                                 .link = kLink,
+                                 .candidates = {{"none", "--gc-type none", sending(4e9), 0},
+                                                {"free", "--gc-type free", sending(0)},
+                                                {"half", "--gc-type half", sending(2e9), 1}},
+                                 .command = "train"});
+  // All-reduce sends three quarters of a payload each way. A server takes four in, and sends four back.
+  EXPECT_NEAR(answer["stores"][0]["uncompressed_epoch_s"], 1 + 6, 1e-4);
+  EXPECT_NEAR(answer["stores"][1]["speedup"], 7.0 / (1 + 16), 1e-4);
+  EXPECT_NEAR(answer["advice"]["speedup"], 7.0 / (1 + 3), 1e-4);
+  EXPECT_EQ(answer["advice"]["command"], "train --kv-store dist_allreduce --gc-type half");
+}
+
 TEST(Units, AreReadAsPeopleTypeThem) {
   for (const char* text : {"1gbit", "1000Mbit", " 1 Gbit/s ", "1Gbps", "1Gb/s", "1e6kbit"})
     EXPECT_DOUBLE_EQ(parse_bandwidth("--b", text), 1.25e8) << text;
@@ -95,10 +111,13 @@ TEST(Diagnosis, CountsTheTimeBetweenEpochs) {
               HasSubstr("20% went to compute, 0% to the codec, 10% to validation, 70% to saving"));
 }
 
-TEST(StepModel, LocalStepsShareOneRoundTripThatNothingHides) {
+TEST(StepModel, LocalStepsShareOneRoundTripThatOnlyADelayHides) {
   StepCost cost{
       .buckets = {{.compute_seconds = 0.25, .rounds = {{1e6, 1e6}}}}, .servers = 1, .local_steps = 8};
-  EXPECT_NEAR(predict_step(cost, {1e6, 0.5}), 0.25 + (2 + 4 * 0.5) / 8, 1e-4);
+  EXPECT_NEAR(predict_step(cost, {1e6, 0.5}), 0.25 + (2 + 2 * 0.5) / 8, 1e-4);
+  cost.delay = 4;  // It hides one of those three seconds, in every other round.
+  cost.overlapped_share = 0.5;
+  EXPECT_NEAR(predict_step(cost, {1e6, 0.5}), 0.25 + (3 - 0.5) / 8, 1e-4);
 }
 
 }  // namespace

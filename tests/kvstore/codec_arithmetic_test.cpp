@@ -160,7 +160,7 @@ std::vector<double> expected_weights(const CodecConfig& codec, int64_t first, co
 }
 
 /// Two rounds, of which the epoch's end cuts the second short.
-constexpr LocalSteps kLocal{.every = 3, .momentum = 0.75, .rate = 0.5, .steps_per_epoch = kSteps};
+const LocalSteps kLocal{.every = 3, .momentum = 0.75, .rate = 0.5, .steps_per_epoch = kSteps};
 
 /// The sum of what the workers send of their residuals, with a level from those.
 std::vector<double> sum_in_round(const CodecConfig& codec, std::vector<std::vector<double>>& residuals,
@@ -183,31 +183,38 @@ std::vector<double> sum_in_round(const CodecConfig& codec, std::vector<std::vect
   return sums;
 }
 
-/// One tensor's weights after kLocal, uncompressed or under 1bit.
-std::vector<double> expected_local_weights(const CodecConfig& codec, int64_t first, const op::Slice& slice) {
+/// Two rounds of two steps. The first is merged after step 3.
+const LocalSteps kDelayed{.every = 2, .momentum = 0.75, .rate = 0.5, .steps_per_epoch = kSteps, .delay = 1};
+
+/// One tensor's weights after kLocal or kDelayed, uncompressed or under 1bit.
+std::vector<double> expected_local_weights(const CodecConfig& codec, const LocalSteps& local, int64_t first,
+                                           const op::Slice& slice) {
   std::vector<double> shared(slice.count);
   std::vector<double> v = shared;
   std::vector<double> of_server = shared;
   std::vector momenta(kWorkers, shared);
   std::vector residuals(kWorkers, shared);
-  for (const std::vector<int>& round : {std::vector{1, 2, 3}, {4}}) {
+  std::vector owns(kWorkers, shared);
+  std::vector sent(kWorkers, shared);
+  for (int step = 1; step <= kSteps; ++step) {
+    const bool ends_round = step == local.every || step == kSteps;
     for (int worker = 0; worker < kWorkers; ++worker) {
-      std::vector<double> own = shared;
-      for (const int step : round) {
-        const std::vector<float> gradient = gradient_of(worker, step);
-        for (size_t i = 0; i < own.size(); ++i) {
-          double& m = momenta[worker][i];
-          own[i] += m = kRule.momentum * m - kRate * (gradient[first + i] * kRule.gradient_scale +
-                                                      (slice.decays ? kRule.decay : 0) * own[i]);
-        }
+      std::vector<double>& own = owns[worker];
+      const std::vector<float> gradient = gradient_of(worker, step);
+      for (size_t i = 0; i < own.size(); ++i) {
+        double& m = momenta[worker][i];
+        own[i] += m = kRule.momentum * m - kRate * (gradient[first + i] * kRule.gradient_scale +
+                                                    (slice.decays ? kRule.decay : 0) * own[i]);
+        if (ends_round) residuals[worker][i] += shared[i] - (sent[worker][i] = own[i]);
       }
-      for (size_t i = 0; i < own.size(); ++i) residuals[worker][i] += shared[i] - own[i];
     }
+    if (step != local.every + local.delay && step != kSteps) continue;
     const std::vector<double> sums = sum_in_round(codec, residuals, of_server);
     for (size_t i = 0; i < shared.size(); ++i) {
       const double d = sums[i] / kWorkers;
-      v[i] = kLocal.momentum * v[i] + d;
-      shared[i] -= kLocal.rate * (d + kLocal.momentum * v[i]);
+      v[i] = local.momentum * v[i] + d;
+      shared[i] -= local.rate * (d + local.momentum * v[i]);
+      for (int worker = 0; worker < kWorkers; ++worker) owns[worker][i] += shared[i] - sent[worker][i];
     }
   }
   return shared;
@@ -293,9 +300,12 @@ std::vector<float> take_part(const Group& group, const std::string& device_name,
   if (!extras.local.are_taken()) split_momentum(codec, rule);
   codec.worker = group.worker_index();
   Optimizer optimizer(memory, buckets(), rule);
-  auto store = make_exchange_store({memory, buckets()}, codec, make_exchange(group, codec, buckets()));
+  auto outer = std::make_unique<OuterOptimizer>(memory, buckets(), extras.local, group.workers());
+  Memory& summed = extras.local.are_taken() ? outer->memory() : memory;
+  auto store = make_exchange_store({summed, buckets()}, codec, make_exchange(group, codec, buckets()));
   if (extras.local.are_taken())
-    store = make_local_store(std::move(store), {memory, buckets()}, extras.local, group, Store::Sums::pulled);
+    store = make_local_store(std::move(outer), std::move(store), {memory, buckets()}, extras.local, group,
+                             Store::Sums::pulled);
   extras.first_factors = saved_buffer(*store, "factors");
   for (int step = 1; step <= kSteps; ++step) {
     store->begin_step({step});
@@ -383,10 +393,13 @@ void check_local_steps(const Group& group, const std::string& device) {
                                 {CodecKind::one_bit, std::nullopt, Pull::compact, kWorkers},
                                 {CodecKind::one_bit, std::nullopt, Pull::requantize, kWorkers}}) {
     SCOPED_TRACE("local steps under " + name_of(codec.kind));
-    Extras extras{kLocal};
-    check_tensors(take_part(group, device, codec, extras), [&](const Bucket& bucket, const op::Slice& slice) {
-      return expected_local_weights(codec, bucket.first + slice.offset, slice);
-    });
+    for (const LocalSteps& local : {kLocal, kDelayed}) {
+      Extras extras{local};
+      check_tensors(take_part(group, device, codec, extras),
+                    [&](const Bucket& bucket, const op::Slice& slice) {
+                      return expected_local_weights(codec, local, bucket.first + slice.offset, slice);
+                    });
+    }
   }
 }
 

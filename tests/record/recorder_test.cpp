@@ -36,7 +36,7 @@ class Recording : public ::testing::Test {
   /// Every weight is the number of its epoch.
   void run_to(int last) {
     for (int epoch = recorder->next().epoch; epoch <= last; ++epoch)
-      recorder->epoch(report(epoch == kBest ? 50 : 1), {}, state_of(static_cast<float>(epoch)));
+      recorder->epoch(report(epoch == kBest ? 50 : 1), {}, {state_of(static_cast<float>(epoch))});
   }
   float epoch_in(const std::string& file) const {
     return read_safetensors(box / ("run/" + file)).tensors.at("fc.weight").floats().front();
@@ -68,7 +68,7 @@ TEST_F(Recording, ManyShortEpochsAreNotEachSavedAndNothingIsLost) {
 
 TEST_F(Recording, AnInterruptionLeavesTheLastWholeEpochsModel) {
   run_to(110);
-  recorder->interrupted(report(), state_of(110.5));
+  recorder->interrupted(report(), {state_of(110.5)});
   EXPECT_EQ(epochs_recorded(), 110);
   EXPECT_EQ(epoch_in(kModelFile), 110);
 }
@@ -86,11 +86,11 @@ TEST_F(Recording, NothingNonFiniteIsSaved) {
   EpochReport bad_loss = report();
   bad_loss.train.loss = NAN;
   using ::testing::ThrowsMessage;
-  EXPECT_THAT([&] { recorder->epoch(report(), {}, state_of(INFINITY)); },
+  EXPECT_THAT([&] { recorder->epoch(report(), {}, {state_of(INFINITY)}); },
               ThrowsMessage<Error>(HasSubstr("non-finite weights")));
-  EXPECT_THAT([&] { recorder->epoch(bad_loss, {}, state_of(2)); },
+  EXPECT_THAT([&] { recorder->epoch(bad_loss, {}, {state_of(2)}); },
               ThrowsMessage<Error>(HasSubstr("training loss")));
-  EXPECT_THAT([&] { recorder->interrupted(report(), state_of(NAN)); },
+  EXPECT_THAT([&] { recorder->interrupted(report(), {state_of(NAN)}); },
               ThrowsMessage<Error>(HasSubstr("non-finite weights")));
   EXPECT_TRUE(read_text(box / "run/resume.safetensors") == saved);
   EXPECT_EQ(epoch_in(kModelFile), 1);

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "lib/training/checkpoint/safetensors.h"
+#include "lib/training/config/migration.h"
 #include "tests/support/runs_on_a_device.h"
 
 namespace trainctl::testing {
@@ -20,10 +21,10 @@ class Rounds : public RunsOnADevice {
 };
 
 TEST_P(Rounds, OfOneStepWithoutMomentumArePlainSgd) {
-  const std::string flags = "--num-examples 8 --mom 0 " + replicas(2);
+  const std::string flags = "--num-examples 8 --mom 0 --lr-step-epochs 1 " + replicas(2);
   train("plain", flags);
-  train("local", flags + " --sync-every 2 --outer-momentum 0");
-  train("moving", flags + " --sync-every 2");
+  train("local", flags + " --sync-every 1,2 --outer-momentum 0");
+  train("moving", flags + " --sync-every 1,2");
   const auto filters = [&](const std::string& folder) {
     return read_safetensors(model(folder)).tensors.at("conv1.weight").floats();
   };
@@ -103,6 +104,46 @@ TEST_P(Rounds, OneWorkerThatIsAskedToStopWaitsForTheOthers) {
   EXPECT_TRUE(read_text(model("cut")) == read_text(model("whole")));
 }
 
+TEST_P(Rounds, OneThatSpansEpochsValidatesTheSharedWeightsAndSendsNoneMeanwhile) {
+  const std::string flags =
+      "--no-shuffle --random-crop 0 --random-mirror 0 --num-epochs 3 --kv-store dist_sync ";
+  const auto epochs = train("long", flags + "--sync-every 12")["epochs"];
+  const auto untrained = train("still", flags + "--sync-every 12 --lr 0")["epochs"];
+  for (const int epoch : {0, 1}) {
+    EXPECT_EQ(epochs[epoch]["val_loss"], untrained[epoch]["val_loss"]);
+    EXPECT_LT(epochs[epoch]["push_bytes"], 100);
+  }
+  EXPECT_NE(epochs[1]["train_loss"], epochs[0]["train_loss"]);  // Each worker went on from its own weights.
+  EXPECT_NE(epochs[2]["val_loss"], untrained[2]["val_loss"]);
+}
+
+TEST_P(Rounds, LongStagedAndDelayedOnesResumeExactlyFromAnyStep) {
+  int index = 0;
+  for (const std::string& flags :
+       {replicas(2) + " --sync-every 7 --sync-delay 2 --gc-type 8bit",
+        replicas(2) +
+            " --kv-store dist_sync --sync-every 3,7 --lr-step-epochs 1 --sync-delay 2 --gc-type 2bit",
+        std::string("--kv-store dist_allreduce -n 4 --sync-every 3 --sync-delay 1 --gc-type powersgd")}) {
+    SCOPED_TRACE(flags);
+    const std::string whole = fmt::format("whole{}", ++index);
+    const std::string small = flags + " --image-shape 3,8,8 --num-epochs 3";
+    train(whole, small);
+    for (const int polls_before : {index, 5 + index}) {
+      const std::string cut = fmt::format("cut{}-{}", index, polls_before);
+      // One thread hears of the signal first, and the others then hear of it at whichever step they are.
+      std::atomic<bool> is_heard = false;
+      const auto later = [&] {
+        thread_local int polls = 0;
+        if (polls++ >= polls_before) is_heard = true;
+        return is_heard ? SIGTERM : 0;
+      };
+      EXPECT_EQ(train_until(later, cut, small), 143);
+      train_in_process(box, cut, GetParam(), "--resume");
+      EXPECT_TRUE(read_text(model(cut)) == read_text(model(whole))) << polls_before;
+    }
+  }
+}
+
 TEST_P(Rounds, KeepEachWorkersOwnMomentumAcrossEpochs) {
   train("run", "--sync-every 2 " + replicas(2));
   const std::vector<float> both =
@@ -120,6 +161,9 @@ TEST(RoundFlags, AreRefusedWhereTheyCanDoNothing) {
   for (const auto& row : std::vector<std::pair<std::string, std::string>>{
            {"--sync-every 4", "--sync-every 4 can have no effect with one device"},
            {"--sync-every 4 --kv-store dist_async", "dist_async never does"},
+           {"--sync-delay 1 --cpu-replicas 2", "--sync-delay is for --sync-every above 1"},
+           {"--sync-every 4 --sync-delay 4 --cpu-replicas 2", "must be less than --sync-every 4"},
+           {"--sync-every 4 --sync-delay 1 --ema 0.9 --cpu-replicas 2", "no worker holds"},
            {"--outer-lr 0.5 --cpu-replicas 2", "--outer-lr is for --sync-every above 1, not 1"},
            {"--shard-skew 1 --kv-store dist_sync -n 1", "--shard-skew can have no effect with one worker"},
            {"--gc-feedback 0", "--gc-feedback is for --gc-type other than none"},
@@ -129,15 +173,35 @@ TEST(RoundFlags, AreRefusedWhereTheyCanDoNothing) {
     EXPECT_THAT(refusal_of([&] { options_from(row.first); }), HasSubstr(row.second));
 }
 
-TEST(RoundFlags, ARoundLongerThanAnEpochGetsANotice) {
-  const auto notices = [](const std::string& every) {
-    return resolve(typed_options("--cpu-replicas 2 --sync-every " + every),
-                   {.data = DataSummary{"shapes", 1000, 10, {"a", "b"}}})
-        .notices;
+TEST(RoundFlags, AreCheckedAgainstTheRunsLength) {
+  // Ten epochs of seven steps.
+  const auto resolved = [](const std::string& flags) {
+    return resolve(typed_options("--cpu-replicas 2 --sync-every " + flags),
+                   {.data = DataSummary{"shapes", 1000, 10, {"a", "b"}}});
   };
-  const auto is_noted = ::testing::Contains(HasSubstr("So a round is 7 steps"));
-  EXPECT_THAT(notices("8"), is_noted);
-  EXPECT_THAT(notices("7"), ::testing::Not(is_noted));
+  const auto is_noted = ::testing::Contains(HasSubstr("70 steps are one round"));
+  EXPECT_THAT(resolved("70").notices, is_noted);
+  EXPECT_THAT(resolved("69").notices, ::testing::Not(is_noted));
+  for (const auto& row : std::vector<std::pair<std::string, std::string>>{
+           {"2,4", "has 2 numbers, and the rate's 2 drops make 3 stages"},
+           {"2,4 --lr-schedule cosine", "only for the stages of --lr-schedule step"},
+           {"14 --sync-delay 3", "--sync-delay can have no effect"},
+           {"15 --patience 2", "takes up to 3 epochs"}})
+    EXPECT_THAT(refusal_of([&] { resolved(row.first); }), HasSubstr(row.second));
+}
+
+TEST(RoundFlags, ARecordOfAnEarlierReleaseKeepsRoundsWithinItsEpochs) {
+  const auto rules_of = [](int every) {
+    const Json config{
+        {"sync-every", every}, {"num-examples", 1000}, {"global-batch-size", 128}, {"split-rules", 2}};
+    return migrated(Json{{"config", config}})["config"][kFormerRulesKey];
+  };
+  EXPECT_EQ(rules_of(7), nullptr);
+  EXPECT_EQ(rules_of(8), "epochs-end-rounds");
+  const RunConfig config =
+      resolve(typed_options("--cpu-replicas 2 --sync-every 8 --former-rules epochs-end-rounds"),
+              {.data = DataSummary{"shapes", 1000, 10, {"a", "b"}}});
+  EXPECT_EQ(config.compression.local.round_numbered(2).last, 14);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 #include "lib/base/text/table.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
-#include "lib/distributed/compress/plugin_process.h"
+#include "lib/distributed/compress/plugin_trial.h"
 #include "lib/training/config/resolve.h"
 #include "lib/training/replica/replica.h"
 #include "lib/training/train/devices.h"
@@ -51,54 +51,67 @@ Gradient first_gradient(const Settings& typed, const Hardware& hardware) {
   return {c, all, replica.memory().download<float>(all.in(Space::gradients))};
 }
 
+Settings without_options(Settings settings) {
+  std::erase_if(settings, [](const auto& entry) { return !plugin_option_in(entry.first).empty(); });
+  return settings;
+}
+
 struct Squares {
   double given = 0, lost = 0;
 
   double error() const { return given > 0 ? std::sqrt(lost / given) : 0; }
 };
 
-/// The least of several tries.
-template <class Work>
-double seconds_of_a_call(const Work& work) {
-  double least = HUGE_VAL;
-  for (int i = 0; i < kTimedCalls; ++i) {
-    const Stopwatch watch;
-    work();
-    least = std::min(least, watch.seconds());
-  }
-  return least;
-}
-
 }  // namespace
 
 Json check_plugin(const std::string& path, const Settings& typed, const Hardware& hardware) {
   if (path.empty()) refuse("plugin check needs a Python file. Pass one, such as plugins/qsgd.py");
-  const Plugin plugin{fs::absolute(path).lexically_normal(), read_plugin(path),
-                      as_given(typed).launch.timeout};
+  const RunConfig given = as_given(typed);
+  const Plugin plugin{fs::absolute(path).lexically_normal(), read_plugin(path), given.launch.timeout,
+                      given.compression.codec.plugin.options};
   PluginProcess sender(plugin);
   PluginProcess receiver(plugin);
-  const Gradient gradient = first_gradient(typed, hardware);
+  const Gradient gradient = first_gradient(without_options(typed), hardware);
   const Bucket& all = gradient.layout;
-  PluginProcess::Seeds seeds(all.slices.size());
-  Random random(gradient.config.seed, Purpose::plugin);
-  for (uint32_t& seed : seeds) seed = static_cast<uint32_t>(random.next());
+  CodecConfig codec = gradient.config.compression.codec;
+  codec.plugin = plugin;
+  for (PluginProcess* process : {&sender, &receiver}) process->open(all, std::nullopt);
+  int steps = 0;
+  PluginStep step;
+  const auto encode_by = [&](PluginProcess& process, const std::vector<float>& values) {
+    return process.encode(all, bytes_of(values), step);
+  };
+  const auto decode_by = [&](PluginProcess& process, const Bytes& payload) {
+    return values_of<float>(process.decode(all, {payload}, step).own);
+  };
+  const auto next_step = [&] {
+    step = PluginStep::of(codec, ++steps, 0, all.slices.size(), all.slices.size());
+  };
 
   Bytes payload;
   std::vector<float> decoded;
-  const auto decode_by = [&](PluginProcess& process) {
-    return values_of<float>(process.decode(all, {payload}, {seeds}, 0).own);
-  };
-  // A frozen or dead layer has such a gradient.
-  payload = sender.encode(all, bytes_of(std::vector<float>(all.count)), seeds);
-  decode_by(sender);
-  const double encode_seconds =
-      seconds_of_a_call([&] { payload = sender.encode(all, bytes_of(gradient.values), seeds); });
-  const double decode_seconds = seconds_of_a_call([&] { decoded = decode_by(sender); });
-  if (decode_by(receiver) != decoded) {
+  // A frozen or dead layer has a gradient of zeros.
+  for (const std::vector<float>& values : {std::vector<float>(all.count), gradient.values}) {
+    next_step();
+    payload = encode_by(sender, values);
+    decoded = decode_by(sender, payload);
+    encode_by(receiver, values);
+    if (decode_by(receiver, payload) == decoded) continue;
     fail(
-        "the plugin {} decodes one payload differently in two processes. Make decode depend only on its "
-        "arguments, and draw from its seed",
+        "the plugin {} decodes one payload differently in two processes. Make decode depend only on what all "
+        "workers know, and draw from its seed",
         plugin.path);
+  }
+  check_resumes(codec, {all});
+  double encode_seconds = HUGE_VAL, decode_seconds = HUGE_VAL;  // The least of several steps.
+  for (int i = 0; i < kTimedCalls; ++i) {
+    next_step();
+    const Stopwatch watch;
+    const Bytes timed = encode_by(sender, gradient.values);
+    const double encoded_at = watch.seconds();
+    decode_by(sender, timed);
+    encode_seconds = std::min(encode_seconds, encoded_at);
+    decode_seconds = std::min(decode_seconds, watch.seconds() - encoded_at);
   }
 
   Json tensors = Json::array();

@@ -130,11 +130,8 @@ class Reader {
     std::set<std::string> names;
     for (const PlannedRun& planned : experiment.runs) {
       if (!names.insert(planned.name).second) continue;
-      RunResult& run = runs.emplace_back(RunResult{planned.folder, planned.name, file_});
-      const Json config = config_of(as_given(planned.settings));
-      for (const auto& item : config.items()) {
-        if (!item.value().is_null()) run.config[item.key()] = as_typed(item.value(), "");
-      }
+      runs.emplace_back(RunResult{planned.folder, planned.name, file_}).config =
+          flags_as_text(config_of(as_given(planned.settings)));
     }
     try {
       compare(std::move(runs), experiment.compare);

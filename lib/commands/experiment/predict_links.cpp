@@ -56,8 +56,9 @@ Questions questions_of(const Experiment& experiment, const fs::path& folder) {
   Questions questions;
   for (const PlannedRun& planned : experiment.runs) {
     const fs::path file = folder / planned.folder / kResultFile;
-    if (!has(planned.settings, "bandwidth") || as_given(planned.settings).layout.is_asynchronous() ||
-        !fs::exists(file))
+    const RunConfig given = as_given(planned.settings);
+    if (!has(planned.settings, "bandwidth") || given.layout.is_asynchronous() ||
+        given.compression.is_automatic || !fs::exists(file))
       continue;
     const Settings settings = timed_part(planned.settings);
     questions.names[settings].insert(planned.name);

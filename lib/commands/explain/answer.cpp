@@ -4,13 +4,9 @@
 
 #include <cmath>
 
-#include "lib/base/text/table.h"
-#include "lib/base/text/units.h"
-
 namespace trainctl {
 namespace {
 
-constexpr double kWorthwhileSpeedup = 1.05;
 // In bytes a second.
 constexpr double kSlowestLink = 125;
 constexpr double kFastestLink = 1.25e12;
@@ -31,11 +27,6 @@ double break_even(const StepCost& plain, const StepCost& compressed, Link link) 
   return low;
 }
 
-std::string break_even_text(const Json& bits_per_second) {
-  if (bits_per_second.is_null()) return "no link";
-  return bits_per_second == 0 ? "any link" : human_bandwidth(bits_per_second.get<double>() / 8);
-}
-
 std::vector<double> steps_on(const Link& link, const std::vector<Candidate>& candidates) {
   std::vector<double> steps;
   steps.reserve(candidates.size());
@@ -49,58 +40,68 @@ Json times_of(const std::vector<double>& steps, size_t candidate, int64_t steps_
           {"speedup", steps.front() / steps[candidate]}};
 }
 
-/// The gentlest that comes close to the fastest, or the first if none is worth it.
 size_t recommended(const std::vector<Candidate>& candidates, const std::vector<double>& steps) {
-  const double enough = std::min(steps.front() / kWorthwhileSpeedup,
-                                 *std::min_element(steps.begin(), steps.end()) * kWorthwhileSpeedup);
-  size_t best = 0;
-  for (size_t i = 1; i < steps.size(); ++i) {
-    if (steps[i] <= enough && (best == 0 || candidates[i].harshness < candidates[best].harshness)) best = i;
+  std::map<int, size_t> by_harshness;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (candidates[i].harshness) by_harshness[*candidates[i].harshness] = i;
   }
-  return best;
+  if (by_harshness.empty()) return 0;
+  std::vector<double> seconds;
+  seconds.reserve(by_harshness.size());
+  for (const auto& entry : by_harshness) seconds.push_back(steps[entry.second]);
+  return by_harshness.at(static_cast<int>(gentlest_near_fastest(seconds)));
 }
 
-std::string verdict(const Json& answer) {
-  const Json& plain = answer.at("codecs").front();
-  const Json& best = answer.at("recommended");
-  const double waiting = 1 - answer.at("step_s").get<double>() / plain.at("step_s").get<double>();
-  const std::string cause =
-      fmt::format("Uncompressed, {:.1f}% of a step waits for the network", 100 * waiting);
-  if (best == plain) return cause + ", so no codec gains 5%. Train without compression.\n";
-  return fmt::format("{}. Try {}, for {:.2f}x, and check its accuracy.\n", cause,
-                     best.at("flags").get<std::string>(), best.at("speedup").get<double>());
+/// All-reduce first, since it is the baseline, and then the servers that were asked about, or else one
+/// server. Each has the setting that --gc-type auto would choose there.
+Json stores_on(const Findings& f, const Link& link) {
+  const StepCost& asked = f.candidates.front().cost;
+  Json stores = Json::array();
+  for (const int servers : {0, std::max(1, asked.servers)}) {
+    if (servers == 0 && asked.workers == 1) continue;  // A lone worker has nobody to reduce with.
+    std::vector<Candidate> candidates = f.candidates;
+    for (Candidate& candidate : candidates) candidate.cost.servers = servers;
+    const std::vector<double> steps = steps_on(link, candidates);
+    const size_t best = recommended(candidates, steps);
+    const auto epoch_of = [&](size_t i) { return steps[i] * static_cast<double>(f.steps_per_epoch); };
+    const std::string store = servers == 0 ? "dist_allreduce" : asked.servers > 0 ? f.store : "dist_sync";
+    const double baseline =
+        stores.empty() ? epoch_of(0) : stores.front().at("uncompressed_epoch_s").get<double>();
+    stores.push_back(
+        {{"kv_store", store},
+         {"servers", servers},
+         {"uncompressed_epoch_s", epoch_of(0)},
+         {"name", candidates[best].name},
+         {"flags", fmt::format("--kv-store {}{} {}", store, servers > 1 ? fmt::format(" -s {}", servers) : "",
+                               candidates[best].flags)},
+         {"epoch_s", epoch_of(best)},
+         {"speedup", baseline / epoch_of(best)}});
+  }
+  return stores;
 }
 
-Json predictions_on(const std::vector<Candidate>& candidates, const Link& link, int64_t steps_per_epoch) {
+/// A server needs a host or a process more, so it has to gain something.
+Json advice_from(const Json& stores, const std::string& command) {
+  std::vector<double> seconds;
+  for (const Json& store : stores) seconds.push_back(store.at("epoch_s"));
+  Json advice = stores.at(gentlest_near_fastest(seconds));
+  advice["command"] = command.empty() ? Json() : Json(command + ' ' + advice.at("flags").get<std::string>());
+  return advice;
+}
+
+Json predictions_on(const Findings& f, const Link& link) {
+  const std::vector<Candidate>& candidates = f.candidates;
   Json json{{"bandwidth_bits_per_s", 8 * link.bytes_per_second}};
   const std::vector<double> steps = steps_on(link, candidates);
   for (size_t i = 0; i < candidates.size(); ++i)
     json["codecs"]
         .emplace_back(Json{{"name", candidates[i].name}})
-        .update(times_of(steps, i, steps_per_epoch));
+        .update(times_of(steps, i, f.steps_per_epoch));
   json["recommended"] = candidates[recommended(candidates, steps)].flags;
+  const Json stores = stores_on(f, link);
+  json["stores"] = stores;
+  json["advice"] = advice_from(stores, f.command);
   return json;
-}
-
-std::string by_bandwidth_text(const Json& answer) {
-  const Json& codecs = answer.at("codecs");
-  Table table{{{"speed-up at"}, {"(uncompressed epoch)"}}};
-  for (const Json& codec : codecs) table.rows.push_back({codec.at("name").get<std::string>()});
-  std::string advice;
-  for (const Json& link : answer.at("links")) {
-    const std::string rate = human_bandwidth(link.at("bandwidth_bits_per_s").get<double>() / 8);
-    table.rows[0].push_back(rate);
-    table.rows[1].push_back(human_seconds(link.at("codecs").front().at("epoch_s")));
-    for (size_t i = 0; i < codecs.size(); ++i)
-      table.rows[i + 2].push_back(fmt::format("{:.2f}x", link["codecs"][i].at("speedup").get<double>()));
-    advice += link.at("recommended") == codecs.front().at("flags")
-                  ? fmt::format("At {}, train without compression.\n", rate)
-                  : fmt::format("At {}, try {}.\n", rate, link["recommended"].get<std::string>());
-  }
-  table.rows[0].emplace_back("gains under 5% above");
-  for (size_t i = 1; i < codecs.size(); ++i)
-    table.rows[i + 2].push_back(break_even_text(codecs[i].at("break_even_bits_per_s")));
-  return table.as_text() + '\n' + advice;
 }
 
 }  // namespace
@@ -132,6 +133,7 @@ Json answer_of(const Findings& f) {
     const Candidate& candidate = f.candidates[i];
     Json& codec = answer["codecs"].emplace_back(Json{{"name", candidate.name},
                                                      {"flags", candidate.flags},
+                                                     {"is_advisable", candidate.harshness.has_value()},
                                                      {"bytes_per_step", std::llround(candidate.cost.bytes())},
                                                      {"codec_s", candidate.cost.codec_seconds()}});
     codec.update(times_of(steps, i, f.steps_per_epoch));
@@ -139,45 +141,12 @@ Json answer_of(const Findings& f) {
     codec["break_even_bits_per_s"] = std::isinf(limit) ? Json() : Json(8 * limit);
   }
   answer["recommended"] = Json(answer["codecs"][recommended(f.candidates, steps)]);
+  const Json stores = stores_on(f, f.link);
+  answer["stores"] = stores;
+  answer["advice"] = advice_from(stores, f.command);
   for (const double bandwidth : f.bandwidths)
-    answer["links"].push_back(predictions_on(f.candidates, {bandwidth, f.link.latency}, f.steps_per_epoch));
+    answer["links"].push_back(predictions_on(f, {bandwidth, f.link.latency}));
   return answer;
-}
-
-std::string answer_text(const Json& answer) {
-  const auto text = [&](const char* key) { return answer.at(key).get<std::string>(); };
-  const int servers = answer.at("servers");
-  std::string out = fmt::format(
-      "{} ({} parameters), {} with {}{}, {} an epoch\n", text("network"),
-      with_commas(answer.at("parameters")), text("kv_store"), counted(answer.at("workers"), "worker"),
-      servers > 0 ? " and " + counted(servers, "server") : "", counted(answer.at("steps_per_epoch"), "step"));
-  out += fmt::format("compute: {} a step, {}\n", human_seconds(answer.at("step_s")),
-                     answer.at("step_measured") == true ? "measured on " + text("device") : "as given");
-  if (answer.contains("sampled_classes"))
-    out += fmt::format(
-        "sampled rows: {} classes, {} a step, which no codec shrinks; the rest is the dense layers'\n",
-        with_commas(answer["sampled_classes"]), human_bytes(answer.at("sampled_bytes_per_step")));
-  const bool has_several_links = answer.value("links", Json::array()).size() > 1;
-  out += fmt::format("link: {}, latency {}, {}\n",
-                     has_several_links ? "the rates below"
-                                       : human_bandwidth(answer.at("bandwidth_bits_per_s").get<double>() / 8),
-                     human_seconds(answer.at("latency_s")),
-                     answer.at("link_measured") == true ? "measured between the ranks" : "as given");
-  if (answer.at("step_measured") == false || answer.at("link_measured") == false)
-    out += "This is a prediction for hardware that was not measured.\n";
-  if (has_several_links) return out + '\n' + by_bandwidth_text(answer);
-
-  Table table{
-      {{"codec", "bytes a step", "codec time", "predicted epoch", "speed-up", "gains under 5% above"}}};
-  for (const Json& codec : answer.at("codecs")) {
-    const bool is_plain = table.rows.size() == 1;
-    table.rows.push_back({codec.at("name"), human_bytes(codec.at("bytes_per_step")),
-                          is_plain ? "-" : human_seconds(codec.at("codec_s")),
-                          human_seconds(codec.at("epoch_s")),
-                          fmt::format("{:.2f}x", codec.at("speedup").get<double>()),
-                          is_plain ? "-" : break_even_text(codec.at("break_even_bits_per_s"))});
-  }
-  return out + '\n' + table.as_text() + '\n' + verdict(answer);
 }
 
 }  // namespace trainctl

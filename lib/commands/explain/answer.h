@@ -1,7 +1,8 @@
 #pragma once
 
 #include "lib/base/text/json.h"
-#include "lib/commands/explain/step_model.h"
+#include "lib/distributed/kvstore/step_model.h"
+#include "lib/training/config/run_config.h"
 
 namespace trainctl {
 
@@ -9,7 +10,9 @@ struct Candidate {
   std::string name;
   std::string flags;  ///< That select it in `train`.
   StepCost cost;
-  int harshness = 0;  ///< Of those that are about as fast, the gentlest is recommended.
+  /// Only a candidate that has it may be recommended. Of those that are about as fast, the least harsh is.
+  std::optional<int> harshness;
+  CompressionConfig compression;
 };
 
 /// What `explain` found out. The first candidate is the uncompressed one.
@@ -27,10 +30,12 @@ struct Findings {
   std::vector<double> bandwidths;  ///< Those that were given, of which the link has the first.
   std::vector<Candidate> candidates;
   int sampled_classes = 0;  ///< Their rows are then the first bucket.
+  /// What trains this job, but for the flags of its store and its codec. Empty for a model that trainctl
+  /// lacks.
+  std::string command;
 };
 
 /// The predictions for each candidate, as --json prints them.
 Json answer_of(const Findings& findings);
-std::string answer_text(const Json& answer);
 
 }  // namespace trainctl

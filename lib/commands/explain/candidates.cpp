@@ -2,52 +2,53 @@
 
 #include "lib/base/text/text.h"
 #include "lib/distributed/compress/codec.h"
+#include "lib/training/config/choice.h"
 #include "lib/training/config/options.h"
 
 namespace trainctl {
 namespace {
 
-struct Choice {
+struct Row {
   const char* type;
   const char* pull;
-  int harshness;
 };
 
-/// Scripts may count on this order. Harshness follows what each has cost in accuracy, and rounds add to it.
-constexpr std::array<Choice, 13> kChoices{{{"none", "", 0},
-                                           {"2bit", "", 4},
-                                           {"1bit", "", 5},
-                                           {"2bit", "requantize", 6},
-                                           {"1bit", "requantize", 7},
-                                           {"powersgd", "", 100},
-                                           {"topk", "", 101},
-                                           {"2bit", "full", 102},
-                                           {"1bit", "full", 103},
-                                           {"float16", "", 1},
-                                           {"bfloat16", "", 2},
-                                           {"8bit", "", 3},
-                                           {"plugin", "", 104}}};
+/// Scripts may count on this order.
+constexpr std::array<Row, 13> kRows{{{"none", ""},
+                                     {"2bit", ""},
+                                     {"1bit", ""},
+                                     {"2bit", "requantize"},
+                                     {"1bit", "requantize"},
+                                     {"powersgd", ""},
+                                     {"topk", ""},
+                                     {"2bit", "full"},
+                                     {"1bit", "full"},
+                                     {"float16", ""},
+                                     {"bfloat16", ""},
+                                     {"8bit", ""},
+                                     {"plugin", ""}}};
 /// Local steps are tried under this codec, and with at most the longest round that has been measured.
-constexpr Choice kForRounds = kChoices[4];
+constexpr Row kForRounds = kRows[4];
 constexpr std::array kRounds{4, 8, 16, 32, 64};
 
-std::pair<Candidate, CompressionConfig> candidate_of(const Choice& choice, int every, Settings settings,
-                                                     const Settings& typed, const Facts& facts) {
-  const std::string type = choice.type;
-  const std::string pull = choice.pull;
+Candidate candidate_of(const Row& row, const std::string& every, Settings settings, const Settings& typed,
+                       const Facts& facts) {
+  const std::string type = row.type;
+  const std::string pull = row.pull;
   for (const auto& [key, values] : typed) {
     const Condition own = meaning_of(key).only_with;
-    if (own.key == "gc-type" ? type != "none" && own.holds_for(type) : own.key == "sync-every" && every > 1)
+    if (own.key == "gc-type" ? type != "none" && own.holds_for(type)
+                             : own.key == "sync-every" && every != "1")
       settings[key] = values;
   }
   settings["gc-type"] = {type};
   settings["gc-pull"] = pull.empty() ? std::vector<std::string>{} : std::vector{pull};
-  settings["sync-every"] = {std::to_string(every)};
+  settings["sync-every"] = {every};
   // 2bit cannot take a threshold of 0 or less, which 1bit can.
   if (type == "2bit" && parse_number<double>(as_given(settings).compression.threshold).value_or(1) <= 0)
     settings.erase("gc-threshold");
   const CompressionConfig resolved = resolve(settings, facts).compression;
-  Candidate candidate{type, "--gc-type " + type, {}, choice.harshness + every - 1};
+  Candidate candidate{type, "--gc-type " + type, {}, {}, resolved};
   const auto add = [&](const std::string& key, const auto& value) {
     candidate.name += fmt::format(", {} {}", key.substr(key.find('-') + 1), value);
     candidate.flags += fmt::format(" --{} {}", key, value);
@@ -56,54 +57,79 @@ std::pair<Candidate, CompressionConfig> candidate_of(const Choice& choice, int e
   if (resolved.codec.threshold) add("gc-threshold", resolved.threshold);
   if (resolved.codec.kind == CodecKind::low_rank) add("gc-rank", resolved.codec.rank);
   if (resolved.codec.kind == CodecKind::sparse) add("gc-ratio", resolved.codec.ratio);
-  if (every > 1) add("sync-every", every);
+  if (every != "1") add("sync-every", every);
   for (const auto& [key, values] : settings) {
-    const bool is_own = meaning_of(key).only_with.key == "gc-type" || key.starts_with("outer-");
-    if (is_own && !values.empty() && !has_word("gc-pull gc-threshold gc-rank gc-ratio", key))
-      candidate.flags += fmt::format(" --{} {}", key, shell_word(values.front()));
+    const std::string_view leader = meaning_of(key).only_with.key;
+    const bool is_own = leader == "gc-type" || leader == "sync-every";
+    if (!is_own || values.empty() || has_word("gc-pull gc-threshold gc-rank gc-ratio", key)) continue;
+    const std::string option = plugin_option_in(key);
+    candidate.flags +=
+        option.empty() ? fmt::format(" --{} {}", key, shell_word(values.front()))
+                       : fmt::format(" --{} {}", kPluginOptionKey, shell_word(option + '=' + values.front()));
   }
-  return {candidate, resolved};
+  return candidate;
+}
+
+std::string typed_word(const Settings& typed, const char* key, const char* unset) {
+  return has(typed, key) ? typed.at(key).front() : unset;
+}
+
+/// Gives those that --gc-type auto may choose their harshness, and adds any that the typed flags have
+/// displaced.
+void add_safe_candidates(std::vector<Candidate>& all, const Settings& plain, const Facts& facts) {
+  for (int harshness = 0; const Settings& safe : safe_settings(resolve(plain, facts))) {
+    const std::string flags = as_flags(safe);
+    auto found = std::ranges::find(all, flags, &Candidate::flags);
+    if (found == all.end()) {
+      found = all.insert(found, {safe.at("gc-type").front() + ", as auto has it",
+                                 flags,
+                                 {},
+                                 {},
+                                 resolve(overlaid(plain, safe), facts).compression});
+    }
+    found->harshness = harshness++;
+  }
 }
 
 }  // namespace
 
 Settings uncompressed(Settings settings) {
-  std::erase_if(settings, [](const auto& entry) {
-    return entry.first.starts_with("gc-") || entry.first == "sync-every" ||
-           meaning_of(entry.first).only_with.key == "sync-every";
-  });
+  std::erase_if(settings, [](const auto& entry) { return is_of_compression(entry.first); });
   return settings;
 }
 
-std::vector<std::pair<Candidate, CompressionConfig>> candidates_of(const Settings& plain,
-                                                                   const Settings& typed,
-                                                                   const Facts& facts) {
-  const int every = as_given(typed).compression.local.every;
-  std::vector<std::pair<Candidate, CompressionConfig>> all;
-  for (const Choice& choice : kChoices) {
-    if (std::string_view(choice.type) != "plugin" || has(typed, "gc-plugin"))
-      all.push_back(candidate_of(choice, all.empty() ? 1 : every, plain, typed, facts));
+std::vector<Candidate> candidates_of(const Settings& plain, const Settings& typed, const Facts& facts) {
+  const std::string every = typed_word(typed, "sync-every", "1");
+  std::vector<Candidate> all;
+  for (const Row& row : kRows) {
+    if (std::string_view(row.type) != "plugin" || has(typed, "gc-plugin"))
+      all.push_back(candidate_of(row, all.empty() ? "1" : every, plain, typed, facts));
   }
-  if (every > 1) all.push_back(candidate_of(kChoices.front(), every, plain, typed, facts));
+  if (every != "1") all.push_back(candidate_of(kRows.front(), every, plain, typed, facts));
   for (const int longer : kRounds) {
-    if (longer > every && longer <= all.front().second.local.steps_per_epoch)
-      all.push_back(candidate_of(kForRounds, longer, plain, typed, facts));
+    if (longer > as_given(typed).compression.local.longest() &&
+        longer < all.front().compression.local.steps_per_epoch)
+      all.push_back(candidate_of(kForRounds, std::to_string(longer), plain, typed, facts));
   }
+  add_safe_candidates(all, plain, facts);
   return all;
 }
 
-std::vector<std::pair<Candidate, CompressionConfig>> typed_candidates(const Settings& plain,
-                                                                      const Settings& typed,
-                                                                      const Facts& facts) {
-  const auto word = [&](const char* key, const char* unset) {
-    return has(typed, key) ? typed.at(key).front().c_str() : unset;
-  };
+std::vector<Candidate> typed_candidates(const Settings& plain, const Settings& typed, const Facts& facts) {
   const CompressionConfig given = as_given(typed).compression;
-  std::vector all{candidate_of(kChoices.front(), 1, plain, typed, facts)};
+  std::vector all{candidate_of(kRows.front(), "1", plain, typed, facts)};
   const bool is_coded = given.codec.kind != CodecKind::none;
-  if (is_coded || given.local.are_taken())
-    all.push_back(candidate_of({word("gc-type", "none"), is_coded ? word("gc-pull", "") : "", 1},
-                               given.local.every, plain, typed, facts));
+  if (given.is_automatic) {
+    add_safe_candidates(all, plain, facts);
+    return all;
+  }
+  if (is_coded || given.local.are_taken()) {
+    const std::string type = name_of(given.codec.kind);
+    const std::string pull = is_coded ? typed_word(typed, "gc-pull", "") : "";
+    all.push_back(candidate_of({type.c_str(), pull.c_str()}, typed_word(typed, "sync-every", "1"), plain,
+                               typed, facts));
+  }
+  for (int harshness = 0; Candidate & candidate : all) candidate.harshness = harshness++;
   return all;
 }
 

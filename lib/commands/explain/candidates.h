@@ -8,14 +8,11 @@ namespace trainctl {
 /// Without the flags that choose a codec or local steps.
 Settings uncompressed(Settings settings);
 
-/// The uncompressed run, every codec with the typed flags that are its own, and local steps. Costs are left
-/// empty.
-std::vector<std::pair<Candidate, CompressionConfig>> candidates_of(const Settings& plain,
-                                                                   const Settings& typed, const Facts& facts);
+/// The uncompressed run, every codec with the typed flags that are its own, local steps, and whatever else
+/// --gc-type auto could choose. Costs are left empty.
+std::vector<Candidate> candidates_of(const Settings& plain, const Settings& typed, const Facts& facts);
 
 /// The uncompressed one, and the one that `typed` itself describes, if that is another.
-std::vector<std::pair<Candidate, CompressionConfig>> typed_candidates(const Settings& plain,
-                                                                      const Settings& typed,
-                                                                      const Facts& facts);
+std::vector<Candidate> typed_candidates(const Settings& plain, const Settings& typed, const Facts& facts);
 
 }  // namespace trainctl

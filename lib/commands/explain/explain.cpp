@@ -1,75 +1,28 @@
 #include "lib/commands/explain/explain.h"
 
-#include <numeric>
+#include <fmt/ranges.h>
 
-#include "lib/base/core/stopwatch.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/commands/explain/candidates.h"
-#include "lib/commands/explain/probe.h"
+#include "lib/commands/explain/foreign_tensors.h"
 #include "lib/distributed/comm/host.h"
 #include "lib/distributed/comm/measure_link.h"
 #include "lib/training/checkpoint/init_weights.h"
+#include "lib/training/config/choice.h"
 #include "lib/training/train/device_choice.h"
 #include "lib/training/train/devices.h"
 #include "lib/training/train/own_network.h"
 
 namespace trainctl {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundCost, push_bytes, pull_bytes, add_seconds, accept_seconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BucketCost, encode_seconds, rounds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepCost, buckets, workers, servers, sizes_vary, local_steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Candidate, name, flags, cost, harshness)
-
 namespace {
 
 constexpr int kMostWorkers = 1024;
 constexpr double kDefaultLatency = 100e-6;
 constexpr double kSecondsOfSteps = 3;
-constexpr int kWarmUpSteps = 1;
-
-/// On rank 0: for each bucket, and last for the updates, the time that the slowest worker takes. The workers
-/// step together, so those that share a host compete as they will in training.
-std::vector<double> time_steps(const Group& group, Probe* probe, double round_trip) {
-  std::vector<double> total;
-  Stopwatch watch;
-  int steps = -kWarmUpSteps;
-  const auto goes_on = [&] {
-    return steps < 1 || (steps + kWarmUpSteps < kMostProbeSteps && watch.seconds() < kSecondsOfSteps);
-  };
-  for (Stopwatch whole; load<bool>(group.broadcast(packed(goes_on()))); ++steps, whole.restart()) {
-    const Stopwatch own;
-    std::vector<double> mine = probe != nullptr ? probe->time_step() : std::vector<double>{};
-    mine.push_back(own.seconds());
-    std::vector<double> slowest;
-    double longest = 0;
-    for (const Bytes& theirs : group.gather(copy_of(bytes_of(mine)))) {
-      std::vector<double> seconds = values_of<double>(theirs);
-      longest = std::max(longest, seconds.back());
-      seconds.pop_back();
-      if (std::reduce(seconds.begin(), seconds.end()) > std::reduce(slowest.begin(), slowest.end()))
-        slowest = seconds;
-    }
-    // A worker that has to wait for a core starts its own clock late.
-    if (!slowest.empty()) slowest.front() += std::max(0.0, whole.seconds() - round_trip - longest);
-    total.resize(slowest.size());
-    if (steps < 0) watch.restart();
-    for (size_t i = 0; steps >= 0 && i < total.size(); ++i) total[i] += slowest[i];
-  }
-  for (double& seconds : total) seconds /= steps;
-  return total;
-}
-
-/// With an assumed step time, the worker's other work is taken to speed up as much as its step does.
-void add_compute(StepCost& cost, const std::vector<double>& seconds, double scale) {
-  for (size_t i = 0; i < cost.buckets.size(); ++i) {
-    BucketCost& bucket = cost.buckets[i];
-    bucket.compute_seconds = scale * seconds[i];
-    bucket.update_seconds = scale * seconds.back() / static_cast<double>(cost.buckets.size());
-    bucket.encode_seconds *= scale;
-    for (RoundCost& round : bucket.rounds) round.accept_seconds *= scale;
-  }
-}
+/// Without --num-examples, for a model whose data is unknown.
+constexpr int64_t kAssumedStepsAnEpoch = 1000;
 
 /// The data only says how many steps there are, so it may be smaller than the job that is asked about.
 DataSummary stretched(DataSummary data, const RunConfig& c,
@@ -83,6 +36,31 @@ DataSummary stretched(DataSummary data, const RunConfig& c,
     data.train_examples = c.layout.global_batch;
   }
   return data;
+}
+
+DataSummary assumed_data(const RunConfig& c, const std::function<void(const std::string&)>& note) {
+  if (c.data.source.train_limit == 0)
+    note(
+        fmt::format("an epoch is taken to be {} steps. --num-examples says otherwise", kAssumedStepsAnEpoch));
+  return {"none", kAssumedStepsAnEpoch * c.layout.global_batch, 1, {"a", "b"}};
+}
+
+void check_foreign(const Settings& typed, const Assumptions& assumed) {
+  if (!assumed.step_seconds)
+    refuse("--tensors gives only shapes, so no step can be timed. Add --step-time, such as 146ms");
+  for (const char* key : {"network", "num-layers", "init-weights", "freeze", "sample-classes", "dataset",
+                          "data-dir", "data-train"}) {
+    if (has(typed, key))
+      refuse("--tensors stands in for a network and its data, and so for --{}. Drop one of them", key);
+  }
+}
+
+std::string command_of(Settings plain, const Layout& layout) {
+  for (const char* key : {"kv-store", "num-servers", kRepeatedInputsKey}) plain.erase(key);
+  plain["num-workers"] = {std::to_string(layout.workers)};
+  std::vector<std::string> words = arguments_of(plain);
+  std::ranges::transform(words, words.begin(), shell_word);
+  return fmt::format("trainctl train {}", fmt::join(words, " "));
 }
 
 std::optional<Findings> investigate(const Settings& typed, const Assumptions& assumed, Transport& transport,
@@ -101,9 +79,10 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
   facts.weights = broadcast_card(
       group, InitWeights(group.is_root() ? c.model.init_weights : "", c.model.spec.network).card());
   facts.plugin = broadcast_plugin(group, as_given(typed));
-  const Data data = group.is_worker() ? open_data(c.data.source) : Data{};
-  const Roster roster = exchange_roster(group, group.is_worker() ? &data : nullptr);
-  facts.data = stretched(roster.data, c, note);
+  const bool is_foreign = !assumed.tensors.empty();
+  const Data data = group.is_worker() && !is_foreign ? open_data(c.data.source) : Data{};
+  const Roster roster = exchange_roster(group, data.train ? summarize(data) : DataSummary{});
+  facts.data = stretched(is_foreign ? assumed_data(c, note) : roster.data, c, note);
   facts.core_share = roster.core_share;
   facts.graph = broadcast_graph(
       group, group.is_root() ? find_own_network(resolve(plain, facts), plain, facts.weights, hardware).graph
@@ -128,40 +107,30 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
                                  : Link{assumed.bandwidths.front(), kDefaultLatency};
   findings.link.latency = assumed.latency.value_or(findings.link.latency);
 
-  std::optional<Probe> probe;
-  Json mine;
-  if (group.is_worker()) {
-    auto device = make_worker_device(c, 0, roster.place_on_host, hardware);
-    const DeviceInfo info = device->info();
-    mine["device"] =
-        info.asynchronous ? info.name : fmt::format("{}, {}", info.name, counted(info.threads, "thread"));
-    mine["batch"] =
-        probe.emplace(std::move(device), graph, c, *data.train, roster, assumed.step_seconds.has_value())
-            .batch();
+  findings.candidates = (assumed.only_as_typed ? typed_candidates : candidates_of)(plain, typed, facts);
+  CostRequest request{{}, findings.link.latency, kSecondsOfSteps, assumed.step_seconds};
+  for (const Candidate& candidate : findings.candidates) request.candidates.push_back(candidate.compression);
+  StepCosts costs;
+  if (!is_foreign) {
+    costs = measure_step_costs({c, graph, data, roster, group, hardware}, request);
+    findings.command = command_of(plain, c.layout);
+  } else if (group.is_root()) {
+    const std::vector<Bucket> buckets = buckets_of_file(assumed.tensors);
+    costs = estimate_step_costs(*make_worker_device(c, 0, 0, hardware), buckets, c.layout.servers, request);
+    findings.network = fs::path(assumed.tensors).filename();
+    findings.parameters = 0;
+    for (const op::Slice& slice : joined(buckets).slices) findings.parameters += slice.count;
+    note(fmt::format("the codecs were timed on {}, for some of the tensors, and scaled", costs.device));
   }
-  const std::vector<double> seconds = time_steps(group, probe ? &*probe : nullptr, 2 * findings.link.latency);
-  for (auto& [candidate, compression] :
-       (assumed.only_as_typed ? typed_candidates : candidates_of)(plain, typed, facts)) {
-    if (group.worker_index() != 0) break;
-    candidate.cost = probe->time_codec(compression.codec, c.layout.servers);
-    if (const LocalSteps& local = compression.local; local.are_taken())
-      candidate.cost.local_steps =
-          static_cast<double>(local.steps_per_epoch) / static_cast<double>(local.rounds_per_epoch());
-    mine["candidates"].push_back(Json(nlohmann::json(candidate)));
-  }
-  const Json ranks = gather_json(group, mine);
   if (!group.is_root()) return std::nullopt;
 
-  const Json& first = ranks.at(group.servers());
-  if (findings.step_measured && first.at("batch") != c.layout.pass_size())
+  if (findings.step_measured && costs.timed_batch != c.layout.pass_size())
     note(fmt::format("a whole step takes too long to repeat, so a batch of {} was timed and scaled",
-                     first["batch"].dump()));
-  const double measured = std::reduce(seconds.begin(), seconds.end());
-  findings.device = first.at("device");
-  findings.step_seconds = assumed.step_seconds.value_or(measured);
-  findings.candidates = nlohmann::json(first.at("candidates")).get<std::vector<Candidate>>();
-  for (Candidate& candidate : findings.candidates)
-    add_compute(candidate.cost, seconds, findings.step_seconds / measured);
+                     costs.timed_batch));
+  findings.device = costs.device;
+  findings.step_seconds = costs.step_seconds;
+  for (size_t i = 0; i < findings.candidates.size(); ++i)
+    findings.candidates[i].cost = costs.of_candidates[i];
   return findings;
 }
 
@@ -182,10 +151,13 @@ Settings explained_settings(const Settings& typed, const Assumptions& assumed) {
   if (layout.store == StoreKind::dist_allreduce && has(typed, "num-workers") && layout.workers == 1)
     refuse("with -n 1, --kv-store dist_allreduce sends nothing. Raise -n");
   if (assumed.step_seconds == 0) refuse("--step-time must be above 0");
+  if (!assumed.tensors.empty()) check_foreign(typed, assumed);
   const Facts facts{.ranks = launched_ranks() > 1 ? std::optional(launched_ranks()) : std::nullopt};
   // Without --gc-type, each codec's flags go to that codec.
   if (has(typed, "gc-type")) resolve(settings, facts);
   Settings plain = uncompressed(settings);
+  // A bad file is refused before ranks are started. Of those, only rank 0 needs it.
+  if (!assumed.tensors.empty() && launched_ranks() <= 1) buckets_of_file(assumed.tensors);
   candidates_of(plain, typed, facts);
   return plain;
 }

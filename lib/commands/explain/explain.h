@@ -13,6 +13,7 @@ struct Assumptions {
   std::optional<double> latency;
   std::optional<double> step_seconds;
   bool only_as_typed = false;  ///< No other codec is tried.
+  std::string tensors;         ///< A safetensors file, whose shapes stand for the network.
 };
 
 /// Those of the uncompressed run. Refuses what `explain` cannot

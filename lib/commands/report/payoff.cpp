@@ -6,6 +6,7 @@
 
 #include "lib/base/text/units.h"
 #include "lib/commands/report/run_figures.h"
+#include "lib/training/config/choice.h"
 
 namespace trainctl {
 namespace {
@@ -13,10 +14,6 @@ namespace {
 /// Below this share of the time a codec has too little to save, and a speed-up is the machine's own
 /// unevenness.
 constexpr double kLeastNetworkShare = 0.1;
-
-bool is_of_the_codec(const std::string& key) {
-  return key.starts_with("gc-") || key.starts_with("outer-") || key == "sync-every";
-}
 
 bool is_compressed(const Column& column) {
   return column.is_described() && column.option("gc-type") != "none";
@@ -34,7 +31,7 @@ std::vector<std::string> payoff_sentences(const Comparison& comparison, const st
   const std::vector<Column>& columns = comparison.columns;
   const Variables link = of_the_link(comparison.variables);
   Variables others = comparison.variables;
-  std::erase_if(others, is_of_the_codec);
+  std::erase_if(others, is_of_compression);
   if (link != Variables{"bandwidth"} || others != link) return {};
   std::vector<std::string> sentences;
   for (const BaselineGroup& group : comparison.baselines.groups) {

@@ -19,7 +19,7 @@ struct Effort {
 };
 /// By Care.
 constexpr std::array<Effort, 3> kEfforts{
-    {{1, 512 << 10, 0.05, 2, 0, 3}, {4, 4 << 20, 0.05, 2, 0, 3}, {4, 32 << 20, 0.1, 3, 3, 15}}};
+    {{1, 256 << 10, 0.02, 1, 0, 3}, {4, 4 << 20, 0.05, 2, 0, 3}, {4, 32 << 20, 0.1, 3, 3, 15}}};
 
 /// Messages that ask for an answer have at least one byte.
 class Prober {

@@ -65,6 +65,7 @@ class Deadline {
 class MpiTransport final : public Transport {
  public:
   MpiTransport(double timeout, const Sealing& sealing) : timeout_(timeout) {
+    const Stopwatch joining;
     const Deadline deadline(timeout + kStartSeconds, "join");
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
@@ -81,6 +82,7 @@ class MpiTransport final : public Transport {
     reductions_.emplace(*peers_);
     emulated_reductions_.emplace(rank_, size_, std::bind_front(&MpiTransport::send, this), mailbox_);
     heard_.resize(size_);
+    seconds_to_join_ = joining.seconds();
     thread_ = std::jthread([this] { run(); });
   }
 
@@ -95,6 +97,7 @@ class MpiTransport final : public Transport {
   void set_timeout(double seconds) override { timeout_ = seconds; }
   bool speaks() const override { return rank_ == 0 || lost_a_rank_; }
   int64_t other_bytes() const override { return other_bytes_; }
+  double seconds_to_join() const override { return seconds_to_join_; }
   void log_transfers(size_t most) override { log_.open(most); }
   std::vector<Transfer> take_transfers() override { return log_.take(); }
 
@@ -287,7 +290,8 @@ class MpiTransport final : public Transport {
     heard_[status.MPI_SOURCE].restart();
     count(in.message.channel, bytes);
     const std::scoped_lock lock(mutex_);
-    if (link_ && is_emulated(in.message.channel)) in.turn = link_->receive(in.started, bytes);
+    if (link_) in.turn = link_->receive(in.started, bytes);
+    if (!is_emulated(in.message.channel)) in.turn.reset();
     return true;
   }
 
@@ -351,6 +355,7 @@ class MpiTransport final : public Transport {
     for (int peer = rank_ == 0 ? 1 : 0; peer < (rank_ == 0 ? size_ : 1); ++peer) {
       sending_.push_back({peer, Channel::heartbeat, share({})});
       count(Channel::heartbeat, peers_->overhead());
+      if (const std::scoped_lock lock(mutex_); link_) link_->send(Track::now(), 0);
       if (heard_[peer].seconds() < limit) continue;
       lost_a_rank_ = true;
       mailbox_.poison(
@@ -363,6 +368,7 @@ class MpiTransport final : public Transport {
   std::atomic<double> timeout_;
   int rank_ = 0;
   int size_ = 1;
+  double seconds_to_join_ = 0;
   std::optional<PeerRanks> peers_;  // Only the polling thread seals and opens.
   Mailbox mailbox_;
   TransferLog log_;

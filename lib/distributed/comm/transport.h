@@ -16,7 +16,8 @@ namespace trainctl {
 /// Messages from one rank on one channel arrive in order.
 enum class Channel { push, pull, control, failure, heartbeat, meeting, part };
 
-/// Heartbeats and failures pass an emulated link by, since a long save ahead of them would read as silence.
+/// An emulated link does not hold heartbeats and failures back, since a long save ahead of them would read as
+/// silence. Heartbeats still take their share of its time from the messages behind them.
 constexpr bool is_emulated(Channel channel) {
   return channel != Channel::failure && channel != Channel::heartbeat;
 }
@@ -85,6 +86,8 @@ class Transport {
   /// The bytes that this rank has sent or received over a link outside the steps. Every such message has
   /// rank 0 at one end, so rank 0's count is the whole job's.
   virtual int64_t other_bytes() const { return 0; }
+  /// What this rank spent on finding the others, before any message.
+  virtual double seconds_to_join() const { return 0; }
   /// Keeps the next `most` transfers for take_transfers.
   virtual void log_transfers(size_t /*most*/) {}
   virtual std::vector<Transfer> take_transfers() { return {}; }

@@ -56,6 +56,8 @@ struct CodecType {
   bool (*takes_momentum)(const CodecConfig&) = [](const CodecConfig&) { return false; };
   /// Whether only the host can make or add its payloads, so that it cannot be given Peers.
   bool needs_host = false;
+  /// Whether the size of a payload depends on its values.
+  bool sizes_vary = false;
 };
 
 /// CodecType::make_codec for a class with that constructor.

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
 #include "lib/distributed/compress/payload.h"
+#include "lib/engine/optim/local_steps.h"
+#include "lib/engine/optim/schedule.h"
 
 namespace trainctl {
 
@@ -17,6 +20,7 @@ enum class Pull { compact, full, requantize };
 struct Plugin {
   std::string path, source;
   double timeout = 300;  ///< Of one call, in seconds.
+  std::map<std::string, std::string> options;
 };
 
 struct CodecConfig {
@@ -31,7 +35,6 @@ struct CodecConfig {
 
   double ratio = 1;
   int warmup_epochs = 0;
-  int64_t steps_per_epoch = 1;
 
   /// Under automatic levels, tensors of up to this many elements travel as floats. Nothing means the default.
   std::optional<int> whole;
@@ -42,6 +45,13 @@ struct CodecConfig {
   int worker = 0;          ///< This one's index.
   Plugin plugin;
 
+  /// The run, for a codec that changes in its course. A codec's steps are the run's rounds.
+  Schedule schedule;
+  LocalSteps rounds;
+  int divisor = 1;  ///< Of the sum: the global batch, or under local steps the number of workers.
+
+  int64_t run_step_of(int step) const { return rounds.round_numbered(step).last; }
+  int64_t epoch_of(int step) const { return (run_step_of(step) - 1) / rounds.steps_per_epoch + 1; }
   bool keeps_residuals() const { return feedback > 0; }
   WireFormat format() const { return {kind == CodecKind::two_bit ? 2 : 1, workers, pull == Pull::full}; }
 };

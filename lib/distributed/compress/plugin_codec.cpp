@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "lib/base/core/error.h"
-#include "lib/base/core/random.h"
 #include "lib/base/core/stopwatch.h"
-#include "lib/distributed/compress/plugin_process.h"
+#include "lib/base/text/terminal.h"
+#include "lib/distributed/compress/plugin_trial.h"
 
 namespace trainctl {
 namespace {
@@ -64,10 +64,12 @@ class PluginCodec final : public Codec {
  public:
   PluginCodec(const CodecConfig& config, Memory& memory, const std::vector<Bucket>& buckets, Peers* /*peers*/)
       : config_(config), memory_(memory), process_(config.plugin) {
+    process_.open(joined(buckets), config.feedback);
+    if (config.worker == 0) check_resumes(config, buckets);
     Placement placement;
     for (const Bucket& bucket : buckets) {
       given_.push_back({bucket, placement.state(bucket.count), tensors_});
-      tensors_ += static_cast<uint32_t>(bucket.slices.size());
+      tensors_ += bucket.slices.size();
     }
     placement.allocate(memory);
     for (GivenBucket& given : given_) {
@@ -91,7 +93,7 @@ class PluginCodec final : public Codec {
     const ByteSpan values = given.readback->wait();
     const ScopedTimer timer(seconds_);
     given.payload = packed(given.last_length);
-    append(given.payload, process_.encode(given.bucket, values, seeds_of(given, config_.worker)));
+    append(given.payload, process_.encode(given.bucket, values, step_of(given)));
     return {given.payload, {}};
   }
 
@@ -100,13 +102,11 @@ class PluginCodec final : public Codec {
     const ScopedTimer timer(seconds_);
     const std::vector<Bytes> all = payloads_in(sum.counts, config_.workers);
     std::vector<ByteSpan> payloads;
-    std::vector<PluginProcess::Seeds> seeds;
     for (int worker = 0; worker < config_.workers; ++worker) {
       check_agreement(given, all[worker]);
       payloads.push_back(ByteSpan(all[worker]).subspan(sizeof(float)));
-      seeds.push_back(seeds_of(given, worker));
     }
-    const PluginProcess::Decoded decoded = process_.decode(given.bucket, payloads, seeds, config_.worker);
+    const PluginProcess::Decoded decoded = process_.decode(given.bucket, payloads, step_of(given));
     memory_.upload(given.bucket.in(Space::gradients), decoded.own);
     given.take_out.launch();
     memory_.upload(given.bucket.in(Space::gradients), decoded.sum);
@@ -118,25 +118,34 @@ class PluginCodec final : public Codec {
   Feedback feedback(int bucket) const override { return {given_[bucket].residuals}; }
   double take_seconds() override { return std::exchange(seconds_, 0); }
 
+  void declare(State& state) override {
+    const auto restore = [this](const std::vector<float>& saved) {
+      const std::string strays = process_.restore(bytes_of(saved));
+      if (strays.empty() || config_.worker != 0) return;
+      print_note(
+          fmt::format("the plugin {} had changed its {}, which no save holds. If a payload depends on that, "
+                      "this resume is "
+                      "inexact. A class Codec has its attributes saved",
+                      config_.plugin.path, strays));
+    };
+    state.push_back({{"plugin", StateKey::Sharing::unshared, StateKey::Layout::opaque},
+                     [this] { return values_of<float>(process_.save()); },
+                     restore});
+  }
+
  private:
   struct GivenBucket {
     Bucket bucket;
     View residuals;
-    uint32_t first_tensor;
+    size_t first_tensor;
     Executable add, take_out;
     std::unique_ptr<Readback> readback;
     Bytes payload;
     float last_length = 0;  // Of the sum in the step before. It leads the payload.
   };
 
-  /// They fit any of NumPy's generators. An odd factor keeps a run's first 2^32 apart.
-  PluginProcess::Seeds seeds_of(const GivenBucket& given, int worker) const {
-    const auto base = static_cast<uint32_t>(Random(config_.seed, Purpose::plugin).at(0));
-    uint32_t count =
-        (static_cast<uint32_t>(step_) * config_.workers + worker) * tensors_ + given.first_tensor;
-    PluginProcess::Seeds seeds(given.bucket.slices.size());
-    for (uint32_t& seed : seeds) seed = base + count++ * 0x9e3779b9;
-    return seeds;
+  PluginStep step_of(const GivenBucket& given) const {
+    return PluginStep::of(config_, step_, given.first_tensor, given.bucket.slices.size(), tensors_);
   }
 
   /// Otherwise the workers' weights would drift apart, and nothing would show it.
@@ -144,9 +153,8 @@ class PluginCodec final : public Codec {
     if (payload.size() < sizeof(float)) fail("the workers' payloads arrived cut short");
     if (std::abs(load<float>(payload) - given.last_length) > kMostDisagreement * given.last_length) {
       give_up(
-          "the plugin {} decodes one payload differently on two workers. Make decode depend only on its "
-          "arguments, "
-          "and draw from its seed",
+          "the plugin {} decodes one payload differently on two workers. Make decode and combine depend only "
+          "on what all workers know, and draw from its seed",
           config_.plugin.path);
     }
   }
@@ -155,7 +163,7 @@ class PluginCodec final : public Codec {
   const Memory& memory_;
   PluginProcess process_;
   std::vector<GivenBucket> given_;
-  uint32_t tensors_ = 0;
+  size_t tensors_ = 0;
   int step_ = 1;
   double seconds_ = 0;
 };
@@ -176,6 +184,7 @@ std::unique_ptr<Summation> make_relay(const CodecConfig& /*config*/, const std::
 const CodecType kPluginCodec{.make_codec = construct<PluginCodec>,
                              .rounds = plugin_rounds,
                              .make_summation = make_relay,
-                             .needs_host = true};
+                             .needs_host = true,
+                             .sizes_vary = true};
 
 }  // namespace trainctl

@@ -34,28 +34,110 @@ class Hung(BaseException):
     pass
 
 
+class Functions:
+    """A plugin's two functions, as the object of one tensor."""
+
+    def __init__(self, module: Any, shape: tuple[int, ...]) -> None:
+        self.encode = lambda values, context: module.encode(values, context.seed)
+        self.decode = lambda payload, context: module.decode(payload, shape, context.seed)
+
+
+def module_of(name: str, path: str, source: bytes) -> Any:
+    lines = source.decode("utf-8-sig", "replace").splitlines(keepends=True)
+    linecache.cache[path] = (len(source), None, lines, path)
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = path
+    exec(compile(source, path, "exec"), module.__dict__)
+    return module
+
+
+def context_of(request: dict[str, Any], worker: int, tensor: int) -> Any:
+    return types.SimpleNamespace(**request["context"] | {"worker": worker}, seed=request["seeds"][worker][tensor])
+
+
+def pieces_of(payload: bytes) -> Iterator[bytes | None]:
+    """Each tensor's payload, or None for a tensor that was not finite."""
+    at = 0
+    while at < len(payload):
+        (length,) = LENGTH.unpack_from(payload, at)
+        at += LENGTH.size
+        yield None if length == NOT_FINITE else payload[at : (at := at + length)]
+
+
 class Host:
     def __init__(self) -> None:
-        self.module = types.ModuleType("trainctl_plugin")
         self.doing = "as it was loaded"
         self.np: Any = None
+        self.module: Any = None
+        self.states: Any = None  # plugin_state.py, which can be loaded only once NumPy is known to be there.
+        self.is_class = False
+        self.options: dict[str, str] = {}
+        self.codecs: dict[str, Any] = {}
+        self.fingerprints: dict[str, bytes] = {}
 
-    def load(self, path: str, source: bytes) -> list[bytes]:
+    def load(self, request: dict[str, Any], source: bytes, states: bytes) -> list[bytes]:
         try:
             import numpy
         except ImportError:
             raise BadResultError(f"{sys.executable} has no NumPy. Install it, or change the PATH") from None
         self.np = numpy
-        lines = source.decode("utf-8-sig", "replace").splitlines(keepends=True)
-        linecache.cache[path] = (len(source), None, lines, path)
-        sys.path.append(os.path.dirname(path))
-        sys.modules[self.module.__name__] = self.module
-        self.module.__file__ = path
-        exec(compile(source, path, "exec"), self.module.__dict__)
-        for call in ("encode(values, seed)", "decode(payload, shape, seed)"):
-            if not callable(getattr(self.module, call.partition("(")[0], None)):
-                raise BadResultError(f"it has no function {call}. Define one")
+        self.states = module_of("trainctl_plugin_state", "<plugin_state>", states)
+        sys.path.append(os.path.dirname(request["path"]))
+        self.module = module_of("trainctl_plugin", request["path"], source)
+        self.options = request["options"]
+        has_functions = all(callable(getattr(self.module, name, None)) for name in ("encode", "decode"))
+        self.is_class = not has_functions and isinstance(getattr(self.module, "Codec", None), type)
+        if self.is_class:
+            holder, calls = self.module.Codec, ("encode(self, values, context)", "decode(self, payload, context)")
+        else:
+            holder, calls = self.module, ("encode(values, seed)", "decode(payload, shape, seed)")
+        for call in calls:
+            if not callable(getattr(holder, call.partition("(")[0], None)):
+                raise BadResultError(
+                    f"its class has no method {call}. Define one"
+                    if self.is_class
+                    else f"it has no function {call}. Define one, or a class Codec"
+                )
+        if self.options and not self.is_class:
+            raise BadResultError("only a class Codec takes --gc-option, and it has functions. Drop the flag")
         return []
+
+    def open(self, request: dict[str, Any]) -> list[bytes]:
+        given = request["feedback"]
+        needed = getattr(self.module.Codec, "feedback", given) if self.is_class else given
+        if given is not None and needed != given:
+            raise BadResultError(f"its class is written for --gc-feedback {needed}, not {given:g}. Add that flag")
+        for tensor in request["tensors"]:
+            name, shape = tensor["name"], tuple(tensor["dims"])
+            self.doing = f"in __init__, on {name}"
+            self.codecs[name] = (
+                self.module.Codec(name, shape, dict(self.options)) if self.is_class else Functions(self.module, shape)
+            )
+        self.fingerprints = self.states.fingerprints(self.module)
+        return []
+
+    def save(self, _request: dict[str, Any]) -> list[bytes]:
+        self.doing = "as it was saved"
+        now = self.states.fingerprints(self.module)
+        strays = sorted(name for name in now if now[name] != self.fingerprints.get(name))
+        if not self.is_class:
+            return [self.states.pack({}, strays) if strays else b""]
+        if strays:
+            raise BadResultError(
+                f"it keeps state in {', '.join(strays)}, which no save holds. Keep state in attributes of self, "
+                "and a table that never changes behind functools.cache"
+            )
+        try:
+            return [self.states.pack(self.codecs, [])]
+        except self.states.UnsavableError as error:
+            raise BadResultError(error) from None
+
+    def restore(self, _request: dict[str, Any], state: bytes) -> list[bytes]:
+        self.doing = "as it was resumed"
+        try:
+            return [", ".join(self.states.unpack(self.codecs if self.is_class else {}, state)).encode()]
+        except Exception as error:
+            raise BadResultError(f"its saved state is damaged ({error!r}). Start the run again") from None
 
     def tensors_in(self, flat: Any, tensors: list[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
         """Views in PyTorch's shape, of memory that has the second dimension last."""
@@ -70,12 +152,12 @@ class Host:
     def encode(self, request: dict[str, Any], values: bytes) -> list[bytes]:
         pieces = []
         tensors = self.tensors_in(self.np.frombuffer(values, "float32"), request["tensors"])
-        for (name, tensor), seed in zip(tensors, request["seeds"][0], strict=True):
+        for index, (name, tensor) in enumerate(tensors):
             if not self.np.isfinite(tensor).all():
                 pieces.append(LENGTH.pack(NOT_FINITE))
                 continue
             self.doing = f"in encode, on {name}"
-            payload = self.module.encode(tensor.copy(), seed)
+            payload = self.codecs[name].encode(tensor.copy(), context_of(request, request["context"]["worker"], index))
             if not isinstance(payload, bytes | bytearray | memoryview):
                 raise BadResultError(f"it returned {type(payload).__name__}. Return bytes, as tobytes() does")
             payload = bytes(payload)
@@ -86,8 +168,7 @@ class Host:
             pieces += [LENGTH.pack(len(payload)), payload]
         return [b"".join(pieces)]
 
-    def decode_tensor(self, payload: bytes, shape: tuple[int, ...], seed: int) -> Any:
-        values = self.module.decode(payload, shape, seed)
+    def checked(self, values: Any, shape: tuple[int, ...]) -> Any:
         if not isinstance(values, self.np.ndarray):
             raise BadResultError(f"it returned {type(values).__name__}. Return a NumPy array of float32")
         if values.dtype != self.np.float32:
@@ -98,30 +179,35 @@ class Host:
             raise BadResultError("it returned NaN or infinity for finite values. Look for a division by zero")
         return values
 
+    def combined(self, name: str, decoded: list[Any], context: Any) -> Any:
+        codec = self.codecs[name]
+        if not hasattr(codec, "combine") or not all(self.np.isfinite(values).all() for values in decoded):
+            return sum(decoded)
+        self.doing = f"in combine, on {name}"
+        return self.checked(codec.combine(decoded, context), decoded[0].shape)
+
     def decode(self, request: dict[str, Any], *payloads: bytes) -> list[bytes]:
-        """The sum of all workers' values, and those of one worker."""
-        total = own = self.np.zeros(request["count"], "float32")
-        for worker, (payload, seeds) in enumerate(zip(payloads, request["seeds"], strict=True)):
-            flat = self.np.zeros(request["count"], "float32")
-            at = 0
-            for (name, tensor), seed in zip(self.tensors_in(flat, request["tensors"]), seeds, strict=True):
-                self.doing = f"in decode, on {name}"
-                (length,) = LENGTH.unpack_from(payload, at)
-                at += LENGTH.size
-                if length == NOT_FINITE:
-                    tensor[...] = self.np.nan
+        """What all workers' values combine to, and this worker's own."""
+        total, own = self.np.zeros((2, request["count"]), "float32")
+        pieces = [pieces_of(payload) for payload in payloads]
+        owns = self.tensors_in(own, request["tensors"])
+        for index, (name, tensor) in enumerate(self.tensors_in(total, request["tensors"])):
+            self.doing = f"in decode, on {name}"
+            decoded = []
+            for worker, piece in enumerate(map(next, pieces)):
+                if piece is None:
+                    decoded.append(self.np.full_like(tensor, self.np.nan))
                     continue
-                tensor[...] = self.decode_tensor(payload[at : at + length], tensor.shape, seed)
-                at += length
-            total = total + flat
-            if worker == request["own"]:
-                own = flat
+                values = self.codecs[name].decode(piece, context_of(request, worker, index))
+                # A plugin may decode every payload into one array of its own.
+                decoded.append(self.checked(values, tensor.shape).copy())
+            next(owns)[1][...] = decoded[request["context"]["worker"]]
+            # All workers must combine alike, so all are told the same, as if they were the first.
+            tensor[...] = self.combined(name, decoded, context_of(request, 0, index))
         return [total.tobytes(), own.tobytes()]
 
     def answer(self, request: dict[str, Any], frames: list[bytes]) -> list[bytes]:
         try:
-            if request["call"] == "load":
-                return [b"", *self.load(request["path"], *frames)]
             return [b"", *getattr(self, request["call"])(request, *frames)]
         except BaseException as error:
             return [f"{self.doing}: {describe(error)}".encode(errors="replace")]

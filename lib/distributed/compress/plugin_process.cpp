@@ -9,12 +9,16 @@
 #include <thread>
 
 #include "lib/base/core/error.h"
+#include "lib/base/core/random.h"
 
 namespace trainctl {
 namespace {
 
 constexpr const char* kHostScript =
 #include "plugin_host.inc"
+    ;
+constexpr const char* kStateScript =
+#include "plugin_state.inc"
     ;
 
 constexpr size_t kMostSourceBytes = 1'000'000;
@@ -26,8 +30,10 @@ constexpr double kLastWordSeconds = 2;
 /// Python and NumPy take a while to start, however short --timeout is.
 constexpr double kStartSeconds = 10;
 
-Json request_for(const char* call, const Bucket& bucket, const std::vector<PluginProcess::Seeds>& seeds) {
-  Json request{{"call", call}, {"count", bucket.count}, {"seeds", seeds}};
+Json request_for(const char* call, const Bucket& bucket, const PluginStep& step = {}) {
+  Json request{{"call", call}, {"count", bucket.count}, {"seeds", step.seeds}};
+  request["context"] = {{"step", step.step},     {"epoch", step.epoch},          {"rate", step.rate},
+                        {"worker", step.worker}, {"workers", step.seeds.size()}, {"divisor", step.divisor}};
   for (size_t i = 0; i < bucket.slices.size(); ++i) {
     request["tensors"].push_back({{"name", bucket.tensors.at(i).name},
                                   {"dims", bucket.tensors[i].dims},
@@ -49,6 +55,18 @@ std::string read_plugin(const std::string& path) {
   }
 }
 
+PluginStep PluginStep::of(const CodecConfig& config, int step, size_t first, size_t count, size_t all) {
+  const int64_t of_run = config.run_step_of(step);
+  PluginStep told{of_run, config.epoch_of(step), config.schedule.rate(of_run), config.worker, config.divisor};
+  // Seeds fit any of NumPy's generators. An odd factor keeps a run's first 2^32 apart.
+  const auto base = static_cast<uint32_t>(Random(config.seed, Purpose::plugin).at(0));
+  for (int worker = 0; worker < config.workers; ++worker) {
+    auto index = static_cast<uint32_t>((static_cast<size_t>(step) * config.workers + worker) * all + first);
+    for (uint32_t& seed : told.seeds.emplace_back(count)) seed = base + index++ * 0x9e3779b9;
+  }
+  return told;
+}
+
 PluginProcess::PluginProcess(const Plugin& plugin) : path_(plugin.path), timeout_(plugin.timeout) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -63,24 +81,35 @@ PluginProcess::PluginProcess(const Plugin& plugin) : path_(plugin.path), timeout
                                 .third_descriptor = theirs.get(),
                                 .is_disposable = true});
   }
-  call({{"call", "load"}, {"path", path_}}, {bytes_of(plugin.source)}, 0);
-  is_loaded_ = true;
+  call({{"call", "load"}, {"path", path_}, {"options", plugin.options}},
+       {bytes_of(plugin.source), bytes_of(std::string_view(kStateScript))}, 0);
 }
 
-Bytes PluginProcess::encode(const Bucket& bucket, ByteSpan values, const Seeds& seeds) {
-  return std::move(call(request_for("encode", bucket, {seeds}), {values}, 1).front());
+void PluginProcess::open(const Bucket& all, std::optional<double> feedback) {
+  Json request = request_for("open", all);
+  request["feedback"] = feedback ? Json(*feedback) : Json();
+  call(std::move(request), {}, 0);
+  is_open_ = true;
+}
+
+Bytes PluginProcess::encode(const Bucket& bucket, ByteSpan values, const PluginStep& step) {
+  return std::move(call(request_for("encode", bucket, step), {values}, 1).front());
 }
 
 PluginProcess::Decoded PluginProcess::decode(const Bucket& bucket, const std::vector<ByteSpan>& payloads,
-                                             const std::vector<Seeds>& seeds, int own) {
-  Json request = request_for("decode", bucket, seeds);
-  request["own"] = own;
-  std::vector<Bytes> results = call(std::move(request), payloads, 2);
+                                             const PluginStep& step) {
+  std::vector<Bytes> results = call(request_for("decode", bucket, step), payloads, 2);
   return {std::move(results[0]), std::move(results[1])};
 }
 
+Bytes PluginProcess::save() { return std::move(call({{"call", "save"}}, {}, 1).front()); }
+
+std::string PluginProcess::restore(ByteSpan state) {
+  return std::string(text_of(call({{"call", "restore"}}, {state}, 1).front()));
+}
+
 std::vector<Bytes> PluginProcess::call(Json request, const std::vector<ByteSpan>& frames, int results) {
-  waited_ = is_loaded_ ? 0 : -kStartSeconds;
+  waited_ = is_open_ ? 0 : -kStartSeconds;
   request["frames"] = frames.size();
   const auto send_frame = [&](ByteSpan frame) {
     send(bytes_of_value(uint64_t{frame.size()}));
@@ -137,7 +166,7 @@ void PluginProcess::fail_ended() {
     std::this_thread::sleep_for(std::chrono::milliseconds(kPollMilliseconds));
   const std::optional<Child::End> end = child_->poll();
   if (!end) fail_with("by closing descriptor 3, which is trainctl's. Leave it open");
-  if (!is_loaded_ && end->status == kCouldNotExecute)
+  if (!is_open_ && end->status == kCouldNotExecute)
     refuse("--gc-plugin needs python3 on the PATH of every worker. Install it, with NumPy");
   fail_with(end->signal != 0
                 ? fmt::format("as its Python was killed by signal {}. Look for a crash, or a lack of memory",
@@ -151,7 +180,7 @@ void PluginProcess::fail_with(const std::string& cause) const {
   std::string line;
   for (int count = 0; count < kMostTracebackLines && std::getline(lines, line); ++count)
     message += (count == 0 ? "" : kDetailBreak) + line;
-  throw Error(is_loaded_ ? kExitFinal : kExitUsage, message);
+  throw Error(is_open_ ? kExitFinal : kExitUsage, message);
 }
 
 }  // namespace trainctl

@@ -55,7 +55,7 @@ class SparseCodec final : public Codec {
   }
 
   void begin_step(int step) override {
-    const double ratio = sparse_ratio(config_, (step - 1) / config_.steps_per_epoch + 1);
+    const double ratio = sparse_ratio(config_, config_.epoch_of(step));
     if (ratio == ratio_) return;
     ratio_ = ratio;
     for (SparseBucket& sparse : sparse_) {
@@ -205,7 +205,10 @@ std::unique_ptr<Summation> make_sparse_summation(const CodecConfig& config,
 
 }  // namespace
 
-const CodecType kSparseCodec{construct<SparseCodec>, sparse_rounds, make_sparse_summation,
-                             [](const CodecConfig&) { return true; }};
+const CodecType kSparseCodec{.make_codec = construct<SparseCodec>,
+                             .rounds = sparse_rounds,
+                             .make_summation = make_sparse_summation,
+                             .takes_momentum = [](const CodecConfig&) { return true; },
+                             .sizes_vary = true};
 
 }  // namespace trainctl

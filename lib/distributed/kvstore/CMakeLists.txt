@@ -1,1 +1,1 @@
-trainctl_library(kvstore USES comm compress optim)
+trainctl_library(kvstore USES comm compress)

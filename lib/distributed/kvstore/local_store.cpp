@@ -3,36 +3,31 @@
 #include <utility>
 
 #include "lib/base/core/stopwatch.h"
-#include "lib/engine/optim/outer_optimizer.h"
+#include "lib/distributed/kvstore/meeting.h"
 
 namespace trainctl {
 namespace {
 
-/// Workers are at different steps within a round, and send nothing. So they meet at its end, and one that is
-/// asked to stop goes to that meeting early. All then stop at the furthest step that any has taken.
-struct Whereabouts {
-  int32_t step = 0;
-  int32_t stops = 0;
-};
-
 class LocalStore final : public Store {
  public:
-  LocalStore(std::unique_ptr<Store> inner, const StoreSite& site, const LocalSteps& steps, const Group& group,
-             Sums sums)
-      : inner_(std::move(inner)),
-        outer_(site.memory, site.buckets, steps, group.workers()),
-        steps_(steps),
-        group_(group),
+  LocalStore(std::unique_ptr<OuterOptimizer> outer, std::unique_ptr<Store> inner, const StoreSite& site,
+             LocalSteps steps, const Group& group, Sums sums)
+      : outer_(std::move(outer)),
+        inner_(std::move(inner)),
+        steps_(std::move(steps)),
+        transport_(group.transport()),
+        meeting_(group),
         track_(site.track),
         buckets_(static_cast<int>(site.buckets.size())),
         sums_(sums) {}
 
   Sums sums() const override { return sums_; }
+  void begin_epoch() override { outer_->go_on(); }
 
   void begin_step(const StepInfo& step) override {
     step_ = step;
     pushed_ = pulled_ = 0;
-    outer_.enter_round();
+    outer_->enter_round();
   }
 
   void push(int bucket) override { pushed_ = bucket + 1; }
@@ -41,95 +36,102 @@ class LocalStore final : public Store {
     return sums_ == Sums::pulled && pulled_ < pushed_ ? std::optional(pulled_++) : std::nullopt;
   }
 
+  // A request to stop waits for the exchange that is under way, so that no save has to hold one.
   bool finish_step() override {
-    Transport& transport = group_.transport();
-    transport.receive(Channel::failure, kAnyRank,
-                      false);  // Throws another rank's, long before the round ends.
-    const bool ends_round = steps_.ends_round(step_.number);
-    if (!last_step_ && (ends_round || step_.request_stop)) {
-      if (const Whereabouts all = meet({step_.number, step_.request_stop ? 1 : 0}); all.stops != 0)
-        last_step_ = all.step;
+    transport_.receive(Channel::failure, kAnyRank,
+                       false);  // Throws another rank's, long before a round ends.
+    if (exchanged_) advance_exchange();
+    const Round round = steps_.round_at(step_.number);
+    if (step_.number == round.last) {
+      start_exchange(round);
+    } else if (!exchanged_ && !last_step_ &&
+               (step_.request_stop || step_.number % steps_.steps_per_epoch == 0)) {
+      go_to_meeting(step_.number);
+      hear_meeting(true);
     }
-    const bool server_stops = ends_round && join_weights();
-    return server_stops || last_step_ == step_.number;
+    return last_step_ == step_.number;
   }
 
   void check() const override { inner_->check(); }
   void abandon(const std::exception& cause) noexcept override { inner_->abandon(cause); }
-  double seconds_waited() const override { return inner_->seconds_waited() + of_meetings_.wait_seconds; }
+  double seconds_waited() const override { return inner_->seconds_waited() + meeting_seconds_; }
 
   StoreReport end_epoch() override {
     StoreReport report = inner_->end_epoch();
-    report.wait_seconds += of_meetings_.wait_seconds;
-    report.traffic.pushed += of_meetings_.traffic.pushed;
-    report.traffic.pulled += of_meetings_.traffic.pulled;
-    of_meetings_ = {};
+    const Traffic of_meetings = meeting_.take_traffic();
+    report.wait_seconds += std::exchange(meeting_seconds_, 0);
+    report.traffic.pushed += of_meetings.pushed;
+    report.traffic.pulled += of_meetings.pulled;
     last_step_.reset();
+    outer_->pause();
     return report;
   }
 
   void declare(State& state) override {
     inner_->declare(state);
-    outer_.declare(state);
+    outer_->declare(state);
   }
 
  private:
-  /// At the first worker.
-  Whereabouts meet(Whereabouts all) {
-    const ScopedTimer timer(of_meetings_.wait_seconds);
-    const Span span(track_, Activity::wait);
-    Transport& transport = group_.transport();
-    const int host = group_.servers();
-    const auto hear = [&](int rank) {
-      const Bytes bytes = transport.receive(Channel::meeting, rank, true)->bytes;
-      if (bytes.size() != sizeof(Whereabouts)) fail("rank {} did not come to the end of a round", rank);
-      return load<Whereabouts>(bytes);
-    };
-    if (transport.rank() != host) {
-      transport.send(host, Channel::meeting, share(packed(all)));
-      of_meetings_.traffic.pushed += sizeof(all);
-      of_meetings_.traffic.pulled += sizeof(all);
-      return hear(host);
-    }
-    for (int rank = host + 1; rank < transport.size(); ++rank) {
-      const Whereabouts theirs = hear(rank);
-      all = {std::max(all.step, theirs.step), all.stops | theirs.stops};
-    }
-    for (int rank = host + 1; rank < transport.size(); ++rank)
-      transport.send(rank, Channel::meeting, share(packed(all)));
-    return all;
+  void go_to_meeting(int64_t could_stop_at) {
+    meeting_.go({static_cast<int32_t>(could_stop_at), step_.request_stop ? 1 : 0});
   }
 
-  bool join_weights() {
-    outer_.end_round();
-    inner_->begin_step({static_cast<int>(steps_.round_of(step_.number))});
+  void hear_meeting(bool wait) {
+    const ScopedTimer timer(meeting_seconds_);
+    const Span span(wait ? track_ : nullptr, Activity::wait);
+    if (const auto all = meeting_.outcome(wait); all && all->stops != 0) last_step_ = all->step;
+  }
+
+  /// The pushes do not wait for the meeting, which saves a round trip.
+  void start_exchange(const Round& round) {
+    exchanged_ = round;
+    if (!last_step_) go_to_meeting(steps_.merge_step(round));
+    outer_->end_round();
+    inner_->begin_step({static_cast<int>(round.number)});
     for (int bucket = 0; bucket < buckets_; ++bucket) inner_->push(bucket);
-    while (const std::optional<int> bucket = inner_->pull(true)) {
-      const Span span(track_, Activity::update, *bucket);
-      outer_.update(*bucket);
-    }
-    return inner_->finish_step();
+    advance_exchange();
   }
 
+  /// Sums move the shared weights as they arrive, and reach the replica only at the merge's step. So no
+  /// weight depends on when they arrive.
+  void advance_exchange() {
+    const bool is_due = step_.number == steps_.merge_step(*exchanged_);
+    // Pulling may wait for a worker that went to the meeting early, and is itself waiting for the outcome.
+    if (meeting_.is_open()) hear_meeting(is_due);
+    if (meeting_.is_open()) return;
+    while (const std::optional<int> bucket = inner_->pull(is_due)) {
+      const Span span(track_, Activity::update, *bucket);
+      outer_->update(*bucket);
+    }
+    if (!is_due) return;
+    if (inner_->finish_step()) last_step_ = step_.number;  // A server has asked to stop.
+    outer_->merge(step_.number > exchanged_->last);
+    exchanged_.reset();
+  }
+
+  std::unique_ptr<OuterOptimizer> outer_;  // It outlives inner_, which works on its Memory.
   std::unique_ptr<Store> inner_;
-  OuterOptimizer outer_;
   LocalSteps steps_;
-  Group group_;
+  Transport& transport_;
+  Meeting meeting_;
   Track* track_;
   int buckets_;
   Sums sums_;
   StepInfo step_;
   int pushed_ = 0;
   int pulled_ = 0;
-  std::optional<int> last_step_;
-  StoreReport of_meetings_;
+  std::optional<Round> exchanged_;  // The round whose exchange is under way.
+  std::optional<int> last_step_;    // At which all workers stop.
+  double meeting_seconds_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Store> make_local_store(std::unique_ptr<Store> inner, const StoreSite& site,
-                                        const LocalSteps& steps, const Group& group, Store::Sums sums) {
-  return std::make_unique<LocalStore>(std::move(inner), site, steps, group, sums);
+std::unique_ptr<Store> make_local_store(std::unique_ptr<OuterOptimizer> outer, std::unique_ptr<Store> inner,
+                                        const StoreSite& site, const LocalSteps& steps, const Group& group,
+                                        Store::Sums sums) {
+  return std::make_unique<LocalStore>(std::move(outer), std::move(inner), site, steps, group, sums);
 }
 
 }  // namespace trainctl

@@ -87,8 +87,11 @@ class GatheringStore final : public Store {
   }
 
   Sums sums() const override { return inner_->sums(); }
-  /// A resume in a round of local steps gives the first replica weights of its own.
-  void begin_epoch() override { weights_.launch(); }
+  /// Within a round of local steps, the inner store gives the first replica its own weights back.
+  void begin_epoch() override {
+    inner_->begin_epoch();
+    weights_.launch();
+  }
   void share_sampled_rows() override { sampled_.launch(); }
   void begin_step(const StepInfo& step) override { inner_->begin_step(step); }
 

@@ -6,11 +6,11 @@ namespace {
 class SyncServer final : public Server {
  public:
   SyncServer(const Group& group, const CodecConfig& codec, const std::vector<Bucket>& buckets, Track* track,
-             const LocalSteps& local)
+             LocalSteps local)
       : group_(group),
         aggregator_(codec, buckets, {group.transport().rank(), group.servers()}),
         track_(track),
-        local_(local) {}
+        local_(std::move(local)) {}
 
   void serve_epoch(int steps_done, const StepHooks& hooks) override {
     Transport& transport = group_.transport();
@@ -22,7 +22,7 @@ class SyncServer final : public Server {
         ++finished;
         continue;
       }
-      const auto step = static_cast<int>(local_.last_step_of(header.step));  // Messages count rounds.
+      const auto step = static_cast<int>(local_.round_numbered(header.step).last);  // Messages count rounds.
       if (track_ != nullptr) track_->enter_step(step);
       Span span(track_, Activity::receive, header.bucket, push.bytes.size());
       auto pull =

@@ -24,6 +24,7 @@ class ExchangeStore final : public Store {
       : codec_(make_codec(codec, site.memory, site.buckets)),
         exchange_(std::move(exchange)),
         track_(site.track),
+        buckets_(static_cast<int>(site.buckets.size())),
         // Waiting for the newest bucket would idle a GPU; waiting for the one before leaves it a segment to
         // run.
         lag_(site.memory.device().info().asynchronous ? 1 : 0) {}
@@ -32,7 +33,7 @@ class ExchangeStore final : public Store {
 
   void begin_step(const StepInfo& step) override {
     step_ = step;
-    stop_ = false;
+    stop_ = is_all_pushed_ = false;
     codec_->begin_step(step.number);
   }
 
@@ -43,14 +44,15 @@ class ExchangeStore final : public Store {
     }
     encoded_.push_back(bucket);
     ++unfinished_;
+    is_all_pushed_ = bucket + 1 == buckets_;
     push_encoded(encoded_, lag_);
     if (!exchange_->needs_order()) push_encoded(later_rounds_, 0);
   }
 
   std::optional<int> pull(bool wait) override {
     while (unfinished_ > 0) {
-      if (wait) push_encoded(encoded_, 0);
-      if (wait || (lag_ == 0 && !exchange_->needs_order())) push_encoded(later_rounds_, 0);
+      if (is_all_pushed_) push_encoded(encoded_, 0);
+      if (is_all_pushed_ || (lag_ == 0 && !exchange_->needs_order())) push_encoded(later_rounds_, 0);
       const std::optional<Pulled> pulled = receive(wait);
       if (!pulled) break;
       const Span span(track_, Activity::apply, pulled->bucket,
@@ -101,12 +103,14 @@ class ExchangeStore final : public Store {
   std::unique_ptr<Codec> codec_;
   std::unique_ptr<Exchange> exchange_;
   Track* track_;
+  int buckets_;
   size_t lag_;
   StepInfo step_;
   std::deque<int> encoded_;
   // Under all-reduce these wait for the last first round, so that every worker pushes in the same order.
   std::deque<int> later_rounds_;
   int unfinished_ = 0;
+  bool is_all_pushed_ = false;
   bool stop_ = false;
   double wait_seconds_ = 0;
 };

@@ -14,9 +14,12 @@ struct StateKey {
     sharded,     ///< Each has a part, and zeros elsewhere.
     averaged,    ///< Each has its own. On another layout, all start from the mean.
     summed,      ///< Each has its own. On another layout, the sum is shared out.
+    unshared,    ///< Each has its own, which means nothing beside other owners. On another layout, all start
+                 ///< anew.
   };
-  /// Buckets leave out the frozen tensors, and so does `one_a_tensor`.
-  enum class Layout { as_weights, as_buckets, as_statistics, one_a_tensor, flat };
+  /// Buckets leave out the frozen tensors, and so does `one_a_tensor`. The values of an `opaque` buffer
+  /// are bytes that only its owner can read, and their number may differ among owners.
+  enum class Layout { as_weights, as_buckets, as_statistics, one_a_tensor, flat, opaque };
 
   std::string name;  ///< In resume.safetensors, so it never changes.
   Sharing sharing = Sharing::replicated;
@@ -25,7 +28,7 @@ struct StateKey {
   /// It is dropped when the summed buffers are shared out anew.
   bool is_of_one_layout = false;
 
-  bool is_per_owner() const { return sharing == Sharing::averaged || sharing == Sharing::summed; }
+  bool is_per_owner() const { return sharing != Sharing::replicated && sharing != Sharing::sharded; }
 };
 
 /// Something that outlasts a step. Whoever owns it declares it, and it is then saved and resumed.

@@ -17,7 +17,7 @@ enum class Space {
   codec,         ///< Residuals, velocities and levels.
   wire,          ///< What a codec sends and receives.
   errors,        ///< The sizes of what a codec was given, and of what it left out.
-  outer,         ///< The shared weights of local steps, and their momentum.
+  outer,         ///< The momentum of local steps' shared weights, and what a delayed round has sent.
   average,       ///< The moving average of the weights, and then that of the statistics.
   sample,        ///< The index of a step's sampled classes.
   sample_inbox,  ///< The inbox of their rows, where a codec has the other.

@@ -1,35 +1,55 @@
 #pragma once
 
-#include <algorithm>
-
-#include "lib/base/core/shape.h"
+#include <cstdint>
+#include <limits>
+#include <vector>
 
 namespace trainctl {
 
-/// Workers take a round of steps alone, and then join their weights. Steps and rounds count from 1 over the
-/// whole run, and an epoch's last step also ends a round.
+/// Steps and rounds count from 1 over the whole run.
+struct Round {
+  int64_t number = 0;
+  int64_t first = 0, last = 0;  ///< Its steps.
+
+  int64_t length() const { return last - first + 1; }
+};
+
+/// Workers take a round of steps alone, and then join their weights. A round that fits in an epoch ends with
+/// that epoch at the latest. A longer round ends with its stage, or with the run, at the latest.
 struct LocalSteps {
-  int every = 1;
+  /// A later part of the run, whose rounds have a length of their own.
+  struct Stage {
+    int every = 1;
+    int after_epoch = 0;
+  };
+
+  int every = 1;  ///< In the first stage.
   double momentum = 0.7;
   double rate = 1;
   int64_t steps_per_epoch = 1;
+  int64_t run_steps = std::numeric_limits<int64_t>::max();
+  std::vector<Stage> later_stages;
+  int delay = 0;  ///< Steps that a round's exchange may overlap.
+  bool may_span_epochs = true;
 
-  bool are_taken() const { return every > 1; }
-  int64_t rounds_per_epoch() const { return ceil_div<int64_t>(steps_per_epoch, every); }
+  /// One for each stage.
+  std::vector<int> lengths() const;
+  int longest() const;
+  bool are_taken() const { return longest() > 1; }
+  /// The steps after which rounds of this length begin anew.
+  int64_t period_of(int length) const {
+    return may_span_epochs && length > steps_per_epoch ? length : steps_per_epoch;
+  }
+  /// Whether every epoch has the same rounds.
+  bool repeat_each_epoch() const { return later_stages.empty() && period_of(every) == steps_per_epoch; }
 
-  /// The round that a step is in.
-  int64_t round_of(int64_t step) const {
-    return (step - 1) / steps_per_epoch * rounds_per_epoch() + (step - 1) % steps_per_epoch / every + 1;
-  }
-  int64_t last_step_of(int64_t round) const {
-    return (round - 1) / rounds_per_epoch() * steps_per_epoch +
-           std::min(((round - 1) % rounds_per_epoch() + 1) * every, steps_per_epoch);
-  }
-  bool ends_round(int64_t step) const { return step == last_step_of(round_of(step)); }
-  int64_t length_of(int64_t round) const {
-    return last_step_of(round) - (round > 1 ? last_step_of(round - 1) : 0);
-  }
-  int64_t rounds_done(int64_t steps_done) const { return round_of(steps_done + 1) - 1; }
+  Round round_at(int64_t step) const;
+  Round round_numbered(int64_t number) const;
+  bool ends_round(int64_t step) const { return step == round_at(step).last; }
+  int64_t rounds_done(int64_t steps_done) const { return round_at(steps_done + 1).number - 1; }
+  /// The step after which a round's result joins the workers' weights. No exchange is under way when the next
+  /// round ends, or when an epoch is validated and saved.
+  int64_t merge_step(const Round& round) const;
 };
 
 }  // namespace trainctl

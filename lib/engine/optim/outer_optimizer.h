@@ -6,26 +6,42 @@
 
 namespace trainctl {
 
-/// Keeps the shared weights during a round of local steps, and moves them at its end by Nesterov's rule.
+/// Keeps the shared weights of local steps, and moves them after each round by Nesterov's rule. They and the
+/// round's change lie in a Memory of their own, so the replica can take steps while a store sums that change.
 class OuterOptimizer {
  public:
-  OuterOptimizer(Memory& memory, const std::vector<Bucket>& buckets, const LocalSteps& steps, int workers);
+  OuterOptimizer(const Memory& replica, const std::vector<Bucket>& buckets, const LocalSteps& steps,
+                 int workers);
   OuterOptimizer(const OuterOptimizer&) = delete;
   OuterOptimizer& operator=(const OuterOptimizer&) = delete;
 
-  /// Before each local step. Between rounds, the replica's weights are the shared ones.
-  void enter_round();
-  /// Leaves shared minus own weights in place of the gradients, and takes the replica back to the shared
-  /// ones.
-  void end_round();
-  /// The bucket's gradient has become the sum of all workers' differences.
+  /// Its gradients are the round's change, and its weights are the shared weights.
+  Memory& memory() { return memory_; }
+
+  /// Between epochs, and after a stop, the replica holds the shared weights, which are validated and saved.
+  /// Within a round, pause() sets the replica's own weights aside, and go_on() gives them back.
+  void pause() const;
+  void go_on() const;
+
+  /// Before each local step.
+  void enter_round() { is_in_round_ = true; }
+  /// Makes the round's change: the shared weights minus the replica's own.
+  void end_round() const;
+  /// The bucket's change has become the sum of all workers' changes.
   void update(int bucket) const { updates_[bucket].launch(); }
+  /// After all updates, gives the replica the new shared weights, plus its own progress since end_round().
+  void merge(bool has_progressed);
+
   void declare(State& state);
 
  private:
-  const Memory& memory_;
-  View own_, shared_, velocity_;
-  Executable subtract_;
+  const Memory& replica_;
+  Memory memory_;
+  View weights_;  // The replica's own in its Memory, and the shared ones in ours.
+  View change_;   // Between exchanges it is free, and holds a copy of the replica's own weights.
+  View velocity_;
+  View sent_;  // Under a delay: the replica's own weights at the round's end.
+  Executable subtract_, add_progress_;
   std::vector<Executable> updates_;
   bool is_in_round_ = false;
 };

@@ -30,6 +30,10 @@ void gather_recasts(std::vector<Op>& ops) {
 
 }  // namespace
 
+int64_t wanted_bucket_size(int64_t elements) {
+  return std::clamp(elements / kBucketsWanted, kSmallestBucket, kLargestBucket);
+}
+
 std::vector<Segment> cut_at_buckets(std::vector<Op> ops, const Graph& graph, bool parts_classifier) {
   // Frozen and fixed parameters lie last, and are in no bucket.
   std::vector<Parameter> trained(graph.parameters.entries().rbegin(), graph.parameters.entries().rend());
@@ -48,7 +52,7 @@ std::vector<Segment> cut_at_buckets(std::vector<Op> ops, const Graph& graph, boo
   };
   const int64_t size = end_of(trained.back());
   const int64_t apart = parts_classifier ? end_of(graph.parameters[graph.classifier().weight]) : 0;
-  const int64_t wanted = std::clamp((size - apart) / kBucketsWanted, kSmallestBucket, kLargestBucket);
+  const int64_t wanted = wanted_bucket_size(size - apart);
   std::vector<Segment> segments;
   Bucket bucket;
   size_t begin = 0;

@@ -17,6 +17,9 @@ void fuse(Draft& draft, const PlanOptions& options);
 /// first bucket to itself.
 std::vector<Segment> cut_at_buckets(std::vector<Op> ops, const Graph& graph, bool parts_classifier);
 
+/// In a model with so many trained elements, a bucket ends with the tensor that brings it to this size.
+int64_t wanted_bucket_size(int64_t elements);
+
 /// Gives every block an offset in the arena, sharing memory between blocks that are never alive together, and
 /// rewrites the program's views. The logits stay alive to the end.
 void place(Program& program, const std::vector<Block>& blocks, int weight_gradient_lag);

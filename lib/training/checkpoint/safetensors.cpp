@@ -40,9 +40,11 @@ float from_half(uint16_t bits) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
+enum class Extent { metadata, shapes, values };
+
 /// `unclaimed` counts down the file's data, so that overlapping tensors cannot multiply its size.
 StoredTensor read_tensor(const InputFile& file, size_t data_start, size_t& unclaimed, const std::string& name,
-                         const json& entry) {
+                         const json& entry, Extent extent_read) {
   const std::string path = file.path().string();
   StoredTensor tensor{entry.at("dtype").get<std::string>(), {}, {}};
   for (const json& extent : entry.at("shape").get_ref<const json::array_t&>())
@@ -60,11 +62,11 @@ StoredTensor read_tensor(const InputFile& file, size_t data_start, size_t& uncla
     refuse("{} is cut short: tensor {} lies past its end. Copy or download it again", path, name);
   }
   unclaimed -= end - begin;
-  tensor.bytes = file.read(data_start + begin, end - begin);
+  if (extent_read == Extent::values) tensor.bytes = file.read(data_start + begin, end - begin);
   return tensor;
 }
 
-TensorFile read(const fs::path& path, bool with_tensors) {
+TensorFile read(const fs::path& path, Extent extent) {
   const InputFile file(path);
   const Bytes start = file.read(0, std::min(file.size(), kLengthBytes + 1));
   if (text_of(start) == "version h") {
@@ -92,8 +94,9 @@ TensorFile read(const fs::path& path, bool with_tensors) {
     for (const auto& item : header.items()) {
       if (item.key() == kMetadataKey) {
         if (!item.value().is_null()) item.value().get_to(result.metadata);
-      } else if (with_tensors) {
-        result.tensors[item.key()] = read_tensor(file, data_start, unclaimed, item.key(), item.value());
+      } else if (extent != Extent::metadata) {
+        result.tensors[item.key()] =
+            read_tensor(file, data_start, unclaimed, item.key(), item.value(), extent);
       }
     }
   } catch (const json::exception& error) {
@@ -125,10 +128,12 @@ std::vector<float> StoredTensor::floats() const {
   return values;
 }
 
-TensorFile read_safetensors(const fs::path& path) { return read(path, true); }
+TensorFile read_safetensors(const fs::path& path) { return read(path, Extent::values); }
+
+TensorFile read_safetensors_shapes(const fs::path& path) { return read(path, Extent::shapes); }
 
 std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path) {
-  return read(path, false).metadata;
+  return read(path, Extent::metadata).metadata;
 }
 
 void write_safetensors(const fs::path& path, const TensorFile& file) {

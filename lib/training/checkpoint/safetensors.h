@@ -30,6 +30,8 @@ struct TensorFile {
 };
 
 TensorFile read_safetensors(const fs::path& path);
+/// The tensors have their types and dimensions, and no bytes.
+TensorFile read_safetensors_shapes(const fs::path& path);
 std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path);
 void write_safetensors(const fs::path& path, const TensorFile& file);
 

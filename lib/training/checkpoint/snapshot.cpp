@@ -91,6 +91,18 @@ Copies read_flat(const StateKey& key, const TensorFile& file, const std::string&
   return copies;
 }
 
+std::string name_of_copy(const StateKey& key, size_t owner) { return fmt::format("{}/{}", key.name, owner); }
+
+Copies read_opaque(const StateKey& key, const TensorFile& file, const std::string& source) {
+  Copies copies;
+  for (std::string name; file.tensors.contains(name = name_of_copy(key, copies.size()));) {
+    const Bytes& bytes = file.tensors.at(name).bytes;
+    if (bytes.empty() || bytes.size() % sizeof(float) != 0) refuse_tensor(source, name);
+    copies.push_back(values_of<float>(bytes));
+  }
+  return copies;
+}
+
 Copies read_rows(const StateKey& key, const Row& row, const TensorFile& file, const std::string& source) {
   const auto is_stored = [&](const Parameter& tensor) { return file.tensors.contains(tensor.name); };
   if (std::none_of(row.tensors.begin(), row.tensors.end(), is_stored)) return {};
@@ -113,6 +125,11 @@ Copies read_rows(const StateKey& key, const Row& row, const TensorFile& file, co
 
 }  // namespace
 
+bool is_of_the_model(const StateKey& key) {
+  return key.layout == StateKey::Layout::as_statistics || key.name == kWeightsKey.name ||
+         key.name == kAverageWeightsKey.name;
+}
+
 bool is_joined_to_validate(const StateKey& key) {
   return key.layout == StateKey::Layout::as_statistics ||
          (key.name == kAverageWeightsKey.name && key.is_per_owner());
@@ -134,10 +151,18 @@ size_t Snapshot::owners_of(const std::string& name) const {
 std::string Snapshot::first_non_finite() const {
   for (const auto& [name, entry] : entries_) {
     for (const std::vector<float>& copy : entry.copies) {
-      if (!is_finite(copy)) return name;
+      if (entry.key.layout != StateKey::Layout::opaque && !is_finite(copy)) return name;
     }
   }
   return "";
+}
+
+int64_t Snapshot::bytes() const {
+  int64_t total = 0;
+  for (const auto& [name, entry] : entries_) {
+    for (const std::vector<float>& copy : entry.copies) total += std::ssize(bytes_of(copy));
+  }
+  return total;
 }
 
 Snapshot Snapshot::of_model(ModelState model) {
@@ -235,7 +260,15 @@ void Snapshot::join_replicas(const std::vector<int>& shares) {
   }
 }
 
+void Snapshot::drop_unshared() {
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.key.sharing == Sharing::unshared; });
+}
+
 void Snapshot::fit_to(const Snapshot& job) {
+  std::erase_if(entries_, [&](const auto& entry) {
+    return entry.second.key.sharing == Sharing::unshared &&
+           owners_of(entry.first) != job.owners_of(entry.first);
+  });
   bool shared_out = false;
   for (auto& [name, entry] : entries_) {
     const size_t owners = job.owners_of(name);
@@ -264,6 +297,12 @@ TensorFile Snapshot::to_tensors(const Graph& graph, Borrowing borrowing) const {
   TensorFile file;
   for (const auto& [name, entry] : entries_) {
     const auto& [key, copies] = entry;
+    if (key.layout == StateKey::Layout::opaque) {
+      for (size_t owner = 0; const auto& copy : copies)
+        file.tensors[name_of_copy(key, owner++)] = {
+            "U8", {std::ssize(bytes_of(copy))}, copy_of(bytes_of(copy))};
+      continue;
+    }
     if (key.layout == StateKey::Layout::flat) {
       StoredTensor& stored = file.tensors[name] = {"F32", {std::ssize(copies.front())}, {}};
       if (key.is_per_owner()) stored.dims.insert(stored.dims.begin(), std::ssize(copies));
@@ -287,12 +326,11 @@ Snapshot Snapshot::from_tensors(const Graph& graph, const Snapshot& job, const T
   Snapshot snapshot;
   for (const auto& [name, entry] : job.entries_) {
     const StateKey& key = entry.key;
-    for (auto& copy : key.layout == StateKey::Layout::flat ? read_flat(key, file, source)
-                                                           : read_rows(key, row_of(key, graph), file, source))
-      snapshot.add(key, std::move(copy));
+    Copies copies = key.layout == StateKey::Layout::opaque ? read_opaque(key, file, source)
+                    : key.layout == StateKey::Layout::flat ? read_flat(key, file, source)
+                                                           : read_rows(key, row_of(key, graph), file, source);
+    for (auto& copy : copies) snapshot.add(key, std::move(copy));
   }
-  if (snapshot.owners_of(kWeightsKey.name) == 0)
-    refuse("{} is damaged: it holds no weights. Start the run again", source);
   return snapshot;
 }
 

@@ -18,6 +18,9 @@ class Snapshot {
   /// The name of a buffer that holds an infinity or a NaN, or "".
   std::string first_non_finite() const;
 
+  /// Of all values.
+  int64_t bytes() const;
+
   Bytes pack() const;
   static Snapshot unpack(ByteSpan bytes);
 
@@ -26,6 +29,8 @@ class Snapshot {
   /// Leaves one copy of each buffer that `is_joined_to_validate`, which all replicas then restore. Each
   /// replica counts by its share of the batch, or with none, equally.
   void join_replicas(const std::vector<int>& shares);
+  /// For a state that lacks some owners.
+  void drop_unshared();
   /// For the job that has this outline, which may have other numbers of owners.
   void fit_to(const Snapshot& job);
   /// What one rank is to restore, given the outlines of all.
@@ -36,6 +41,7 @@ class Snapshot {
   /// Reads the buffers that the job's outline names.
   static Snapshot from_tensors(const Graph& graph, const Snapshot& job, const TensorFile& file,
                                const std::string& source);
+  size_t owners_of(const std::string& name) const;
 
  private:
   struct Entry {
@@ -44,7 +50,6 @@ class Snapshot {
   };
 
   void add(const StateKey& key, std::vector<float> values);
-  size_t owners_of(const std::string& name) const;
 
   std::map<std::string, Entry> entries_;
 };
@@ -56,6 +61,8 @@ inline const StateKey kAverageWeightsKey{"average_weights"};
 inline const StateKey kAverageStatisticsKey{"average_statistics", StateKey::Sharing::averaged,
                                             StateKey::Layout::as_statistics};
 
+/// Whether `Snapshot::model` reads the buffer.
+bool is_of_the_model(const StateKey& key);
 /// Whether the buffer is part of the model that is validated, and differs among replicas.
 bool is_joined_to_validate(const StateKey& key);
 

@@ -74,6 +74,13 @@ std::string normal_key(std::string_view key) {
 
 Settings setting_of(const std::string& key, const Json& value, const Origin& origin) {
   if (auto retired = setting_of_retired_flag(normal_key(key), value)) return *retired;
+  if (const std::string_view word = trimmed(key); !plugin_option_in(normal_key(word)).empty()) {
+    const std::string option(word.substr(word.find('.') + 1));  // Its case and underscores are the plugin's.
+    if (value.is_null()) return {{fmt::format("{}.{}", kPluginOptionKey, option), {}}};
+    Settings one = setting_of(kPluginOptionKey, option + '=' + text_of_value(value, key, origin), origin);
+    one.erase(kPluginOptionKey);
+    return one;
+  }
   Settings settings;
   const std::vector<Flag> flags = train_flags(settings);
   const Flag& flag = find_flag(flags, key, origin);
@@ -98,8 +105,10 @@ Settings settings_of(const Json& object, const Origin& origin) {
   if (!object.is_object()) refuse("{} should be an object of flags, such as {{\"lr\": 0.1}}", origin.name);
   Settings settings;
   for (const auto& item : object.items()) {
-    const auto [entry, is_new] = settings.insert(*setting_of(item.key(), item.value(), origin).begin());
-    if (!is_new) refuse("{}: \"{}\" sets {} a second time. Keep one", origin.name, item.key(), entry->first);
+    for (const auto& entry : setting_of(item.key(), item.value(), origin)) {
+      if (!settings.insert(entry).second)
+        refuse("{}: \"{}\" sets {} a second time. Keep one", origin.name, item.key(), entry.first);
+    }
   }
   return settings;
 }

@@ -29,6 +29,14 @@ constexpr std::array kFormerRules{
                  return word_in(c, "gc-type") == "1bit" &&
                         (word_in(c, "gc-threshold") == "auto" || word_in(c, "gc-pull") == "requantize");
                }},
+    FormerRule{"epochs-end-rounds", &FormerRules::epochs_end_rounds,
+               [](const Json& c) {
+                 const auto number = [&](const char* key) {
+                   return parse_number<double>(word_in(c, key)).value_or(1);
+                 };
+                 return number("sync-every") >
+                        std::max(1.0, number("num-examples") / number("global-batch-size"));
+               }},
     FormerRule{"fixed-adam-beta", &FormerRules::fixed_adam_beta, [](const Json& c) {
                  return word_in(c, "optimizer") == "adam" &&
                         c.value("mom", Json(kFormerAdamBeta)) != kFormerAdamBeta;
@@ -96,6 +104,15 @@ Json migrated(Json record) {
                   [](const Json& key) { return key == "split-rules" || key == "gc-indices"; });
   }
   return record;
+}
+
+TensorFile migrated(TensorFile state) {
+  // Within a round of local steps, 13e9cf8 saved the first worker's weights as `weights`.
+  constexpr std::string_view kShared = "shared_";
+  for (auto& [name, tensor] : state.tensors) {
+    if (name.starts_with("shared_weights/")) std::swap(state.tensors[name.substr(kShared.size())], tensor);
+  }
+  return state;
 }
 
 std::optional<Settings> setting_of_retired_flag(const std::string& key, const Json& value) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/base/text/json.h"
+#include "lib/training/checkpoint/safetensors.h"
 #include "lib/training/config/run_config.h"
 
 // All that trainctl knows of its earlier releases' records. Whoever reads a record passes it through
@@ -20,6 +21,8 @@ constexpr std::string_view kChangedDefaults =
     "lazy-update freeze-statistics former-rules";
 
 Json migrated(Json record);
+/// The tensors of a resume.safetensors.
+TensorFile migrated(TensorFile state);
 
 /// What stands for a flag in an experiment file, if `train` no longer has that flag.
 std::optional<Settings> setting_of_retired_flag(const std::string& key, const Json& value);

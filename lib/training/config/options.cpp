@@ -8,6 +8,7 @@
 #include "lib/distributed/comm/host.h"
 #include "lib/distributed/compress/codec.h"
 #include "lib/engine/optim/optimizer.h"
+#include "lib/training/config/choice.h"
 #include "lib/training/config/migration.h"
 #include "models/imported_name.h"
 #include "models/published_names.h"
@@ -426,9 +427,66 @@ Flag feedback_flag(double& feedback) {
   return flag;
 }
 
+Flag codec_flag(CompressionConfig& c) {
+  std::vector<std::string> names = codec_names();
+  names.emplace_back(kAutomaticCodec);
+  Flag flag = enum_flag("--gc-type", c.codec.kind, names, "Gradient compression");
+  flag.set = [&c, parse = flag.set, name = flag.get](const std::string& text) {
+    parse(text);
+    c.is_automatic = to_text(name()) == kAutomaticCodec;
+    if (c.is_automatic) c.codec.kind = CodecKind::none;
+  };
+  flag.get = [&c] { return c.is_automatic ? kAutomaticCodec : name_of(c.codec.kind); };
+  return flag;
+}
+
+Flag plugin_option_flag(std::map<std::string, std::string>& options) {
+  constexpr std::string_view kKeyLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+  return {.names = std::string("--") + kPluginOptionKey,
+          .help = "For plugin: an option for its class; may be repeated",
+          .placeholder = "KEY=VALUE",
+          .arity = Flag::Arity::many,
+          .set =
+              [&options, kKeyLetters](const std::string& text) {
+                const size_t end = text.find_first_not_of(kKeyLetters);
+                if (end == 0 || end == std::string::npos || text[end] != '=')
+                  refuse("--gc-option takes KEY=VALUE, with a key of letters, digits, _ and -, not \"{}\"",
+                         text);
+                options[text.substr(0, end)] = text.substr(end + 1);
+              },
+          .get =
+              [&options] {
+                std::vector<std::string> pairs;
+                pairs.reserve(options.size());
+                for (const auto& [key, value] : options) pairs.push_back(fmt::format("{}={}", key, value));
+                return pairs.empty() ? FlagValue() : FlagValue(pairs);
+              }};
+}
+
+/// Stages of one length are one stage, which is recorded as a number.
+Flag round_lengths_flag(LocalSteps& local) {
+  const auto lengths = std::make_shared<std::vector<int>>();
+  Flag flag =
+      number_flag("--sync-every", *lengths, kCount,
+                  "Steps that each worker takes alone before their weights are joined, or a number for "
+                  "each stage of a step schedule");
+  flag.set = [&local, lengths, parse = flag.set](const std::string& text) {
+    parse(text);
+    if (lengths->empty()) refuse("--sync-every takes a number of steps, such as 32");
+    local.every = lengths->front();
+    local.later_stages.clear();
+    if (std::ranges::count(*lengths, local.every) == std::ssize(*lengths)) return;
+    for (const int every : std::span(*lengths).subspan(1)) local.later_stages.push_back({every});
+  };
+  flag.get = [&local] {
+    return local.later_stages.empty() ? FlagValue(int64_t{local.every}) : FlagValue(local.lengths());
+  };
+  return flag;
+}
+
 std::vector<Option> compression_options(CompressionConfig& c) {
   return {
-      {enum_flag("--gc-type", c.codec.kind, codec_names(), "Gradient compression"), {.order = -8}},
+      {codec_flag(c), {.order = -8}},
       {text_flag("--gc-threshold", c.threshold, "X|auto",
                  "For 1bit and 2bit: a number selects MXNet's rule; auto adapts to each tensor"),
        {.belongs_to = "gc-type", .only_with = kWithSigns}},
@@ -447,18 +505,20 @@ std::vector<Option> compression_options(CompressionConfig& c) {
       {number_flag("--gc-whole", c.codec.whole, {0, 1e9},
                    "For 1bit and 2bit: tensors of up to N elements travel as floats (1024)"),
        {.only_with = {"gc-type", "1bit 2bit"}}},
-      {text_flag("--gc-plugin", c.codec.plugin.path, "FILE",
-                 "For plugin: the Python file with its encode and decode"),
+      {text_flag("--gc-plugin", c.codec.plugin.path, "FILE", "For plugin: the Python file of the codec"),
        {.only_with = {"gc-type", "plugin"},
         .is_input_path = true,
         .must_be_named = true,
         .is_checksummed = true}},
+      {plugin_option_flag(c.codec.plugin.options), {.only_with = {"gc-type", "plugin"}}},
       {feedback_flag(c.codec.feedback),
        {.follows = "optimizer gc-type gc-threshold gc-pull sync-every",
         .only_with =
             {.key = "gc-type", .values = "other than none", .is_always_recorded = true, .except = "none"}}},
-      {number_flag("--sync-every", c.local.every, kCount,
-                   "Steps that each worker takes alone before their weights are joined")},
+      {round_lengths_flag(c.local)},
+      {number_flag("--sync-delay", c.local.delay, kCountOrOff,
+                   "Steps that a worker takes while a round's exchange is under way"),
+       {.only_with = {.key = "sync-every", .values = "above 1", .is_always_recorded = true, .except = "1"}}},
       {number_flag("--outer-momentum", c.local.momentum, kFraction,
                    "Momentum of that joining; 0 is plain averaging (0.7; 0 for muon)"),
        {.follows = "optimizer", .only_with = kWithLocalSteps, .costs_no_time = true}},
@@ -532,7 +592,7 @@ std::vector<Option> options_of(RunConfig& c) {
   add_group("Compression", compression_options(c.compression));
   add_group("Output", output_options(c.output, c.launch));
   all.push_back({former_rules_flag(c.former),
-                 {.follows = "dataset gc-type gc-threshold gc-pull optimizer mom",
+                 {.follows = "dataset gc-type gc-threshold gc-pull optimizer mom sync-every",
                   .carry = Carry::pinned,
                   .order = 20}});
   return all;
@@ -553,7 +613,7 @@ Meaning meaning_of(const std::string& key) {
     for (const Option& option : options_of(unused)) by_key[option.key()] = option.meaning;
     return by_key;
   }();
-  const auto found = kByKey.find(key);
+  const auto found = kByKey.find(key.substr(0, key.find('.')));
   return found == kByKey.end() ? Meaning{} : found->second;
 }
 

@@ -100,6 +100,7 @@ Json config_of(RunConfig config) {
   const std::vector<Option> options = options_of(config);
   Json json;
   for (const Option& option : options) json[option.key()] = json_of(option.flag.get());
+  for (const auto& [key, value] : config.before_choice) json[key] = json_of(value);
   for (const Option& option : options) {
     const Condition& condition = option.meaning.only_with;
     if (!condition.is_always_recorded &&
@@ -119,6 +120,19 @@ Json config_in(const Json& record) {
   Json config = config_of({});
   config.update(record.at("config"));
   return config;
+}
+
+std::map<std::string, std::string> flags_as_text(const Json& config) {
+  std::map<std::string, std::string> flags;
+  for (const auto& item : config.items()) {
+    if (item.key() == kPluginOptionKey && item.value().is_array()) {
+      for (const std::string pair : item.value())
+        flags[item.key() + '.' + pair.substr(0, pair.find('='))] = pair.substr(pair.find('=') + 1);
+    } else if (std::string text = as_typed(item.value(), ""); !text.empty()) {
+      flags[item.key()] = std::move(text);
+    }
+  }
+  return flags;
 }
 
 Settings repeated(const Json& record, const Settings& typed, const Origin& origin,
@@ -303,9 +317,12 @@ std::vector<std::string> check_resumable(const Json& record, const RunConfig& co
            config.compression.codec.plugin.path);
   std::vector<std::string> notices;
   if (!inexact.empty()) {
-    const bool has_residuals = config.compression.codec.kind != CodecKind::none;
-    notices.push_back(fmt::format("resuming on another layout, which is inexact{}: {}",
-                                  has_residuals ? "; residuals are summed and shared out" : "",
+    const CodecKind codec = config.compression.codec.kind;
+    notices.push_back(fmt::format("resuming on another layout, which is inexact{}{}: {}",
+                                  codec != CodecKind::none ? "; residuals are summed and shared out" : "",
+                                  codec == CodecKind::plugin
+                                      ? ", and on another number of workers the plugin's objects start anew"
+                                      : "",
                                   fmt::join(inexact, ", ")));
   }
   if (const Schedule& schedule = config.optimizer.schedule;

@@ -11,6 +11,8 @@ namespace trainctl {
 Json config_of(RunConfig config);
 /// The record's, with the defaults of those that its trainctl did not have yet, and behaved as.
 Json config_in(const Json& record);
+/// As `compare` knows a run's flags: those that have a value, with a key for each option of a plugin.
+std::map<std::string, std::string> flags_as_text(const Json& config);
 bool took_gpus(const Json& record);
 bool lists_as_typed(const Json& record, const std::string& key);
 

@@ -4,6 +4,7 @@
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/distributed/compress/codec.h"
+#include "lib/training/config/choice.h"
 #include "lib/training/config/options.h"
 
 namespace trainctl {
@@ -17,24 +18,89 @@ constexpr int kLongestDefaultWarmup = 4;
                             : "Add --kv-store dist_sync, or more devices with --gpus or --cpu-replicas");
 }
 
+void resolve_stages(LocalSteps& local, const Schedule& schedule) {
+  if (local.later_stages.empty()) return;
+  if (schedule.kind != Schedule::Kind::step)
+    refuse("--sync-every takes a list only for the stages of --lr-schedule step. Give one number");
+  if (local.later_stages.size() != schedule.step_epochs.size()) {
+    refuse("--sync-every has {}, and the rate's {} make {}. Give one number, or one for each stage",
+           counted(std::ssize(local.lengths()), "number"), counted(std::ssize(schedule.step_epochs), "drop"),
+           counted(std::ssize(schedule.step_epochs) + 1, "stage"));
+  }
+  std::vector<int> ends = schedule.step_epochs;
+  std::ranges::sort(ends);
+  for (size_t i = 0; i < ends.size(); ++i) local.later_stages[i].after_epoch = ends[i];
+}
+
+void check_delay(const RunConfig& c, bool knows_data) {
+  const LocalSteps& local = c.compression.local;
+  if (local.delay == 0) return;
+  if (local.delay >= local.longest())
+    refuse("--sync-delay {} must be less than --sync-every {}, since one exchange is under way at a time",
+           local.delay, local.longest());
+  if (c.optimizer.average_decay > 0)
+    refuse("--ema follows the shared weights, which under --sync-delay no worker holds. Drop one of them");
+  if (!knows_data) return;
+  for (Round round = local.round_numbered(1); round.last < local.run_steps;
+       round = local.round_numbered(round.number + 1)) {
+    if (local.merge_step(round) > round.last) return;
+  }
+  refuse(
+      "--sync-delay can have no effect, since every round ends with an epoch of {}, whose validation waits "
+      "for "
+      "it. Drop it, or change --sync-every",
+      counted(local.steps_per_epoch, "step"));
+}
+
+void check_rounds_by_epoch(const RunConfig& c) {
+  const LocalSteps& local = c.compression.local;
+  if (!c.link.project_from.empty() && !local.repeat_each_epoch())
+    refuse(
+        "--project-from takes all epochs to be alike, and under this --sync-every their rounds differ. Train "
+        "on "
+        "this link");
+  const int64_t epochs = ceil_div(local.period_of(local.longest()), local.steps_per_epoch);
+  if (const std::optional<int> patience = c.optimizer.patience; patience && *patience < epochs)
+    refuse("--patience {} could end the run within a round, which takes up to {}. Raise it", *patience,
+           counted(epochs, "epoch"));
+}
+
 void resolve_local_steps(RunConfig& c, const Settings& given, bool knows_data) {
   LocalSteps& local = c.compression.local;
   const Layout& l = c.layout;
   local.steps_per_epoch = c.optimizer.schedule.steps_per_epoch;
   if (!local.are_taken()) return;
+  local.run_steps = c.optimizer.schedule.epochs * local.steps_per_epoch;
+  local.may_span_epochs = !c.former.epochs_end_rounds;
   if (l.is_asynchronous())
     refuse(
         "--sync-every joins all workers' weights, which --kv-store dist_async never does. Use dist_sync or "
         "dist_allreduce");
   if (l.servers == 0 && l.codec_workers() == 1)
-    refuse_alone(l, fmt::format("--sync-every {}", local.every), " and no server");
+    refuse_alone(l, fmt::format("--sync-every {}", local.longest()), " and no server");
   // Muon's steps have one length however well they agree, and outer momentum then overshoots.
   if (c.optimizer.rule.kind == OptimizerKind::muon && !has(given, "outer-momentum")) local.momentum = 0;
-  if (knows_data && local.every > local.steps_per_epoch) {
-    c.notices.push_back(
-        fmt::format("--sync-every {} is longer than an epoch, whose end also ends a round. So a round is {}",
-                    local.every, counted(local.steps_per_epoch, "step")));
+  // A recipe may choose the schedule, and only once the data is known.
+  if (knows_data) resolve_stages(local, c.optimizer.schedule);
+  check_delay(c, knows_data);
+  if (!knows_data) return;
+  check_rounds_by_epoch(c);
+  if (local.round_numbered(1).last == local.run_steps && local.every > local.steps_per_epoch)
+    c.notices.push_back(fmt::format(
+        "the run's {} are one round of --sync-every {}, so the workers join their weights only at its end",
+        counted(local.run_steps, "step"), local.every));
+}
+
+void check_automatic(const RunConfig& c, const Settings& given) {
+  for (const auto& entry : given) {
+    if (is_of_compression(entry.first) && entry.first != "gc-type" && is_typed(given, entry.first))
+      refuse("--gc-type auto chooses --{} itself. Drop that flag, or name a codec", entry.first);
   }
+  if (c.layout.is_asynchronous())
+    refuse(
+        "--gc-type auto chooses for synchronous workers, not for --kv-store dist_async. Use dist_allreduce");
+  if (!c.link.project_from.empty())
+    refuse("--gc-type auto chooses by the link, so no run on another link stands for it. Train on this link");
 }
 
 void resolve_threshold(CompressionConfig& c) {
@@ -70,7 +136,7 @@ void resolve_asynchronous_codec(CompressionConfig& c, const Settings& given, con
 void resolve_plugin(Plugin& plugin, const RunConfig& c, const Facts& facts) {
   if (plugin.path.empty()) refuse("--gc-type plugin needs a Python file. Add --gc-plugin FILE.py");
   // A resume may start from another working directory.
-  plugin = {fs::absolute(plugin.path).lexically_normal(), facts.plugin, c.launch.timeout};
+  plugin = {fs::absolute(plugin.path).lexically_normal(), facts.plugin, c.launch.timeout, plugin.options};
 }
 
 /// A residual sends a large gradient late, spread over many steps. SGD's steps add up to the same in the end,
@@ -109,6 +175,9 @@ void resolve_compression(RunConfig& c, const Settings& given, const Facts& facts
   const Layout& l = c.layout;
   const std::string name = name_of(codec.kind);
   if (c.data.skew && l.codec_workers() == 1) refuse_alone(l, "--shard-skew", "");
+  if (c.compression.is_automatic) check_automatic(c, given);
+  if (!codec.plugin.options.empty() && codec.kind != CodecKind::plugin)
+    refuse("--gc-option is for --gc-type plugin, not {}. Drop it, or change --gc-type", name);
   resolve_local_steps(c, given, facts.data.has_value());
   resolve_threshold(c.compression);
   if (codec.whole && codec.threshold)
@@ -119,7 +188,9 @@ void resolve_compression(RunConfig& c, const Settings& given, const Facts& facts
   codec.seed = c.seed;
   codec.takes_rms = c.former.rms_level && codec.kind == CodecKind::one_bit;
   codec.has_fresh_levels = c.compression.local.are_taken();
-  codec.steps_per_epoch = c.compression.local.rounds_per_epoch();
+  codec.schedule = c.optimizer.schedule;
+  codec.rounds = c.compression.local;
+  codec.divisor = codec.rounds.are_taken() ? codec.workers : l.global_batch;
   if (!has(given, "gc-warmup-epochs"))
     codec.warmup_epochs = std::min(kLongestDefaultWarmup, c.optimizer.schedule.epochs / 10);
   if (codec.kind == CodecKind::none) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/loader.h"
+#include "lib/base/text/flag.h"
 #include "lib/distributed/comm/link.h"
 #include "lib/distributed/comm/sealing.h"
 #include "lib/distributed/compress/config.h"
@@ -76,6 +77,7 @@ struct DeviceConfig {
 };
 
 struct CompressionConfig {
+  bool is_automatic = false;  ///< --gc-type auto, which has yet to choose. Until then there is no codec.
   std::string threshold = "auto";
   Pull pull = Pull::compact;
   CodecConfig codec{.rank = 4, .ratio = 0.01};
@@ -116,9 +118,10 @@ constexpr double kFormerAdamBeta = 0.9;
 
 /// Rules of earlier releases, which a run that began under one of them keeps.
 struct FormerRules {
-  bool first_splits = false;     ///< SplitRules::first.
-  bool rms_level = false;        ///< Quantizer::takes_rms.
-  bool fixed_adam_beta = false;  ///< Adam takes kFormerAdamBeta, whatever --mom is.
+  bool first_splits = false;       ///< SplitRules::first.
+  bool rms_level = false;          ///< Quantizer::takes_rms.
+  bool fixed_adam_beta = false;    ///< Adam takes kFormerAdamBeta, whatever --mom is.
+  bool epochs_end_rounds = false;  ///< Even a round that is longer than an epoch.
 };
 
 struct RunConfig {
@@ -137,6 +140,9 @@ struct RunConfig {
 
   /// The keys that the user gave. Nothing for the repeat of a run that did not record its own.
   std::optional<std::vector<std::string>> typed;
+  /// Once --gc-type auto has chosen: the values that its choice replaced, which are those that `config`
+  /// records.
+  std::map<std::string, FlagValue> before_choice;
   /// What the user should know of the layout and the data.
   std::vector<std::string> notices;
 

@@ -1,5 +1,7 @@
 #include "lib/training/config/settings.h"
 
+#include <fmt/core.h>
+
 #include "lib/base/text/text.h"
 #include "lib/training/config/mxnet_flags.h"
 #include "lib/training/config/options.h"
@@ -12,6 +14,11 @@ bool is_inherited(const Settings& settings, const std::string& key) {
 }
 
 }  // namespace
+
+std::string plugin_option_in(const std::string& key) {
+  const std::string prefix = std::string(kPluginOptionKey) + '.';
+  return key.starts_with(prefix) ? key.substr(prefix.size()) : "";
+}
 
 bool has(const Settings& settings, const std::string& key) {
   return settings.contains(key) && !settings.at(key).empty();
@@ -59,6 +66,10 @@ std::vector<Flag> train_flags(Settings& settings) {
     flag.set = [&settings, checked, bound = option.flag, key = option.key()](const std::string& text) {
       refuse_mxnet_value(bound.name(), text);
       bound.set(text);
+      if (const size_t equals = text.find('='); key == kPluginOptionKey) {
+        settings[key + '.' + text.substr(0, equals)] = {text.substr(equals + 1)};
+        return;
+      }
       // In the flag's own spelling, so that "100, 150" and [100, 150] are one value.
       if (bound.arity != Flag::Arity::many) settings[key].clear();
       const std::string word = bound.arity == Flag::Arity::many ? text : to_text(bound.get());
@@ -83,6 +94,10 @@ std::vector<std::string> arguments_of(const Settings& settings) {
   std::vector<std::string> words;
   for (const auto& [key, values] : settings) {
     for (const std::string& value : values) {
+      if (const std::string option = plugin_option_in(key); !option.empty()) {
+        words.push_back(fmt::format("--{}={}={}", kPluginOptionKey, option, value));
+        continue;
+      }
       words.push_back("--" + key + (value.empty() ? "" : "=" + value));
       if (value.empty()) words.emplace_back();
     }
@@ -97,6 +112,13 @@ RunConfig as_given(const Settings& settings) {
     if (!has(settings, option.key())) continue;
     for (const std::string& value : settings.at(option.key())) option.flag.set(value);
     if (is_typed(settings, option.key())) config.typed->push_back(option.key());
+  }
+  for (const auto& [key, values] : settings) {
+    const std::string option = plugin_option_in(key);
+    if (option.empty() || values.empty()) continue;
+    config.compression.codec.plugin.options[option] = values.front();
+    if (std::ranges::count(*config.typed, kPluginOptionKey) == 0)
+      config.typed->emplace_back(kPluginOptionKey);
   }
   if (is_inherited(settings, kUnknownTyping)) config.typed.reset();
   return config;

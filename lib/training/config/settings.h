@@ -18,6 +18,12 @@ constexpr const char* kUnknownTyping = "unknown";
 /// Under this key are the fingerprints of the data and of the initial weights of a run that is repeated.
 constexpr const char* kRepeatedInputsKey = "repeated-inputs";
 
+/// Each option of a plugin has a key of its own, such as "gc-option.ratio", so that it can be replaced or
+/// varied alone.
+constexpr const char* kPluginOptionKey = "gc-option";
+/// The KEY of such a key, or "" for any other.
+std::string plugin_option_in(const std::string& key);
+
 bool has(const Settings& settings, const std::string& key);
 bool is_typed(const Settings& settings, const std::string& key);
 void mark_inherited(Settings& settings, const std::string& key);

@@ -62,8 +62,8 @@ std::string Diagnosis::to_text(const std::string& gc_type, int sync_every) const
   if (bound() == "data") return text + ". Raise --data-nthreads, or store smaller images or on a faster disk";
   if (bound() == "saving")
     return text +
-           ". Each epoch's save brings the workers' state to rank 0 and to its disk, and no codec shrinks "
-           "that";
+           ". Each epoch's save writes the workers' state to disk, and brings the model to a server, which "
+           "--kv-store dist_allreduce spares";
   if (network < kWorthSaving) return text + ", so it is not worth trying here";
   return text + ". `trainctl explain` with these flags compares the codecs, and " +
          (sync_every > 1 ? "longer rounds" : "local steps");

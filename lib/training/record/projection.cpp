@@ -31,7 +31,7 @@ std::optional<Link> link_of(const Json& config) {
 
 /// Nearly all of these bytes flow to rank 0, over that rank's one link.
 double seconds_between_epochs(const std::optional<Link>& link, double other_bytes) {
-  constexpr int kCrossings = 6;  // To rank 0 and back: to agree on stopping, to join statistics and to go on.
+  constexpr int kCrossings = 4;  // To rank 0 and back, before validation and after it.
   return link ? link->seconds_for(static_cast<size_t>(other_bytes)) + kCrossings * link->latency : 0;
 }
 
@@ -82,7 +82,8 @@ double Projection::link_seconds(double pushed, double pulled) const {
 double Projection::likely_step_seconds() const {
   const Json& last = source_.at("epochs").back();
   const double own = last.at("time_s").get<double>() - last.value("network_s", 0.0);
-  const double rounds = static_cast<double>(config_.compression.local.rounds_per_epoch());
+  const LocalSteps& local = config_.compression.local;
+  const auto rounds = static_cast<double>(local.rounds_done(local.steps_per_epoch));
   return (own + link_seconds(last.at("push_bytes"), last.at("pull_bytes")) +
           2 * rounds * config_.link.latency.value_or(0)) /
          last.at("steps").get<double>();

@@ -7,6 +7,7 @@
 #include "lib/base/os/json_file.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
+#include "lib/training/config/choice.h"
 #include "lib/training/config/migration.h"
 #include "lib/training/config/recorded.h"
 #include "lib/training/record/run_folder.h"
@@ -116,6 +117,7 @@ RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t p
             {"epochs", Json::array()}} {
   if (!config.typed) json_.erase("typed");
   json_["layouts"] = Json::array({layout_in(json_, 0, 0)});
+  if (!config.before_choice.empty()) json_[kChosenKey] = chosen_of(config);
   if (config.optimizer.sampled_classes > 0) json_["sampled_classes"] = config.optimizer.sampled_classes;
   if (!config.model.init_fingerprint.empty())
     json_["init_weights_fingerprint"] = config.model.init_fingerprint;
@@ -218,10 +220,7 @@ RunResult read_result(const fs::path& file) {
     // A flag that a run's trainctl did not have sets it apart from no run that leaves the flag alone.
     Json config = result.at("config");
     if (!config.empty()) config.insert(kDefaults.begin(), kDefaults.end());
-    for (const auto& item : config.items()) {
-      if (std::string text = as_typed(item.value(), ""); !text.empty())
-        run.config[item.key()] = std::move(text);
-    }
+    run.config = flags_as_text(config);
     if (const Json data = result.value("dataset", Json::object()); !data.empty()) {
       run.data = fmt::format("{} with {} training and {} validation images", data.value("name", "data"),
                              with_commas(data.value("train_examples", int64_t{0})),

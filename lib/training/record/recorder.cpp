@@ -1,5 +1,7 @@
 #include "lib/training/record/recorder.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <iostream>
 
@@ -44,7 +46,7 @@ Recorder::Recorder(RunFolder folder, RunConfig config, const Graph& graph, const
 void Recorder::begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices) {
   record_.add_start(start);
   if (epochs_done() > 0 && partial_.steps == 0) unsaved_model_ = state.model();
-  save_run(state);
+  save_run(state, std::nullopt);
   if (config_.output.tensorboard) events_.emplace(folder_.path(), record_.json().at("epochs"));
   announce();
   for (const std::string& notice : notices) print_note(notice);
@@ -72,7 +74,9 @@ void Recorder::announce() {
                         l.servers > 0 ? " with " + counted(l.servers, "server") : "",
                         name_of(config_.compression.codec.kind));
   if (const LocalSteps& local = config_.compression.local; local.are_taken())
-    layout += fmt::format(", a round every {} steps with outer momentum {:g}", local.every, local.momentum);
+    layout += fmt::format(", a round every {} steps with outer momentum {:g}{}",
+                          fmt::join(local.lengths(), ", then "), local.momentum,
+                          local.delay > 0 ? " and a delay of " + counted(local.delay, "step") : "");
   progress_.line(layout);
   if (const std::optional<Link> link = config_.link.emulated())
     progress_.line(fmt::format("emulated links of {}, latency {}", human_bandwidth(link->bytes_per_second),
@@ -133,9 +137,9 @@ void Recorder::save_last_model(const std::optional<ModelState>& model) const {
 
 // The resume file is what commits a save: after a crash before it the epoch is done again, and after a
 // crash behind it a resume writes the other files from it.
-void Recorder::save_run(const Snapshot& state) {
+void Recorder::save_run(const Snapshot& state, const std::optional<KeptState>& kept) {
   const std::optional<ModelState> model = std::exchange(unsaved_model_, std::nullopt);
-  SavedRun run{record_.json(), partial_};
+  SavedRun run{record_.json(), partial_, kept};
   // A resume may start from another working directory.
   for (const auto& item : run.record["config"].items()) {
     const Meaning meaning = meaning_of(item.key());
@@ -143,6 +147,7 @@ void Recorder::save_run(const Snapshot& state) {
       item.value() = fs::absolute(item.value().get<std::string>()).lexically_normal().string();
   }
   write_resume_file(folder_.path(), graph_, state, run);
+  kept_ = kept;
   save_last_model(model);
   write_record();
   since_save_.restart();
@@ -157,20 +162,20 @@ void Recorder::check_health(const EpochReport& report, const Snapshot& state) co
     give_up("training diverged: non-finite {} in epoch {}. Lower --lr", what, epochs_done() + 1);
 }
 
-void Recorder::epoch(const EpochReport& report, const Tallies& tallies, const Snapshot& state) {
+void Recorder::epoch(const EpochReport& report, const Tallies& tallies, const JobState& state) {
   tallies_ = tallies;
   EpochReport whole = std::exchange(partial_, {});
   whole.add(report);
   check_share_read(std::llround(whole.train.examples), whole.steps * config_.layout.global_batch,
                    "training images of an epoch");
   check_share_read(std::llround(whole.val.examples), config_.data.source.val_limit, "validation images");
-  check_health(whole, state);
+  check_health(whole, state.buffers);
   record_.add_epoch(config_, whole, tallies);
-  unsaved_model_ = state.model();
+  unsaved_model_ = state.buffers.model();
   const bool is_new_best = record_.best_epoch() == epochs_done() && config_.optimizer.best_by != BestBy::last;
   if (epochs_done() <= kEpochsAlwaysSaved || since_save_.seconds() >= kSecondsBetweenSaves || is_new_best ||
       next().epoch == 0) {
-    save_run(state);
+    save_run(state.buffers, state.kept);
   } else {
     save_model(*unsaved_model_, periodic_files());
   }
@@ -200,13 +205,13 @@ bool Recorder::is_save_due() const {
   return config_.output.save_minutes && since_save_.seconds() >= 60 * *config_.output.save_minutes;
 }
 
-void Recorder::part_of_epoch(const EpochReport& report, const Snapshot& state) {
+void Recorder::part_of_epoch(const EpochReport& report, const JobState& state) {
   partial_.add(report);
-  check_health(partial_, state);
-  save_run(state);
+  check_health(partial_, state.buffers);
+  save_run(state.buffers, state.kept);
 }
 
-void Recorder::interrupted(const EpochReport& report, const Snapshot& state) {
+void Recorder::interrupted(const EpochReport& report, const JobState& state) {
   record_.set_status("interrupted");
   part_of_epoch(report, state);
   progress_.line(
@@ -220,7 +225,7 @@ void Recorder::finished() {
     const Diagnosis diagnosis = diagnose(record_.epochs());
     record_.set_diagnosis(diagnosis.to_json());
     progress_.line(
-        diagnosis.to_text(name_of(config_.compression.codec.kind), config_.compression.local.every));
+        diagnosis.to_text(name_of(config_.compression.codec.kind), config_.compression.local.longest()));
   }
   if (const auto warning = unlearned_warning(config_, data_, record_.epochs().back(), tallies_)) {
     record_.set_warning(*warning);

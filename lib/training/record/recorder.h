@@ -27,12 +27,14 @@ class Recorder {
   Position next() const;
   void step(int64_t number);
   /// Reports cover the steps since next().
-  void epoch(const EpochReport& report, const Tallies& tallies, const Snapshot& state);
+  void epoch(const EpochReport& report, const Tallies& tallies, const JobState& state);
   /// By --save-minutes. Any thread may ask during an epoch.
   bool is_save_due() const;
-  void part_of_epoch(const EpochReport& report, const Snapshot& state);
-  void interrupted(const EpochReport& report, const Snapshot& state);
+  void part_of_epoch(const EpochReport& report, const JobState& state);
+  void interrupted(const EpochReport& report, const JobState& state);
   void finished();
+  /// What the last save that was written relies on.
+  const std::optional<KeptState>& kept() const { return kept_; }
   /// Does not throw, so that the failure itself is what the user sees.
   void failed(const std::exception& error);
 
@@ -43,7 +45,7 @@ class Recorder {
   void save_model(const ModelState& model, const std::vector<std::string>& names) const;
   std::vector<std::string> periodic_files() const;
   void save_last_model(const std::optional<ModelState>& model) const;
-  void save_run(const Snapshot& state);
+  void save_run(const Snapshot& state, const std::optional<KeptState>& kept);
   void write_record() const;
   void print_epoch();
 
@@ -58,6 +60,7 @@ class Recorder {
   Progress progress_;
   std::optional<EventFile> events_;
   std::optional<ModelState> unsaved_model_;  // The last whole epoch's.
+  std::optional<KeptState> kept_;
   Stopwatch since_save_, since_folder_check_;
 };
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "lib/base/core/error.h"
+#include "lib/distributed/comm/host.h"
 #include "lib/training/checkpoint/model_card.h"
 #include "lib/training/config/migration.h"
 #include "lib/training/record/run_folder.h"
@@ -11,6 +12,7 @@ namespace trainctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, loss, correct, correct_top_k, examples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, pushed, pulled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptState, run, save, ranks, place)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lap, seconds, other_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorTally, sum, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StoreReport, codec_seconds, wait_seconds, traffic, errors)
@@ -20,7 +22,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EpochReport, train, steps, secon
 namespace {
 
 constexpr const char* kMetadataKey = "trainctl-resume";
-constexpr int kFormat = 1;
+constexpr const char* kKeptKey = "kept";
+/// An earlier release would read a save that names kept files as if it were whole, so that save has a later
+/// format.
+constexpr int kWholeFormat = 1, kKeptFormat = 2;
 constexpr const char* kStartAgain = "Start again from the run's weights with --init-weights";
 
 /// The counts that resuming divides by, or takes as positions.
@@ -39,6 +44,7 @@ void check_counts(const Json& saved, const std::string& source) {
   count(saved.at("partial"), "steps", 0, examples / batch);
   const int64_t epochs = std::ssize(record.at("epochs").get_ref<const Json::array_t&>());
   if (epochs > 0 || !record.at("best_epoch").is_null()) count(record, "best_epoch", 1, epochs);
+  if (saved.contains(kKeptKey)) count(saved[kKeptKey], "ranks", 1, kMostRanks);
 }
 
 }  // namespace
@@ -47,8 +53,11 @@ void write_resume_file(const fs::path& folder, const Graph& graph, const Snapsho
                        const SavedRun& run) {
   TensorFile file = state.to_tensors(graph, Borrowing::to_write);
   attach_graph(file, graph);
-  file.metadata[kMetadataKey] = json_text(
-      {{"format", kFormat}, {"record", run.record}, {"partial", Json(nlohmann::json(run.partial))}});
+  Json saved{{"format", run.kept ? kKeptFormat : kWholeFormat},
+             {"record", run.record},
+             {"partial", Json(nlohmann::json(run.partial))}};
+  if (run.kept) saved[kKeptKey] = Json(nlohmann::json(*run.kept));
+  file.metadata[kMetadataKey] = json_text(saved);
   write_safetensors(folder / kResumeFile, file);
 }
 
@@ -61,9 +70,11 @@ SavedRun read_saved_run(const fs::path& folder) {
   }
   try {
     const Json saved = parse_json(read_safetensors_metadata(source)[kMetadataKey], source);
-    check_format(saved.at("format"), kFormat, source);
+    check_format(saved.at("format"), saved.contains(kKeptKey) ? kKeptFormat : kWholeFormat, source);
     check_counts(saved, source);
-    return {migrated(saved.at("record")), nlohmann::json(saved.at("partial")).get<EpochReport>()};
+    SavedRun run{migrated(saved.at("record")), nlohmann::json(saved.at("partial")).get<EpochReport>()};
+    if (saved.contains(kKeptKey)) run.kept = nlohmann::json(saved[kKeptKey]).get<KeptState>();
+    return run;
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}). {}", source, error.what(), kStartAgain);
   }
@@ -77,8 +88,19 @@ std::shared_ptr<const Graph> read_saved_graph(const fs::path& folder) {
 }
 
 Snapshot read_saved_state(const fs::path& folder, const Graph& graph, const Snapshot& job) {
-  return Snapshot::from_tensors(graph, job, read_safetensors(folder / kResumeFile),
-                                (folder / kResumeFile).string());
+  const std::string source = (folder / kResumeFile).string();
+  Snapshot state = Snapshot::from_tensors(graph, job, migrated(read_safetensors(source)), source);
+  if (state.owners_of(kWeightsKey.name) == 0)
+    refuse("{} is damaged: it holds no weights. Start the run again", source);
+  return state;
+}
+
+Snapshot read_kept_state(const fs::path& file, const Graph& graph, const Snapshot& job) {
+  try {
+    return Snapshot::from_tensors(graph, job, read_safetensors(file), file.string());
+  } catch (const Error& error) {
+    refuse("a rank's kept state cannot be read. Delete its file for an inexact resume: {}", error.what());
+  }
 }
 
 }  // namespace trainctl

@@ -98,7 +98,7 @@ std::string epoch_record(const Json& epoch, double time) {
 }
 
 double duration_of(const Json& epoch) {
-  return epoch.at("time_s").get<double>() + epoch.at("val_time_s").get<double>();
+  return epoch.value("wall_s", epoch.at("time_s").get<double>() + epoch.at("val_time_s").get<double>());
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ Graph body_of(Graph graph) {
 }
 
 /// This worker's share. `body` ends in a loss as any model does, so the examples pass as of class 0.
-LabelledFeatures extract(const Graph& body, const ModelState& model, const FitSetting& s) {
+LabelledFeatures extract(const Graph& body, const ModelState& model, const JobSite& s) {
   if (!s.group.is_worker()) {
     s.group.barrier();
     return {};
@@ -86,7 +86,7 @@ LabelledFeatures extract(const Graph& body, const ModelState& model, const FitSe
 
 }  // namespace
 
-void fit_classifier(ModelState& model, const FitSetting& s) {
+void fit_classifier(ModelState& model, const JobSite& s) {
   if (!s.graph.has_classifier())
     refuse(
         "--fit-classifier needs a network that ends in one linear layer, and {} does not. Use "

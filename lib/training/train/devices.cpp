@@ -32,12 +32,13 @@ std::unique_ptr<Device> make_worker_device(const RunConfig& config, int replica,
 
 JobDemands demands_of(const RunConfig& config, int workers, int servers) {
   const CodecConfig& codec = config.compression.codec;
+  const LocalSteps& rounds = config.compression.local;
   const OptimizerType& optimizer = type_of(config.optimizer.rule.kind);
   return {.threads = std::max(1, config.devices.threads / config.layout.devices_per_worker()),
           .optimizer_buffers = optimizer.moments + (config.optimizer.average_decay > 0 ? 1 : 0),
           .scratch_buffers = optimizer.scratch_buffers,
           .codec_buffers = (codec.kind != CodecKind::none ? 1 : 0) + (codec.momentum_first > 0 ? 1 : 0) +
-                           (config.compression.local.are_taken() ? 2 : 0),
+                           (rounds.are_taken() ? 3 : 0) + (rounds.delay > 0 ? 1 : 0),
           .workers = workers,
           .servers = servers};
 }

@@ -10,12 +10,15 @@
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/units.h"
 #include "lib/training/checkpoint/init_weights.h"
+#include "lib/training/config/choice.h"
 #include "lib/training/config/recorded.h"
 #include "lib/training/record/recorder.h"
+#include "lib/training/train/automatic_codec.h"
 #include "lib/training/train/balance.h"
 #include "lib/training/train/classifier_fit.h"
 #include "lib/training/train/device_choice.h"
 #include "lib/training/train/own_network.h"
+#include "lib/training/train/saves.h"
 #include "lib/training/train/server_role.h"
 #include "lib/training/train/timed_steps.h"
 #include "lib/training/train/trace.h"
@@ -34,22 +37,27 @@ constexpr double kRealLinkHeadroom = 2;
 class Job {
  public:
   Job(Settings typed, Transport& transport, const Hardware& hardware, const StopSignal& stop)
-      : given_(std::move(typed)), group_(transport, 0), hardware_(hardware), stop_(stop) {}
+      : given_(std::move(typed)), group_(transport, 0), hardware_(hardware), stop_(stop) {
+    lapped_.seconds = -transport.seconds_to_join();
+  }
 
   int run() {
     check_agreement(group_, given_);
     open_earlier_run();
-    const Roster roster = settle_config();
-    take_role(roster);
+    settle_config();
+    take_role();
     const Json system = survey();
-    Snapshot start = share_starting_state(starting_model(roster));
-    if (group_.is_worker()) allow_image_cache(roster);
+    Snapshot start = share_starting_state(starting_model());
+    if (group_.is_worker()) allow_image_cache();
     if (group_.is_root() && !folder_) folder_ = RunFolder::create(config_);  // The trace may go into it.
+    saves_.emplace(site(), state_, folder_ ? folder_->path() : fs::path(),
+                   saved_ ? saved_->kept : std::nullopt);
+    note(saves_->notices());
     if (!config_.output.trace.empty()) trace_.emplace(config_.output.trace, group_, role_->tracks).begin();
     group_.gather({});  // The start lasts until every rank has its state.
     const Lap startup = take_lap();
-    if (!config_.link.project_from.empty()) return project(roster.data, system, startup);
-    begin_record(roster.data, system, startup, std::exchange(start, {}));
+    if (!config_.link.project_from.empty()) return project(roster_.data, system, startup);
+    begin_record(roster_.data, system, startup, std::exchange(start, {}));
     try {
       return train();
     } catch (const std::exception& error) {
@@ -59,6 +67,15 @@ class Job {
   }
 
  private:
+  /// What rank 0 decides once the steps of an epoch, or of a part of it, have ended.
+  struct Verdict {
+    int signal = 0;
+    bool ends_epoch = true;
+    std::optional<KeptState> kept;
+  };
+
+  JobSite site() const { return {config_, graph_, data_, roster_, group_, hardware_}; }
+
   void note(const std::vector<std::string>& notices) {
     notices_.insert(notices_.end(), notices.begin(), notices.end());
   }
@@ -87,7 +104,7 @@ class Job {
   }
 
   /// Each fact is looked for only once the flags have passed all that can be checked without it.
-  Roster settle_config() {
+  void settle_config() {
     Facts facts{.ranks = group_.transport().size()};
     const RunConfig flags = resolve(given_, facts);
     group_ = Group(group_.transport(), flags.layout.servers);
@@ -98,24 +115,38 @@ class Job {
     facts.plugin = broadcast_plugin(group_, flags);
     const RunConfig early = resolve(given_, facts);
     if (group_.is_worker()) data_ = open_data(early.data.source);
-    const Roster roster = exchange_roster(group_, group_.is_worker() ? &data_ : nullptr);
-    facts.data = roster.data;
-    facts.core_share = roster.core_share;
+    roster_ = exchange_roster(group_, group_.is_worker() ? summarize(data_) : DataSummary{});
+    facts.data = roster_.data;
+    facts.core_share = roster_.core_share;
     if (is_imported(early.model.spec.network)) share_own_network(facts);
     const DeviceChoice devices =
-        choose_devices(given_, facts, {roster.place_on_host, group_.is_worker() ? 1 : 0}, group_, hardware_);
+        choose_devices(given_, facts, {roster_.place_on_host, group_.is_worker() ? 1 : 0}, group_, hardware_);
     given_ = devices.settings;
     facts.is_bfloat16_faster = devices.is_bfloat16_faster;
     config_ = resolve(given_, facts);
+    graph_ = build_graph(config_);
+    if (config_.compression.is_automatic) settle_choice(facts);
 
     if (!devices.notice.empty()) note({devices.notice});
     if (!saved_) note(config_.notices);
-    if (!saved_) note(changed_inputs(given_, config_, roster.data));
-    note(roster.data.notices);
-    note(roster.notices);
-    if (saved_) note(check_resumable(saved_->record, config_, roster.data.fingerprint));
-    if (group_.is_root() && !config_.link.project_from.empty()) projection_.emplace(config_, roster.data);
-    return roster;
+    if (!saved_) note(changed_inputs(given_, config_, roster_.data));
+    note(roster_.data.notices);
+    note(roster_.notices);
+    if (saved_) note(check_resumable(saved_->record, config_, roster_.data.fingerprint));
+    if (group_.is_root() && !config_.link.project_from.empty()) projection_.emplace(config_, roster_.data);
+  }
+
+  /// A resumed run keeps its choice, whatever its link now is.
+  void settle_choice(const Facts& facts) {
+    Choice choice;
+    if (config_.output.resume) {
+      choice = {broadcast_json(group_, saved_ ? Json(chosen_in(saved_->record)) : Json()).get<Settings>(),
+                "it did so when the run began"};
+    } else {
+      choice = choose_compression(given_, facts, site());
+    }
+    config_ = with_choice(given_, facts, choice.flags);
+    note({fmt::format("--gc-type auto chose {}: {}", as_flags(choice.flags), choice.reason)});
   }
 
   /// Only rank 0 needs Python, and only when the run starts.
@@ -129,30 +160,29 @@ class Job {
     own_network_.add_to(facts);
   }
 
-  void take_role(const Roster& roster) {
-    graph_ = build_graph(config_);
+  void take_role() {
     config_.optimizer.schedule.early_epochs = graph_.early_epochs;
     Layout& layout = config_.layout;
     if (layout.balances && !has(given_, "shares"))
-      layout.shares = balanced_shares(config_, graph_, data_, roster, group_, hardware_);
-    std::vector<PlannedDevice> devices = plan_devices(config_, graph_, data_, roster, group_, hardware_);
+      layout.shares = balanced_shares(config_, graph_, data_, roster_, group_, hardware_);
+    std::vector<PlannedDevice> devices = plan_devices(config_, graph_, data_, roster_, group_, hardware_);
     if (!devices.empty()) planned_bytes_ = devices.front().bytes;
     role_ = group_.is_worker() ? make_worker(config_, graph_, data_, group_, std::move(devices), hardware_)
                                : make_server_role(config_, graph_, group_, hardware_);
     state_ = role_->state();
   }
 
-  void allow_image_cache(const Roster& roster) const {
+  void allow_image_cache() const {
     const std::optional<int> asked = config_.data.cache_megabytes;
     if (!asked && config_.optimizer.schedule.epochs == 1) return;
-    const size_t bytes = asked ? size_t{1'000'000} * *asked : free_memory() / 4 / roster.workers_on_machine;
+    const size_t bytes = asked ? size_t{1'000'000} * *asked : free_memory() / 4 / roster_.workers_on_machine;
     const auto images = static_cast<size_t>(data_.train->size() + data_.val->size());
     for (Dataset* part : {data_.train.get(), data_.val.get()})
       part->keep_in_memory(bytes / images * part->size());
   }
 
   /// Of a new run, on rank 0.
-  ModelState starting_model(const Roster& roster) {
+  ModelState starting_model() {
     if (config_.output.resume) return {};
     std::optional<ModelState> imported = std::exchange(own_network_.initial, std::nullopt);
     ModelState model = !group_.is_root() ? ModelState{}
@@ -162,7 +192,7 @@ class Job {
     if (config_.model.init_weights.empty()) note(fit_whitening(model, graph_, config_, data_, group_));
     if (config_.tuning.fits_classifier) {
       const Stopwatch watch;
-      fit_classifier(model, {config_, graph_, data_, roster, group_, hardware_});
+      fit_classifier(model, site());
       fit_seconds_ = watch.seconds();
     }
     return model;
@@ -175,9 +205,15 @@ class Job {
     Snapshot job, start;
     for (const Bytes& theirs : group_.gather(Snapshot::outline(state_).pack()))
       job.merge(outlines.emplace_back(Snapshot::unpack(theirs)));
-    if (group_.is_root()) {
+    if (group_.is_root())
       start = saved_ ? read_saved_state(config_.output.folder, graph_, job)
                      : Snapshot::of_model(std::move(model));
+    if (config_.output.resume) {
+      if (const auto notice = fetch_kept_state(group_, graph_, config_.output.folder,
+                                               saved_ ? saved_->kept : std::nullopt, job, start))
+        note({*notice});
+    }
+    if (group_.is_root()) {
       // Statistics of other shares would count for too much or too little from here on.
       if (saved_ && shares_in(saved_->record) != config_.layout.shares)
         start.join_replicas(shares_in(saved_->record));
@@ -192,6 +228,9 @@ class Job {
   /// Looks at the real hardware, and only then puts an emulated link in its place.
   Json survey() {
     Json system = gather_system(group_, role_->devices(), planned_bytes_);
+    if (saved_ && !config_.before_choice.empty()) {
+      if (const auto notice = changed_link(saved_->record.at("system"), system)) note({*notice});
+    }
     if (const std::optional<Link> link = config_.link.emulated()) {
       group_.transport().emulate(*link);
       if (group_.is_root() &&
@@ -260,27 +299,29 @@ class Job {
       // The workers' clocks start together: after each has received its state, and rank 0 has written its
       // files.
       group_.gather({});
+      commit_save();
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
       EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));
       if (config_.layout.is_distributed()) report.network_seconds = gather_least_waits();
       if (trace_) trace_->update();
       if (config_.data.source.skip_bad_images) check_skipped();
-      if (const int signal = agree_on_signal()) {
-        const Snapshot state = gather_state_after(report);
+      // The statistics travel beside the signals, which spares a slow link a round trip.
+      Snapshot statistics = gather_buffers(group_, state_, is_joined_to_validate);
+      const Verdict verdict = judge(next, report);
+      if (verdict.signal != 0 || !verdict.ends_epoch) {
+        const JobState state = gather_state_after(report, verdict);
+        if (recorder_ && verdict.signal == 0) recorder_->part_of_epoch(report, state);
+        if (verdict.signal == 0) continue;
         if (recorder_) recorder_->interrupted(report, state);
-        return kExitSignalBase + signal;
+        commit_save();
+        return kExitSignalBase + verdict.signal;
       }
-      const bool ended_early = next.steps_done + report.steps < config_.optimizer.schedule.steps_per_epoch;
-      if (config_.output.save_minutes && load<bool>(group_.broadcast(packed(ended_early)))) {
-        const Snapshot state = gather_state_after(report);
-        if (recorder_) recorder_->part_of_epoch(report, state);
-        continue;
-      }
-      join_replicas();
+      statistics.join_replicas(config_.layout.shares);
+      Snapshot::unpack(group_.broadcast(statistics.pack())).restore(state_);
       report.add(gather_reports(role_->validate(config_.tta_of(next.epoch))));
       const Tallies tallies = gather_tallies();
-      const Snapshot state = gather_state_after(report);
+      const JobState state = gather_state_after(report, verdict);
       if (recorder_) recorder_->epoch(report, tallies, state);
     }
     if (recorder_) recorder_->finished();
@@ -293,18 +334,18 @@ class Job {
     if (group_.worker_index() == 0) check_classes_read(data_, skipped);
   }
 
-  void join_replicas() const {
-    Snapshot averaged = gather_buffers(is_joined_to_validate);
-    averaged.join_replicas(config_.layout.shares);
-    Snapshot::unpack(group_.broadcast(averaged.pack())).restore(state_);
+  /// An interrupted job may not get its hosts back, so its save is always whole.
+  Verdict judge(const Position& from, const EpochReport& report) {
+    const Schedule& schedule = config_.optimizer.schedule;
+    Verdict verdict{.ends_epoch = from.steps_done + report.steps == schedule.steps_per_epoch};
+    for (const int signal : group_.gather_joined(std::vector{stop_.read()}))
+      verdict.signal = std::max(verdict.signal, signal);
+    if (group_.is_root() && verdict.signal == 0)
+      verdict.kept = saves_->plan(report.store.traffic, verdict.ends_epoch && from.epoch == schedule.epochs);
+    return load<Verdict>(group_.broadcast(packed(verdict)));
   }
 
-  int agree_on_signal() const {
-    int signal = 0;
-    for (const Bytes& theirs : group_.gather(packed(stop_.read())))
-      signal = std::max(signal, load<int>(theirs));
-    return load<int>(group_.broadcast(packed(signal)));
-  }
+  void commit_save() const { saves_->commit(recorder_ ? recorder_->kept() : std::nullopt); }
 
   // The rest give their result on rank 0 only.
   EpochReport gather_reports(const EpochReport& mine) const {
@@ -333,19 +374,9 @@ class Job {
     return std::accumulate(least.begin(), least.end(), 0.0);
   }
 
-  Snapshot gather_buffers(const std::function<bool(const StateKey&)>& wanted) const {
-    Snapshot all = Snapshot::save(state_, wanted);
-    // Rank 0's own need no packing.
-    for (Bytes& theirs : group_.gather(group_.is_root() ? Bytes() : std::exchange(all, {}).pack()))
-      all.merge(Snapshot::unpack(std::exchange(theirs, {})));
-    return all;
-  }
-
   /// The report's lap ends here, so the writing of this state counts in the next lap.
-  Snapshot gather_state_after(EpochReport& report) {
-    Snapshot state = gather_buffers([&](const StateKey& key) {
-      return key.sharing != StateKey::Sharing::replicated || group_.worker_index() == 0;
-    });
+  JobState gather_state_after(EpochReport& report, const Verdict& verdict) {
+    JobState state = saves_->gather(verdict.kept);
     report.lap = take_lap();
     return state;
   }
@@ -358,12 +389,14 @@ class Job {
   const StopSignal& stop_;
   RunConfig config_;
   Data data_;
+  Roster roster_;
   OwnNetwork own_network_;
   Graph graph_;
   size_t planned_bytes_ = 0;
   std::optional<double> fit_seconds_;
   std::unique_ptr<Role> role_;
   State state_;
+  std::optional<Saves> saves_;
   std::optional<Trace> trace_;
   // Rank 0's.
   std::vector<std::string> notices_;

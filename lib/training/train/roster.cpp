@@ -21,6 +21,8 @@ namespace {
 Json merge_roster(const Group& group, const Json& ranks) {
   const Json& first = ranks.at(group.servers());
   Json roster{{"data", first.at("data")}, {"notices", Json::array()}};
+  roster["has_one_host"] = std::all_of(ranks.begin(), ranks.end(),
+                                       [&](const Json& rank) { return rank.at("host") == first.at("host"); });
   std::map<std::string, int> workers_on_host, workers_in_pool;
   for (size_t rank = group.servers(); rank < ranks.size(); ++rank)
     ++workers_in_pool[ranks[rank].at("pool").get<std::string>()];
@@ -110,14 +112,14 @@ std::string broadcast_plugin(const Group& group, const RunConfig& config) {
       text_of(group.broadcast(group.is_root() ? copy_of(bytes_of(read_plugin(path))) : Bytes{})));
 }
 
-Roster exchange_roster(const Group& group, const Data* data) {
+Roster exchange_roster(const Group& group, const DataSummary& data) {
   const CorePool pool = core_pool();
   Json mine{{"host", host_name()},
             {"machine", machine_identity()},
             {"pool", pool.identity},
             {"cores", pool.cores},
             {"is_bound", launched_rank() && is_bound_to_a_core()}};
-  if (data != nullptr) mine["data"] = nlohmann::json(summarize(*data));
+  if (group.is_worker()) mine["data"] = nlohmann::json(data);
   const Json ranks = gather_json(group, mine);
   const nlohmann::json roster = broadcast_json(group, group.is_root() ? merge_roster(group, ranks) : Json());
   // A server takes the first worker's figures, which are the ones that the run records.
@@ -129,7 +131,8 @@ Roster exchange_roster(const Group& group, const Data* data) {
           roster.at("places").at(worker),
           roster.at("workers_beside").at(worker),
           roster.at("servers_beside").at(worker),
-          roster.at("notices")};
+          roster.at("notices"),
+          roster.at("has_one_host")};
 }
 
 Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, size_t planned_bytes) {
@@ -143,10 +146,7 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, s
     mine["simulated"] = device.simulated;
   }
   const Json ranks = gather_json(group, mine);
-  // The probe's bytes count as the job's, and within one host there is no link to measure.
-  const bool has_one_host = std::all_of(ranks.begin(), ranks.end(),
-                                        [&](const Json& rank) { return rank.at("host") == mine["host"]; });
-  const Link link = measure_link(group, has_one_host ? Care::least : Care::quick);
+  const Link link = measure_link(group, Care::least);  // The probe's bytes count as the job's.
   if (!group.is_root()) return {};
   const Json& first = ranks.at(group.servers());
   Json system{

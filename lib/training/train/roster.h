@@ -18,6 +18,7 @@ struct Roster {
   /// The ranks that share this worker's memory, whichever cores they are pinned to.
   int workers_on_machine = 1, servers_on_machine = 0;
   std::vector<std::string> notices;
+  bool has_one_host = true;
 };
 
 /// On rank 0, an array with each rank's value.
@@ -39,8 +40,8 @@ std::optional<ModelCard> broadcast_card(const Group& group, const std::optional<
 /// The text of rank 0's --gc-plugin, if the run has one. No other host needs the file.
 std::string broadcast_plugin(const Group& group, const RunConfig& config);
 
-/// Workers pass their data and servers null. Refuses if the workers' data differ.
-Roster exchange_roster(const Group& group, const Data* data);
+/// Refuses if the workers' data differ. A server's is not read.
+Roster exchange_roster(const Group& group, const DataSummary& data);
 
 /// On rank 0, the `system` of result.json. Servers pass no devices.
 Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, size_t planned_bytes);

@@ -31,28 +31,49 @@ Stores among_devices(const RunConfig& config, const std::vector<StoreSite>& site
   return stores;
 }
 
+/// The stores that `make` gives for these sites. Under local steps those sum the changes of rounds instead,
+/// and each site meets the other workers in its group.
+Stores in_any_rounds(const LocalSteps& steps, const std::vector<StoreSite>& sites,
+                     const std::vector<Group>& groups, Store::Sums sums,
+                     const std::function<Stores(const std::vector<StoreSite>&)>& make) {
+  if (!steps.are_taken()) return make(sites);
+  std::vector<std::unique_ptr<OuterOptimizer>> outers;
+  std::vector<StoreSite> of_changes;
+  for (const StoreSite& site : sites) {
+    outers.push_back(std::make_unique<OuterOptimizer>(site.memory, site.buckets, steps, groups[0].workers()));
+    of_changes.push_back({outers.back()->memory(), site.buckets, site.track});
+  }
+  Stores stores = make(of_changes);
+  for (size_t i = 0; i < sites.size(); ++i)
+    stores[i] =
+        make_local_store(std::move(outers[i]), std::move(stores[i]), sites[i], steps, groups[i], sums);
+  return stores;
+}
+
 }  // namespace
 
 Stores make_stores(const RunConfig& config, const std::vector<StoreSite>& sites, const Group& group,
                    const Links& links, const Hardware& hardware) {
   const CodecConfig& codec = config.compression.codec;
   const LocalSteps& local = config.compression.local;
-  const auto in_rounds = [&](std::unique_ptr<Store> store, const StoreSite& site, const Group& among,
-                             Store::Sums sums) {
-    return local.are_taken() ? make_local_store(std::move(store), site, local, among, sums)
-                             : std::move(store);
-  };
   if (config.layout.is_asynchronous())
     return make_stores_behind(make_async_store(sites.front(), codec, group), sites, links);
-  if (config.layout.is_distributed()) {
-    const Store::Sums sums = sites.size() == 1 ? Store::Sums::at_once : Store::Sums::pulled;
-    return make_stores_behind(in_rounds(exchanging(sites.front(), codec, group), sites.front(), group, sums),
-                              sites, links);
+  if (!config.layout.is_distributed()) {
+    const auto among = [&](const std::vector<StoreSite>& where) {
+      return among_devices(config, where, links, hardware);
+    };
+    std::vector<Group> threads;
+    for (const auto& link : links) threads.emplace_back(*link, 0);
+    return in_any_rounds(local, sites, threads, Store::Sums::at_once, among);
   }
-  Stores stores = among_devices(config, sites, links, hardware);
-  for (size_t i = 0; i < sites.size(); ++i)
-    stores[i] = in_rounds(std::move(stores[i]), sites[i], Group(*links[i], 0), Store::Sums::at_once);
-  return stores;
+  const auto among_ranks = [&](const std::vector<StoreSite>& where) {
+    Stores one;
+    one.push_back(exchanging(where.front(), codec, group));
+    return one;
+  };
+  const Store::Sums sums = sites.size() == 1 ? Store::Sums::at_once : Store::Sums::pulled;
+  return make_stores_behind(
+      std::move(in_any_rounds(local, {sites.front()}, {group}, sums, among_ranks).front()), sites, links);
 }
 
 }  // namespace trainctl

@@ -15,10 +15,12 @@ constexpr int kWarmUpSteps = 2;
 }  // namespace
 
 TimedSteps::TimedSteps(const LocalSteps& steps, double likely_step_seconds)
-    : steps_(steps), warm_up_rounds_(ceil_div(kWarmUpSteps, steps.every)) {
+    : steps_(steps),
+      rounds_per_epoch_(steps.rounds_done(steps.steps_per_epoch)),
+      warm_up_rounds_(ceil_div(kWarmUpSteps, steps.every)) {
   const double whole =
       std::clamp(kSecondsTimed / likely_step_seconds / steps.every, kFewestRounds, kMostRounds);
-  rounds_ = std::min<int64_t>(steps.rounds_per_epoch(), warm_up_rounds_ + std::llround(whole) + 1);
+  rounds_ = std::min<int64_t>(rounds_per_epoch_, warm_up_rounds_ + std::llround(whole) + 1);
 }
 
 void TimedSteps::on_step(int step) {
@@ -34,7 +36,7 @@ TimedEpoch TimedSteps::whole_epoch(const EpochReport& sample,
   const auto count = static_cast<double>(whole.size());
   const double mean = std::reduce(whole.begin(), whole.end()) / count;
   const double warming = std::reduce(round_seconds.begin(), round_seconds.begin() + warm_up_rounds_);
-  const auto untimed = static_cast<double>(steps_.rounds_per_epoch() - rounds_ + warm_up_rounds_);
+  const auto untimed = static_cast<double>(rounds_per_epoch_ - rounds_ + warm_up_rounds_);
   return {sample, sample.seconds - warming + untimed * mean, margin_of_mean(whole)};
 }
 

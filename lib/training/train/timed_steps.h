@@ -13,7 +13,7 @@ class TimedSteps {
   TimedSteps(const LocalSteps& steps, double likely_step_seconds);
 
   /// The steps of the epoch that are left out.
-  int64_t first_step() const { return (steps_.rounds_per_epoch() - rounds_) * steps_.every; }
+  int64_t first_step() const { return (rounds_per_epoch_ - rounds_) * steps_.every; }
   /// How often to time the steps. A whole epoch has no alike rounds whose spread would give a margin, so it
   /// is timed several times.
   int passes() const { return first_step() == 0 ? 3 : 1; }
@@ -25,7 +25,7 @@ class TimedSteps {
 
  private:
   LocalSteps steps_;
-  int64_t warm_up_rounds_, rounds_;
+  int64_t rounds_per_epoch_, warm_up_rounds_, rounds_;
   Stopwatch round_;
   std::vector<double> round_seconds_;
 };

@@ -308,8 +308,7 @@ class Worker final : public Role {
       update_summed(true);
       stop = store.finish_step();
       // Under local steps the average follows the shared weights, which move only at the end of a round.
-      if (!averages_.empty() && rounds.ends_round(step))
-        averages_[i].take_in(rounds.length_of(rounds.round_of(step)));
+      if (!averages_.empty() && rounds.ends_round(step)) averages_[i].take_in(rounds.round_at(step).length());
       if (i == 0) step_waits_.push_back(static_cast<float>(store.seconds_waited() - waited_before));
 
       if (step % steps_a_check == 0) check_gradients(Reading::lagging);

@@ -1,4 +1,4 @@
-#include "lib/commands/explain/step_model.h"
+#include "lib/distributed/kvstore/step_model.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,6 +12,13 @@ namespace {
 
 /// Ours, MPI's, and those of one TCP packet.
 constexpr double kMessageOverheadBytes = sizeof(WireHeader) + 100;
+
+/// A step of a worker that sends nothing.
+double seconds_alone(const StepCost& cost) {
+  double total = 0;
+  for (const BucketCost& bucket : cost.buckets) total += bucket.compute_seconds + bucket.update_seconds;
+  return total;
+}
 
 /// Sends what it is given in turn.
 class Wire {
@@ -39,18 +46,13 @@ class Playback {
         up_(link),
         down_(link),
         adders_(cost.servers > 0 ? cost.servers : cost.workers),
-        size_exchange_(cost.servers == 0 && cost.sizes_vary ? link.latency : 0),
-        meeting_(2 * link.latency) {}
+        size_exchange_(cost.servers == 0 && cost.sizes_vary ? link.latency : 0) {}
 
   double now() const { return now_; }
 
   void step() {
     unfinished_ = cost_.buckets.size();
-    if (cost_.local_steps > 0) {
-      for (const BucketCost& bucket : cost_.buckets)
-        now_ += cost_.local_steps * (bucket.compute_seconds + bucket.update_seconds);
-      now_ += meeting_;
-    }
+    now_ += cost_.local_steps * seconds_alone(cost_);
     for (size_t bucket = 0; bucket < cost_.buckets.size(); ++bucket) {
       now_ += (cost_.local_steps > 0 ? 0 : cost_.buckets[bucket].compute_seconds) +
               cost_.buckets[bucket].encode_seconds;
@@ -119,7 +121,7 @@ class Playback {
   const StepCost& cost_;
   Wire up_, down_;
   int adders_;
-  double size_exchange_, meeting_;
+  double size_exchange_;
   double now_ = 0;
   double adder_free_at_ = 0;
   size_t unfinished_ = 0;
@@ -155,7 +157,16 @@ double predict_step(const StepCost& cost, const Link& link) {
   for (int step = 0; step < kSteps; ++step) playback.step();  // These use up any burst.
   const double start = playback.now();
   for (int step = 0; step < kSteps; ++step) playback.step();
-  return (playback.now() - start) / kSteps / std::max(1.0, cost.local_steps);
+  const double round = (playback.now() - start) / kSteps;
+  if (cost.local_steps == 0) return round;
+  const double waiting = round - cost.local_steps * (seconds_alone(cost) + cost.codec_seconds());
+  return (round - cost.overlapped_share * std::min(waiting, cost.delay * seconds_alone(cost))) /
+         cost.local_steps;
+}
+
+size_t gentlest_near_fastest(const std::vector<double>& seconds) {
+  const double enough = kWorthwhileSpeedup * std::ranges::min(seconds);
+  return std::ranges::find_if(seconds, [&](double step) { return step <= enough; }) - seconds.begin();
 }
 
 }  // namespace trainctl

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "lib/commands/explain/step_model.h"
 #include "lib/engine/optim/optimizer.h"
 #include "lib/training/config/resolve.h"
 #include "lib/training/replica/replica.h"
@@ -8,7 +7,7 @@
 
 namespace trainctl {
 
-/// Times real training steps, and codecs on their gradients, on one device.
+/// Times real training steps on one device.
 class Probe {
  public:
   /// A step too long to repeat on a CPU is timed on a smaller batch, and scaled. So is one whose length is
@@ -19,8 +18,8 @@ class Probe {
   int batch() const { return plan_.batch; }
   /// Each bucket's compute time, and last, that of all updates.
   std::vector<double> time_step();
-  /// After a step. Compute and update times are left at zero.
-  StepCost time_codec(const CodecConfig& codec, int servers);
+  /// After a step, it holds that step's gradient.
+  Replica& replica() { return replica_; }
 
  private:
   PlanOptions plan_;

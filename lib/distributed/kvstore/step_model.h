@@ -29,6 +29,8 @@ struct StepCost {
   /// Under local steps: the mean number in a round, and otherwise 0. Codecs and traffic are then of one
   /// round.
   double local_steps = 0;
+  int delay = 0;                ///< Steps that a round's exchange may overlap.
+  double overlapped_share = 0;  ///< Of the rounds. One that ends an epoch overlaps nothing.
 
   /// As result.json counts them: both ways, with headers, over all workers.
   double bytes() const;
@@ -38,5 +40,10 @@ struct StepCost {
 /// The time of a step in a long run, from playing its events through in order. Workers are all alike, and
 /// each rank has a link of its own.
 double predict_step(const StepCost& cost, const Link& link);
+
+/// A setting that gains less is not worth its risk.
+constexpr double kWorthwhileSpeedup = 1.05;
+/// Of the step times of settings, from the gentlest to the harshest: the first that is nearly the least.
+size_t gentlest_near_fastest(const std::vector<double>& seconds);
 
 }  // namespace trainctl

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "lib/distributed/compress/codec.h"
+#include "lib/distributed/kvstore/step_model.h"
+
+namespace trainctl {
+
+/// Their times are left infinite.
+std::vector<RoundCost> bytes_of_rounds(const CodecConfig& codec, const Bucket& bucket);
+
+/// Times a codec, and the adding of its payloads, on the gradients in `source`. Compute and update times are
+/// left at zero.
+StepCost time_codec(const CodecConfig& codec, int servers, const Memory& source,
+                    const std::vector<Bucket>& buckets);
+
+}  // namespace trainctl

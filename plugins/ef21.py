@@ -1,0 +1,38 @@
+"""EF21 (Richtárik, Sokolov and Fatkhullin, 2021), with the largest entries as its compressor.
+
+Each worker keeps an estimate of its gradient, and sends the largest corrections to that estimate. The sum of
+all estimates takes the place of the gradient. Train with --gc-feedback 0, and set --gc-option ratio=0.05.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+class Codec:
+    feedback = 0
+
+    def __init__(self, name: str, shape: tuple[int, ...], options: dict[str, str]) -> None:
+        self.own: Floats = np.zeros(shape, np.float32)
+        self.total: Floats = np.zeros(shape, np.float32)
+        self.count = max(1, round(float(options.get("ratio", "0.05")) * self.own.size))
+
+    def encode(self, values: Floats, context: Any) -> bytes:
+        missing = (values - self.own).ravel()
+        places = np.argsort(-np.abs(missing), kind="stable")[: self.count].astype(np.uint32)
+        self.own.flat[places] += missing[places]
+        return bytes(places) + bytes(missing[places])
+
+    def decode(self, payload: bytes, context: Any) -> Floats:
+        places, corrections = np.frombuffer(payload, np.uint32).reshape(2, -1)
+        values = np.zeros_like(self.own)
+        values.flat[places] = corrections.view(np.float32)
+        return values
+
+    def combine(self, decoded: list[Floats], context: Any) -> Floats:
+        for correction in decoded:
+            self.total += correction
+        return self.total
