@@ -5,12 +5,12 @@ and set --gc-option top=32 and --gc-option decay=0.999.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 
 @cache
@@ -37,7 +37,7 @@ class Codec:
         tiles = self.momentum.reshape(self.grid).swapaxes(1, 2)
         spectra = (cosines(self.height) @ tiles @ cosines(self.width).T).reshape(-1, self.height * self.width)
         places = np.argsort(-np.abs(spectra), axis=1, kind="stable")[:, : self.top]
-        payload = np.take_along_axis(spectra, places, 1).tobytes() + places.astype(np.uint16).tobytes()
+        payload = bytes(np.take_along_axis(spectra, places, 1)) + bytes(places.astype(np.uint16))
         self.momentum -= self.decode(payload, context)
         return payload
 

@@ -4,12 +4,12 @@ Each worker keeps an estimate of its gradient, and sends the largest corrections
 all estimates takes the place of the gradient. Train with --gc-feedback 0, and set --gc-option ratio=0.05.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 
 class Codec:

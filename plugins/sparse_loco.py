@@ -5,12 +5,12 @@ Its error buffer is trainctl's residual, and stands in for outer momentum. Train
 An entry takes 16 bits here: 12 for its place in the tile, and two for its value.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 SIDE = 64
 
 
@@ -33,7 +33,7 @@ class Codec:
         tiles = self.tiles(values)
         places = [np.argsort(-np.abs(tile), axis=None, kind="stable")[: self.count(tile)] for tile in tiles]
         sent = np.concatenate([tile.flat[own] for tile, own in zip(tiles, places, strict=True)])
-        # The two bits are a sign and whether the size is above the mean. Each size is sent as its group's mean.
+        # The bits are a sign and whether the size is above the mean. A size is sent as its group's mean.
         is_large = np.abs(sent) > np.abs(sent).mean()
         sizes = [np.abs(sent[group]).sum() / max(1, group.sum()) for group in (~is_large, is_large)]
         entries = np.concatenate(places) * 4 + is_large * 2 + (sent > 0)

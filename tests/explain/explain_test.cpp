@@ -12,6 +12,7 @@ TEST_F(DistributedCli, ExplainCountsTheBytesThatRunsMove) {
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     const auto answer = nlohmann::json::parse(outcome.out);
     EXPECT_EQ(answer["link_measured"], true);
+    EXPECT_EQ(answer["codecs"][1]["is_advisable"], false);  // The ranks share a host.
     EXPECT_EQ(answer["steps_per_epoch"], 5120 / 6);
     for (const int index : {0, 4, 5, 6, 11}) {
       const auto& codec = answer["codecs"][index];

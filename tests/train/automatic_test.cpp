@@ -79,15 +79,17 @@ TEST_F(DistributedCli, AutoTrainsAsTheFlagsThatItPrintsAndAResumeKeepsThem) {
   EXPECT_EQ(result["chosen"], nlohmann::json({{"gc-type", "1bit"}, {"gc-pull", "requantize"}}));
 }
 
-TEST_F(DistributedCli, ASweepOfAutoGoesOn) {
+TEST_F(DistributedCli, ASweepTrainsAutoOnEveryLinkAndGoesOn) {
   box.write("auto.json",
             R"({"base": {"network": "resnet8", "num-examples": 16, "num-val-examples": 8, "batch-size": 8,
-    "num-epochs": 1, "kv-store": "dist_allreduce", "bandwidth": "10mbit"}, "grid": {"gc-type": ["none", "auto"]}})");
+    "num-epochs": 1, "kv-store": "dist_allreduce", "gpus": "none"}, "project-links": true,
+    "grid": {"gc-type": ["none", "auto"], "bandwidth": ["10mbit", "1gbit"]}})");
   for (int time = 0; time < 2; ++time) {
     const Outcome outcome = run(box, "trainctl sweep auto.json --output-dir sweep");
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_THAT(outcome.out, HasSubstr("gc-type=auto"));
   }
+  EXPECT_TRUE(fs::exists(box / "sweep/gc-type=auto_bandwidth=10mbit-seed0/model.safetensors"));
 }
 
 }  // namespace

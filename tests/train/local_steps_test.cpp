@@ -191,13 +191,14 @@ TEST(RoundFlags, AreCheckedAgainstTheRunsLength) {
 }
 
 TEST(RoundFlags, ARecordOfAnEarlierReleaseKeepsRoundsWithinItsEpochs) {
-  const auto rules_of = [](int every) {
+  const auto rules_of = [](const Json& every) {
     const Json config{
         {"sync-every", every}, {"num-examples", 1000}, {"global-batch-size", 128}, {"split-rules", 2}};
     return migrated(Json{{"config", config}})["config"][kFormerRulesKey];
   };
   EXPECT_EQ(rules_of(7), nullptr);
   EXPECT_EQ(rules_of(8), "epochs-end-rounds");
+  EXPECT_EQ(rules_of({2, 8}), "epochs-end-rounds");
   const RunConfig config =
       resolve(typed_options("--cpu-replicas 2 --sync-every 8 --former-rules epochs-end-rounds"),
               {.data = DataSummary{"shapes", 1000, 10, {"a", "b"}}});

@@ -67,6 +67,28 @@ TEST_F(SmallSaves, AStateThatIsMissingStaleOrDamagedIsNamed) {
   EXPECT_EQ(read_json(box / "run/result.json")["epochs"].size(), 3);
 }
 
+TEST_F(SmallSaves, AResumeDeletesNothingThatALinkInItsFolderLeadsTo) {
+  train("run", kMuchState + std::string(kOnALink) + "--kv-store dist_allreduce --num-epochs 1");
+  const fs::path kept = kept_files_under(box / "run").front().parent_path();
+  fs::rename(kept, box / "elsewhere");
+  fs::create_directory_symlink(box / "elsewhere", kept);
+  box.write("elsewhere/thesis.tex", "");
+  EXPECT_EQ(resume("run").status, 0);
+  EXPECT_TRUE(fs::exists(box / "elsewhere/thesis.tex"));
+  EXPECT_FALSE(fs::is_symlink(kept));
+}
+
+TEST_F(SmallSaves, AProjectionLeavesOutWhatATrainedRunWouldKeep) {
+  const std::string flags = kMuchState + std::string("--kv-store dist_sync --lr-step-epochs 9 ");
+  const auto bytes_of_run = [&](const std::string& folder, const std::string& more) {
+    return train(folder, flags + more)["epochs"][1]["other_bytes"].get<double>();
+  };
+  const double whole = bytes_of_run("source", "");
+  const double trained = bytes_of_run("trained", kOnALink);
+  EXPECT_GT(whole, 5 * trained);
+  EXPECT_NEAR(bytes_of_run("projected", kOnALink + std::string("--project-from source")) / trained, 1, 0.02);
+}
+
 TEST_F(Lab, RanksKeepTheirStateOnTheirOwnHosts) {
   OPEN_LAB("--ssh 3 1gbit");
   const std::string flags = kMuchState + std::string("--kv-store dist_allreduce --lr-step-epochs 9 ");

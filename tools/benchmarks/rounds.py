@@ -1,4 +1,4 @@
-"""Train few-bytes-small's longest rounds: for their bytes on real interfaces, and for their time under a delay.
+"""Train in long rounds, for their bytes on real interfaces and for their time on a link with latency.
 
 usage: python3 tools/benchmarks/rounds.py build/trainctl CIFAR_FOLDER
 """
@@ -30,18 +30,30 @@ def main(trainctl: str, data: str) -> None:
             print(f"{name}: {accuracy:.2%} after {recorded(folder)[1]:.1f} s", flush=True)
             return output, folder
 
-        near, far = (train(name, flags, [])[1] for name, flags in (("near", DELAY), ("far", f"{DELAY} {FAR_LINK}")))
+        near, far = (
+            train(name, flags, [])[1] for name, flags in (("near", DELAY), ("far", f"{DELAY} {FAR_LINK}"))
+        )
         print(f"under {DELAY}, {FAR_LINK} takes {recorded(far)[1] / recorded(near)[1]:.3f} times as long")
 
-        output, folder = train("hosts", "-H /run/hosts", [NETLAB, str(WORKERS), "1gbit", "bash", "-c", WATCHING, "-"])
+        output, folder = train(
+            "hosts", "-H /run/hosts", [NETLAB, str(WORKERS), "1gbit", "bash", "-c", WATCHING, "-"]
+        )
         sent = sum(map(int, output.split()[1:]))
         result = json.loads((folder / "result.json").read_text())
         # The least that an all-reduce of floats can send, without any header, save or start.
-        plain = sum(epoch["steps"] for epoch in result["epochs"]) * 2 * (WORKERS - 1) * 4 * result["parameters"]
-        others = sum(epoch["other_bytes"] for epoch in result["epochs"])
-        print(f"the interfaces sent {sent / 1e6:.1f} MB, which is {plain / sent:.0f} times fewer than {plain / 1e6:.0f} MB")
-        print(f"recorded: {recorded(folder)[0] / 1e6:.1f} MB, with {result['startup_bytes'] / 1e6:.1f} MB for the start")
-        print(f"and {others / 1e6:.1f} MB for saves, validation and heartbeats")
+        plain = (
+            sum(epoch["steps"] for epoch in result["epochs"]) * 2 * (WORKERS - 1) * 4 * result["parameters"]
+        )
+        parts = {
+            "without compression, at least": plain,
+            "on the interfaces": sent,
+            "recorded": recorded(folder)[0],
+            "of which the start": result["startup_bytes"],
+            "and saves, validation and heartbeats": sum(epoch["other_bytes"] for epoch in result["epochs"]),
+        }
+        for name, count in parts.items():
+            print(f"{name}: {count / 1e6:.1f} MB")
+        print(f"{plain / sent:.0f} times fewer bytes")
 
 
 if __name__ == "__main__":

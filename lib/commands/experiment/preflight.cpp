@@ -88,6 +88,10 @@ class Checker {
     if (facts.data) own_network(run, facts).add_to(facts);
     settle_devices(run, facts);
     c = resolve(run.settings, facts);
+    // No run on another link stands for one whose codec follows its link, or whose epochs differ in their
+    // rounds.
+    if (c.compression.is_automatic || (facts.data && !c.compression.local.repeat_each_epoch()))
+      run.source.clear();
     count_gpus(run, c);
     if (facts.data) check_model(c, run.name);
     if (facts.data) result.fingerprints.insert(facts.data->fingerprint);

@@ -80,13 +80,17 @@ Json stores_on(const Findings& f, const Link& link) {
   return stores;
 }
 
-/// A server needs a host or a process more, so it has to gain something.
-Json advice_from(const Json& stores, const std::string& command) {
+void add_advice(Json& prediction, const Findings& f, const Link& link) {
+  if (!f.gives_advice) return;
+  const Json stores = stores_on(f, link);
   std::vector<double> seconds;
   for (const Json& store : stores) seconds.push_back(store.at("epoch_s"));
+  // A server needs a host or a process more, so it has to gain something.
   Json advice = stores.at(gentlest_near_fastest(seconds));
-  advice["command"] = command.empty() ? Json() : Json(command + ' ' + advice.at("flags").get<std::string>());
-  return advice;
+  advice["command"] =
+      f.command.empty() ? Json() : Json(f.command + ' ' + advice.at("flags").get<std::string>());
+  prediction["stores"] = stores;
+  prediction["advice"] = advice;
 }
 
 Json predictions_on(const Findings& f, const Link& link) {
@@ -98,9 +102,7 @@ Json predictions_on(const Findings& f, const Link& link) {
         .emplace_back(Json{{"name", candidates[i].name}})
         .update(times_of(steps, i, f.steps_per_epoch));
   json["recommended"] = candidates[recommended(candidates, steps)].flags;
-  const Json stores = stores_on(f, link);
-  json["stores"] = stores;
-  json["advice"] = advice_from(stores, f.command);
+  add_advice(json, f, link);
   return json;
 }
 
@@ -133,17 +135,15 @@ Json answer_of(const Findings& f) {
     const Candidate& candidate = f.candidates[i];
     Json& codec = answer["codecs"].emplace_back(Json{{"name", candidate.name},
                                                      {"flags", candidate.flags},
-                                                     {"is_advisable", candidate.harshness.has_value()},
                                                      {"bytes_per_step", std::llround(candidate.cost.bytes())},
                                                      {"codec_s", candidate.cost.codec_seconds()}});
+    if (f.gives_advice) codec["is_advisable"] = candidate.harshness.has_value();
     codec.update(times_of(steps, i, f.steps_per_epoch));
     const double limit = break_even(plain, candidate.cost, f.link);
     codec["break_even_bits_per_s"] = std::isinf(limit) ? Json() : Json(8 * limit);
   }
   answer["recommended"] = Json(answer["codecs"][recommended(f.candidates, steps)]);
-  const Json stores = stores_on(f, f.link);
-  answer["stores"] = stores;
-  answer["advice"] = advice_from(stores, f.command);
+  add_advice(answer, f, f.link);
   for (const double bandwidth : f.bandwidths)
     answer["links"].push_back(predictions_on(f, {bandwidth, f.link.latency}));
   return answer;

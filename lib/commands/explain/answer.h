@@ -33,6 +33,8 @@ struct Findings {
   /// What trains this job, but for the flags of its store and its codec. Empty for a model that trainctl
   /// lacks.
   std::string command;
+  /// Whether the candidates hold all that --gc-type auto could choose, and only those have a harshness.
+  bool gives_advice = true;
 };
 
 /// The predictions for each candidate, as --json prints them.

@@ -14,13 +14,13 @@ std::string break_even_text(const Json& bits_per_second) {
 }
 
 std::string marked_name(const Json& codec) {
-  return codec.at("name").get<std::string>() + (codec.at("is_advisable") == true ? "" : " *");
+  return codec.at("name").get<std::string>() + (codec.value("is_advisable", true) ? "" : " *");
 }
 
 std::string unsafe_text(const Json& answer) {
   const Json& codecs = answer.at("codecs");
   const bool marks_any = std::any_of(codecs.begin(), codecs.end(),
-                                     [](const Json& codec) { return codec.at("is_advisable") == false; });
+                                     [](const Json& codec) { return !codec.value("is_advisable", true); });
   return marks_any ? "* --gc-type auto would not choose it for this run. It may cost accuracy.\n" : "";
 }
 
@@ -71,7 +71,7 @@ std::string by_bandwidth_text(const Json& answer) {
     table.rows[1].push_back(human_seconds(link.at("codecs").front().at("epoch_s")));
     for (size_t i = 0; i < codecs.size(); ++i)
       table.rows[i + 2].push_back(fmt::format("{:.2f}x", link["codecs"][i].at("speedup").get<double>()));
-    advice += fmt::format("At {}: {}", rate, advice_text(link));
+    if (link.contains("advice")) advice += fmt::format("At {}: {}", rate, advice_text(link));
   }
   table.rows[0].emplace_back("gains under 5% above");
   for (size_t i = 1; i < codecs.size(); ++i)
@@ -114,6 +114,7 @@ std::string answer_text(const Json& answer) {
                           fmt::format("{:.2f}x", codec.at("speedup").get<double>()),
                           is_plain ? "-" : break_even_text(codec.at("break_even_bits_per_s"))});
   }
+  if (!answer.contains("advice")) return out + '\n' + table.as_text();
   return out + '\n' + table.as_text() + unsafe_text(answer) + '\n' + stores_text(answer) + '\n' +
          waiting_text(answer) + advice_text(answer);
 }

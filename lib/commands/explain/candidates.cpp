@@ -93,11 +93,6 @@ void add_safe_candidates(std::vector<Candidate>& all, const Settings& plain, con
 
 }  // namespace
 
-Settings uncompressed(Settings settings) {
-  std::erase_if(settings, [](const auto& entry) { return is_of_compression(entry.first); });
-  return settings;
-}
-
 std::vector<Candidate> candidates_of(const Settings& plain, const Settings& typed, const Facts& facts) {
   const std::string every = typed_word(typed, "sync-every", "1");
   std::vector<Candidate> all;
@@ -106,9 +101,11 @@ std::vector<Candidate> candidates_of(const Settings& plain, const Settings& type
       all.push_back(candidate_of(row, all.empty() ? "1" : every, plain, typed, facts));
   }
   if (every != "1") all.push_back(candidate_of(kRows.front(), every, plain, typed, facts));
+  const RunConfig given = as_given(typed);
+  const int longest_typed = std::max(given.compression.local.longest(), given.compression.local.delay);
   for (const int longer : kRounds) {
-    if (longer > as_given(typed).compression.local.longest() &&
-        longer < all.front().compression.local.steps_per_epoch)
+    if (longer > longest_typed && longer < all.front().compression.local.steps_per_epoch &&
+        given.optimizer.class_share == 1)
       all.push_back(candidate_of(kForRounds, std::to_string(longer), plain, typed, facts));
   }
   add_safe_candidates(all, plain, facts);
@@ -119,10 +116,7 @@ std::vector<Candidate> typed_candidates(const Settings& plain, const Settings& t
   const CompressionConfig given = as_given(typed).compression;
   std::vector all{candidate_of(kRows.front(), "1", plain, typed, facts)};
   const bool is_coded = given.codec.kind != CodecKind::none;
-  if (given.is_automatic) {
-    add_safe_candidates(all, plain, facts);
-    return all;
-  }
+  if (given.is_automatic) add_safe_candidates(all, plain, facts);
   if (is_coded || given.local.are_taken()) {
     const std::string type = name_of(given.codec.kind);
     const std::string pull = is_coded ? typed_word(typed, "gc-pull", "") : "";

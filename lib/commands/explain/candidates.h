@@ -5,9 +5,6 @@
 
 namespace trainctl {
 
-/// Without the flags that choose a codec or local steps.
-Settings uncompressed(Settings settings);
-
 /// The uncompressed run, every codec with the typed flags that are its own, local steps, and whatever else
 /// --gc-type auto could choose. Costs are left empty.
 std::vector<Candidate> candidates_of(const Settings& plain, const Settings& typed, const Facts& facts);

@@ -108,6 +108,10 @@ std::optional<Findings> investigate(const Settings& typed, const Assumptions& as
   findings.link.latency = assumed.latency.value_or(findings.link.latency);
 
   findings.candidates = (assumed.only_as_typed ? typed_candidates : candidates_of)(plain, typed, facts);
+  findings.gives_advice = !assumed.only_as_typed;
+  if (measures_links && roster.has_one_host) {  // On one host, --gc-type auto takes no codec.
+    for (Candidate& candidate : std::span(findings.candidates).subspan(1)) candidate.harshness.reset();
+  }
   CostRequest request{{}, findings.link.latency, kSecondsOfSteps, assumed.step_seconds};
   for (const Candidate& candidate : findings.candidates) request.candidates.push_back(candidate.compression);
   StepCosts costs;

@@ -5,6 +5,7 @@
 #include <functional>
 #include "lib/base/text/units.h"
 #include "lib/commands/report/statistics.h"
+#include "lib/distributed/comm/measure_link.h"
 #include "lib/training/config/options.h"
 
 namespace trainctl {
@@ -140,11 +141,12 @@ void warn_of_links(Columns& result, const Baselines& baselines, bool were_asked_
         const bool is_hidden =
             !emulated.empty() && run.real_link_rate > kUnlikeLinks * parse_bandwidth("bandwidth", emulated);
         // Memory's speed is no link's, and its measurement scatters.
-        links.emplace_back(run.hosts == 1 || is_hidden ? HUGE_VAL : run.real_link_rate,
-                           fmt::format("{} ran on {}", run.path.string(),
-                                       run.hosts == 1 ? "one host"
-                                                      : fmt::format("{} hosts at {}", run.hosts,
-                                                                    human_bandwidth(run.real_link_rate))));
+        links.emplace_back(
+            run.hosts == 1 || is_hidden ? HUGE_VAL : std::min(run.real_link_rate, kFastestGlancedRate),
+            fmt::format("{} ran on {}", run.path.string(),
+                        run.hosts == 1
+                            ? "one host"
+                            : fmt::format("{} hosts at {}", run.hosts, human_bandwidth(run.real_link_rate))));
       }
     }
     const auto [slow, fast] = std::minmax_element(links.begin(), links.end());

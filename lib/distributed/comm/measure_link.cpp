@@ -12,14 +12,14 @@ namespace {
 constexpr size_t kFirstBytes = 16 << 10;
 
 struct Effort {
-  int most_peers;
   size_t most_bytes;
   double long_enough;
   int busy_repeats, rested_repeats, pings;
 };
+constexpr Effort kGlance{256 << 10, 0.02, 1, 0, 3};
 /// By Care.
-constexpr std::array<Effort, 3> kEfforts{
-    {{1, 256 << 10, 0.02, 1, 0, 3}, {4, 4 << 20, 0.05, 2, 0, 3}, {4, 32 << 20, 0.1, 3, 3, 15}}};
+constexpr std::array<Effort, 2> kEfforts{{{4 << 20, 0.05, 2, 0, 3}, {32 << 20, 0.1, 3, 3, 15}}};
+constexpr int kMostPeers = 4;
 
 /// Messages that ask for an answer have at least one byte.
 class Prober {
@@ -58,25 +58,34 @@ class Prober {
   int peer_;
 };
 
-}  // namespace
-
-Link measure_link(const Group& group, Care care) {
+Link slowest_link(const Group& group, const std::vector<int>& peers, const Effort& effort) {
   Transport& transport = group.transport();
   if (!group.is_root()) {
     while (!transport.receive(Channel::control, 0, true)->bytes.empty())
       transport.send(0, Channel::control, share({}));
     return {};
   }
-  const int others = transport.size() - 1;
-  const Effort& effort = kEfforts.at(static_cast<size_t>(care));
-  const int peers = std::min(others, effort.most_peers);
   Link slowest;
-  for (int i = 1; i <= peers; ++i) {
-    const Link link = Prober(transport, others * i / peers).measure(effort);
-    if (i == 1 || link.bytes_per_second < slowest.bytes_per_second) slowest = link;
+  for (const int peer : peers) {
+    const Link link = Prober(transport, peer).measure(effort);
+    if (peer == peers.front() || link.bytes_per_second < slowest.bytes_per_second) slowest = link;
   }
   group.broadcast();
   return slowest;
+}
+
+}  // namespace
+
+Link measure_link(const Group& group, Care care) {
+  const int others = group.transport().size() - 1;
+  const int count = std::min(others, kMostPeers);
+  std::vector<int> peers(count);
+  for (int i = 0; i < count; ++i) peers[i] = others * (i + 1) / count;
+  return slowest_link(group, peers, kEfforts.at(static_cast<size_t>(care)));
+}
+
+Link glance_at_link(const Group& group, int peer) {
+  return slowest_link(group, peer > 0 ? std::vector{peer} : std::vector<int>{}, kGlance);
 }
 
 }  // namespace trainctl

@@ -153,8 +153,8 @@ class PluginCodec final : public Codec {
     if (payload.size() < sizeof(float)) fail("the workers' payloads arrived cut short");
     if (std::abs(load<float>(payload) - given.last_length) > kMostDisagreement * given.last_length) {
       give_up(
-          "the plugin {} decodes one payload differently on two workers. Make decode and combine depend only "
-          "on what all workers know, and draw from its seed",
+          "the plugin {} decodes one payload differently on two workers. Make decode and combine depend "
+          "only on what all workers know, and draw from its seed",
           config_.plugin.path);
     }
   }

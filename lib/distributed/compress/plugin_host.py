@@ -52,7 +52,9 @@ def module_of(name: str, path: str, source: bytes) -> Any:
 
 
 def context_of(request: dict[str, Any], worker: int, tensor: int) -> Any:
-    return types.SimpleNamespace(**request["context"] | {"worker": worker}, seed=request["seeds"][worker][tensor])
+    return types.SimpleNamespace(
+        **request["context"] | {"worker": worker}, seed=request["seeds"][worker][tensor]
+    )
 
 
 def pieces_of(payload: bytes) -> Iterator[bytes | None]:
@@ -88,7 +90,10 @@ class Host:
         has_functions = all(callable(getattr(self.module, name, None)) for name in ("encode", "decode"))
         self.is_class = not has_functions and isinstance(getattr(self.module, "Codec", None), type)
         if self.is_class:
-            holder, calls = self.module.Codec, ("encode(self, values, context)", "decode(self, payload, context)")
+            holder, calls = (
+                self.module.Codec,
+                ("encode(self, values, context)", "decode(self, payload, context)"),
+            )
         else:
             holder, calls = self.module, ("encode(values, seed)", "decode(payload, shape, seed)")
         for call in calls:
@@ -106,12 +111,16 @@ class Host:
         given = request["feedback"]
         needed = getattr(self.module.Codec, "feedback", given) if self.is_class else given
         if given is not None and needed != given:
-            raise BadResultError(f"its class is written for --gc-feedback {needed}, not {given:g}. Add that flag")
+            raise BadResultError(
+                f"its class is written for --gc-feedback {needed}, not {given:g}. Add that flag"
+            )
         for tensor in request["tensors"]:
             name, shape = tensor["name"], tuple(tensor["dims"])
             self.doing = f"in __init__, on {name}"
             self.codecs[name] = (
-                self.module.Codec(name, shape, dict(self.options)) if self.is_class else Functions(self.module, shape)
+                self.module.Codec(name, shape, dict(self.options))
+                if self.is_class
+                else Functions(self.module, shape)
             )
         self.fingerprints = self.states.fingerprints(self.module)
         return []
@@ -124,8 +133,8 @@ class Host:
             return [self.states.pack({}, strays) if strays else b""]
         if strays:
             raise BadResultError(
-                f"it keeps state in {', '.join(strays)}, which no save holds. Keep state in attributes of self, "
-                "and a table that never changes behind functools.cache"
+                f"it keeps state in {', '.join(strays)}, which no save holds. Keep state in attributes "
+                "of self, and a table that never changes behind functools.cache"
             )
         try:
             return [self.states.pack(self.codecs, [])]
@@ -157,7 +166,9 @@ class Host:
                 pieces.append(LENGTH.pack(NOT_FINITE))
                 continue
             self.doing = f"in encode, on {name}"
-            payload = self.codecs[name].encode(tensor.copy(), context_of(request, request["context"]["worker"], index))
+            payload = self.codecs[name].encode(
+                tensor.copy(), context_of(request, request["context"]["worker"], index)
+            )
             if not isinstance(payload, bytes | bytearray | memoryview):
                 raise BadResultError(f"it returned {type(payload).__name__}. Return bytes, as tobytes() does")
             payload = bytes(payload)

@@ -11,6 +11,7 @@ import pickle
 import struct
 import types
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,8 @@ def variables_of(holder: Any, prefix: str, module: str, seen: set[int]) -> Itera
     if isinstance(holder, types.FunctionType):
         members["defaults"] = (holder.__defaults__, holder.__kwdefaults__)
         for name, cell in zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True):
-            members[name] = cell.cell_contents
+            with suppress(ValueError):  # The cell is empty.
+                members[name] = cell.cell_contents
     for name, value in members.items():
         if not isinstance(value, type | types.FunctionType):
             yield prefix + name, value
@@ -98,6 +100,6 @@ def fingerprints(module: types.ModuleType) -> dict[str, bytes]:
     for name, value in variables_of(module, "", module.__name__, set()):
         try:
             found[name] = hashlib.sha256(pickle.dumps(value)).digest()
-        except (pickle.PicklingError, TypeError, AttributeError):
+        except Exception:  # Each type that cannot be pickled says so in a way of its own.
             continue
     return found

@@ -47,11 +47,9 @@ void check_resumes(const CodecConfig& config, const std::vector<Bucket>& buckets
   const PluginStep next = step_of(kStepsBeforeTheSave + 1);
   if (take_trial_step(unbroken, bucket, next) == take_trial_step(resumed, bucket, next)) return;
   refuse(
-      "the plugin {} takes another step after a save and a resume than without them, so it keeps state that "
-      "no "
-      "save holds. Keep all state in attributes of a class Codec, and draw random numbers from the seed that "
-      "it "
-      "is given",
+      "the plugin {} takes another step after a save and a resume than without them, so it keeps state "
+      "that no save holds. Keep all state in attributes of a class Codec, and draw random numbers from "
+      "the seed that it is given",
       config.plugin.path);
 }
 

@@ -38,8 +38,8 @@ class LocalStore final : public Store {
 
   // A request to stop waits for the exchange that is under way, so that no save has to hold one.
   bool finish_step() override {
-    transport_.receive(Channel::failure, kAnyRank,
-                       false);  // Throws another rank's, long before a round ends.
+    // This throws if another rank has failed, long before the round would end.
+    transport_.receive(Channel::failure, kAnyRank, false);
     if (exchanged_) advance_exchange();
     const Round round = steps_.round_at(step_.number);
     if (step_.number == round.last) {

@@ -29,7 +29,7 @@ class Meeting {
   std::optional<Whereabouts> hear(int rank, bool wait) const;
 
   Group group_;
-  std::optional<Whereabouts> all_;  // Of those that the host has heard so far.
+  std::optional<Whereabouts> all_;  // On the host, the outcome of the workers that it has heard so far.
   int workers_heard_ = 0;
   Traffic traffic_;
 };

@@ -37,8 +37,9 @@ class OuterOptimizer {
  private:
   const Memory& replica_;
   Memory memory_;
-  View weights_;  // The replica's own in its Memory, and the shared ones in ours.
-  View change_;   // Between exchanges it is free, and holds a copy of the replica's own weights.
+  View weights_;  // In replica_, the replica's own weights. In memory_, the shared weights.
+  View change_;   // In memory_. While no exchange uses it, it serves to hold a copy of the replica's own
+                  // weights.
   View velocity_;
   View sent_;  // Under a delay: the replica's own weights at the round's end.
   Executable subtract_, add_progress_;

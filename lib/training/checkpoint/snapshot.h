@@ -18,7 +18,7 @@ class Snapshot {
   /// The name of a buffer that holds an infinity or a NaN, or "".
   std::string first_non_finite() const;
 
-  /// Of all values.
+  /// The size of all owners' values.
   int64_t bytes() const;
 
   Bytes pack() const;

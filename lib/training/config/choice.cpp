@@ -22,6 +22,11 @@ bool is_of_compression(const std::string& key) {
   return key.starts_with("gc-") || key.starts_with("outer-") || key.starts_with("sync-");
 }
 
+Settings uncompressed(Settings settings) {
+  std::erase_if(settings, [](const auto& entry) { return is_of_compression(entry.first); });
+  return settings;
+}
+
 std::vector<Settings> safe_settings(const RunConfig& plain) {
   std::vector safe{codec_named("none")};
   const Layout& layout = plain.layout;
@@ -38,9 +43,7 @@ std::vector<Settings> safe_settings(const RunConfig& plain) {
 
 RunConfig with_choice(const Settings& given, const Facts& facts, const Settings& flags) {
   RunConfig asked = resolve(given, facts);
-  Settings open = given;
-  std::erase_if(open, [](const auto& entry) { return is_of_compression(entry.first); });
-  RunConfig chosen = resolve(overlaid(open, flags), facts);
+  RunConfig chosen = resolve(overlaid(uncompressed(given), flags), facts);
   const std::map<std::string, FlagValue> now = flag_values(chosen);
   chosen.typed = asked.typed;
   for (auto& [key, value] : flag_values(std::move(asked))) {

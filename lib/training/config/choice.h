@@ -11,6 +11,8 @@ constexpr const char* kChosenKey = "chosen";
 
 /// Whether the flag chooses a codec or local steps, or tunes them.
 bool is_of_compression(const std::string& key);
+/// Without those flags.
+Settings uncompressed(Settings settings);
 
 /// The settings that have cost no accuracy in runs like this uncompressed one, from the gentlest, which is no
 /// codec, to the harshest. docs/reference/automatic.md has the evidence.

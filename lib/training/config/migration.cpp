@@ -15,6 +15,14 @@ constexpr int kFormerWorkerBatch = 128;
 
 std::string word_in(const Json& config, const char* key) { return as_typed(config.value(key, Json()), ""); }
 
+bool has_round_past_an_epoch(const Json& config) {
+  const auto number = [](const std::string& word) { return parse_number<double>(word).value_or(1); };
+  const double epoch = number(word_in(config, "num-examples")) / number(word_in(config, "global-batch-size"));
+  return std::ranges::any_of(split(word_in(config, "sync-every"), ","), [&](const std::string& length) {
+    return number(length) > std::max(1.0, epoch);
+  });
+}
+
 struct FormerRule {
   const char* name;
   bool FormerRules::*is_kept;
@@ -26,17 +34,11 @@ constexpr std::array kFormerRules{
                [](const Json& c) { return has_word("auto folder recordio", word_in(c, "dataset")); }},
     FormerRule{"rms-level", &FormerRules::rms_level,
                [](const Json& c) {
+                 if (word_in(c, "gc-type") == "auto") return true;  // It may choose 1bit.
                  return word_in(c, "gc-type") == "1bit" &&
                         (word_in(c, "gc-threshold") == "auto" || word_in(c, "gc-pull") == "requantize");
                }},
-    FormerRule{"epochs-end-rounds", &FormerRules::epochs_end_rounds,
-               [](const Json& c) {
-                 const auto number = [&](const char* key) {
-                   return parse_number<double>(word_in(c, key)).value_or(1);
-                 };
-                 return number("sync-every") >
-                        std::max(1.0, number("num-examples") / number("global-batch-size"));
-               }},
+    FormerRule{"epochs-end-rounds", &FormerRules::epochs_end_rounds, has_round_past_an_epoch},
     FormerRule{"fixed-adam-beta", &FormerRules::fixed_adam_beta, [](const Json& c) {
                  return word_in(c, "optimizer") == "adam" &&
                         c.value("mom", Json(kFormerAdamBeta)) != kFormerAdamBeta;

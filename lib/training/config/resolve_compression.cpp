@@ -46,9 +46,8 @@ void check_delay(const RunConfig& c, bool knows_data) {
     if (local.merge_step(round) > round.last) return;
   }
   refuse(
-      "--sync-delay can have no effect, since every round ends with an epoch of {}, whose validation waits "
-      "for "
-      "it. Drop it, or change --sync-every",
+      "--sync-delay can have no effect, since every round ends with an epoch of {}, whose validation "
+      "waits for it. Drop it, or change --sync-every",
       counted(local.steps_per_epoch, "step"));
 }
 
@@ -56,9 +55,8 @@ void check_rounds_by_epoch(const RunConfig& c) {
   const LocalSteps& local = c.compression.local;
   if (!c.link.project_from.empty() && !local.repeat_each_epoch())
     refuse(
-        "--project-from takes all epochs to be alike, and under this --sync-every their rounds differ. Train "
-        "on "
-        "this link");
+        "--project-from takes all epochs to be alike, and under this --sync-every their rounds differ. "
+        "Train on this link");
   const int64_t epochs = ceil_div(local.period_of(local.longest()), local.steps_per_epoch);
   if (const std::optional<int> patience = c.optimizer.patience; patience && *patience < epochs)
     refuse("--patience {} could end the run within a round, which takes up to {}. Raise it", *patience,

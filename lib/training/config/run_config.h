@@ -121,7 +121,7 @@ struct FormerRules {
   bool first_splits = false;       ///< SplitRules::first.
   bool rms_level = false;          ///< Quantizer::takes_rms.
   bool fixed_adam_beta = false;    ///< Adam takes kFormerAdamBeta, whatever --mom is.
-  bool epochs_end_rounds = false;  ///< Even a round that is longer than an epoch.
+  bool epochs_end_rounds = false;  ///< No round of local steps spans epochs.
 };
 
 struct RunConfig {

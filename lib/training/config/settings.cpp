@@ -50,6 +50,8 @@ Settings with_default(Settings settings, const std::string& key, const std::stri
 
 Settings overlaid(Settings earlier, const Settings& later) {
   for (const auto& entry : later) {
+    if (entry.first == kPluginOptionKey)
+      std::erase_if(earlier, [](const auto& other) { return !plugin_option_in(other.first).empty(); });
     const std::string_view rivals = meaning_of(entry.first).rivals;
     if (!rivals.empty() && !entry.second.empty())
       std::erase_if(earlier, [&](const auto& other) { return meaning_of(other.first).rivals == rivals; });

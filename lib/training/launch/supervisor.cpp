@@ -100,6 +100,8 @@ class Supervisor {
   void check_fewest(int fewest) const {
     if (fewest > config_.layout.workers)
       refuse("--min-workers {} is more than the {} of -n. Lower it", fewest, config_.layout.workers);
+    if (config_.compression.is_automatic && fewest == 1 && config_.layout.servers == 0)
+      refuse("--min-workers 1 is too few: a codec that --gc-type auto chooses needs two workers. Raise it");
     Settings smallest =
         overlaid(whole_, {{"num-workers", {std::to_string(fewest)}},
                           {"global-batch-size", {std::to_string(config_.layout.global_batch)}}});

@@ -2,6 +2,7 @@
 
 #include <boost/math/distributions/students_t.hpp>
 #include <numeric>
+#include <set>
 
 #include "lib/training/config/json_settings.h"
 #include "lib/training/config/options.h"
@@ -106,7 +107,8 @@ TimedEpoch Projection::combined(const std::vector<TimedEpoch>& timings) const {
   return all;
 }
 
-Json Projection::record_from(Json record, const TimedEpoch& timed) const {
+Json Projection::record_from(Json record, const TimedEpoch& timed,
+                             const std::function<int64_t(const Traffic&, bool ends_run)>& spared) const {
   for (const char* key : {"status", "best_epoch", "epochs", "fit_s", "warning"}) {
     if (source_.contains(key)) record[key] = source_[key];
   }
@@ -118,15 +120,21 @@ Json Projection::record_from(Json record, const TimedEpoch& timed) const {
   // The timed steps are the last epoch's, unless the run stopped early. Top-k sends more in the first ones.
   const double usual = on_the_link(source_.at("epochs").back());
   const std::optional<Link> source_link = link_of(config_in(source_));
+  const bool saved_all =
+      !source_link && source_.at("system").value("hosts", std::set<std::string>()).size() == 1;
   for (Json& epoch : record["epochs"]) {
     const double extra = std::max(0.0, on_the_link(epoch) - usual);
     if (epoch.contains("wall_s")) {
       const double validating = epoch.at("val_time_s");
       const double saving = epoch["wall_s"].get<double>() - epoch.at("time_s").get<double>() - validating;
       const double other_bytes = epoch.at("other_bytes");
+      const Traffic traffic{epoch.at("push_bytes"), epoch.at("pull_bytes")};
+      const int64_t fewer =
+          saved_all ? spared(traffic, epoch.at("epoch") == config_.optimizer.schedule.epochs) : 0;
+      epoch["other_bytes"] = std::max<int64_t>(0, std::llround(other_bytes) - fewer);
       epoch["wall_s"] = timed.seconds + extra + validating +
                         std::max(0.0, saving - seconds_between_epochs(source_link, other_bytes)) +
-                        seconds_between_epochs(config_.link.emulated(), other_bytes);
+                        seconds_between_epochs(config_.link.emulated(), epoch["other_bytes"]);
     }
     epoch["time_s"] = timed.seconds + extra;
     epoch["images_per_s"] = epoch.at("train_examples").get<double>() / (timed.seconds + extra);

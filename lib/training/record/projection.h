@@ -27,8 +27,10 @@ class Projection {
   /// The mean of several timings. Its margin also has how far the source's compute varied, from epoch to
   /// epoch and from then to now, since a few seconds of one job do not show what a machine does in the next.
   TimedEpoch combined(const std::vector<TimedEpoch>& timings) const;
-  /// Completes a record that has no epochs yet.
-  Json record_from(Json record, const TimedEpoch& timed) const;
+  /// Completes a record that has no epochs yet. For each epoch in turn, `spared` gives the bytes of a whole
+  /// save that this job would keep off its link.
+  Json record_from(Json record, const TimedEpoch& timed,
+                   const std::function<int64_t(const Traffic&, bool ends_run)>& spared) const;
 
  private:
   /// What the busiest link needs for this traffic, if nothing hides it.

@@ -26,6 +26,8 @@ class Recorder {
   void begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices);
   Position next() const;
   void step(int64_t number);
+  /// Throws if the run's folder has been deleted or replaced.
+  void check_folder() const { folder_.check(); }
   /// Reports cover the steps since next().
   void epoch(const EpochReport& report, const Tallies& tallies, const JobState& state);
   /// By --save-minutes. Any thread may ask during an epoch.

@@ -44,7 +44,9 @@ Choice choose_compression(const Settings& given, const Facts& facts, const JobSi
 std::optional<std::string> changed_link(const Json& saved_system, const Json& system) {
   const auto rate_between_hosts = [](const Json& of) {
     const bool has_one_host = of.value("hosts", std::set<std::string>()).size() <= 1;
-    return has_one_host ? HUGE_VAL : of.value(Json::json_pointer("/link/bits_per_s"), HUGE_VAL) / 8;
+    return has_one_host ? HUGE_VAL
+                        : std::min(kFastestGlancedRate,
+                                   of.value(Json::json_pointer("/link/bits_per_s"), HUGE_VAL) / 8);
   };
   const double then = rate_between_hosts(saved_system);
   const double now = rate_between_hosts(system);

@@ -15,7 +15,7 @@ constexpr double kSecondsForACodec = 1;
 
 void keep_least(double& least, double seconds) { least = std::min(least, seconds); }
 
-/// As means over the run's rounds.
+/// Gives the cost the mean length of the run's rounds, and the share of them that overlap later steps.
 void add_local_steps(StepCost& cost, const LocalSteps& steps) {
   constexpr int64_t kMostRoundsRead = 100'000;
   const int64_t rounds = steps.round_at(steps.run_steps).number;

@@ -269,7 +269,9 @@ class Job {
     RunRecord blank(config_, data, graph_.parameters.count(), system);
     blank.add_start(startup);
     const TimedEpoch timed = projection_->combined(timings);
-    write_json_file(folder_->path() / kResultFile, projection_->record_from(blank.json(), timed));
+    write_json_file(
+        folder_->path() / kResultFile,
+        projection_->record_from(blank.json(), timed, std::bind_front(&Saves::bytes_spared, &*saves_)));
     for (const std::string& notice : notices_) print_note(notice);
     std::cout << fmt::format("an epoch would take {} ± {:.0f}%, projected from {}; results in {}\n",
                              human_seconds(timed.seconds), std::ceil(100 * timed.margin),
@@ -340,12 +342,13 @@ class Job {
     Verdict verdict{.ends_epoch = from.steps_done + report.steps == schedule.steps_per_epoch};
     for (const int signal : group_.gather_joined(std::vector{stop_.read()}))
       verdict.signal = std::max(verdict.signal, signal);
+    if (recorder_) recorder_->check_folder();  // Other ranks may be about to write there.
     if (group_.is_root() && verdict.signal == 0)
       verdict.kept = saves_->plan(report.store.traffic, verdict.ends_epoch && from.epoch == schedule.epochs);
     return load<Verdict>(group_.broadcast(packed(verdict)));
   }
 
-  void commit_save() const { saves_->commit(recorder_ ? recorder_->kept() : std::nullopt); }
+  void commit_save() { saves_->commit(recorder_ ? recorder_->kept() : std::nullopt); }
 
   // The rest give their result on rank 0 only.
   EpochReport gather_reports(const EpochReport& mine) const {

@@ -146,7 +146,12 @@ Json gather_system(const Group& group, const std::vector<DeviceInfo>& devices, s
     mine["simulated"] = device.simulated;
   }
   const Json ranks = gather_json(group, mine);
-  const Link link = measure_link(group, Care::least);  // The probe's bytes count as the job's.
+  // The probe's bytes count as the job's, so it times one link: to another host, if there is one.
+  const auto elsewhere = std::find_if(ranks.begin(), ranks.end(),
+                                      [&](const Json& rank) { return rank.at("host") != mine["host"]; });
+  const Link link =
+      glance_at_link(group, elsewhere != ranks.end() ? static_cast<int>(elsewhere - ranks.begin())
+                                                     : group.transport().size() - 1);
   if (!group.is_root()) return {};
   const Json& first = ranks.at(group.servers());
   Json system{

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <random>
+#include <utility>
 
 #include "lib/base/os/machine.h"
 #include "lib/distributed/comm/host.h"
@@ -20,8 +21,10 @@ uint64_t fresh_name() {
 
 std::string folder_of_run(uint64_t run) { return fmt::format("kept-{:016x}", run); }
 
+std::string prefix_of_save(const KeptState& kept) { return fmt::format("{:016x}-", kept.save); }
+
 std::string file_of_rank(const KeptState& kept, int rank) {
-  return fmt::format("{:016x}-rank{}.safetensors", kept.save, rank);
+  return fmt::format("{}rank{}.safetensors", prefix_of_save(kept), rank);
 }
 
 bool can_write_in(const fs::path& folder) {
@@ -48,12 +51,14 @@ Saves::Saves(const JobSite& site, const State& state, const fs::path& folder,
              std::optional<KeptState> resumed)
     : group_(site.group), graph_(site.graph), state_(state) {
   const bool has_one_host = site.roster.has_one_host;
+  if (resumed) superseded_ = folder / folder_of_run(resumed->run);
   // Asynchronous servers hold the model in parts, and every step moves all of it anyway.
   if ((has_one_host && !site.config.link.emulated()) || site.config.layout.is_asynchronous()) return;
   const fs::path absolute = group_.is_root() ? fs::weakly_canonical(fs::absolute(folder)) : fs::path();
   place_ = std::hash<std::string>()(absolute.string());
-  // A copy of a run must not delete the files on the hosts that the original still needs.
-  const bool owns_the_files = resumed && (has_one_host || resumed->place == place_);
+  // A copy of a run must not delete the files on the hosts that the original still needs. A folder may be
+  // someone else's, so nothing is written to a path in it that its record names.
+  const bool owns_the_files = resumed && !has_one_host && resumed->place == place_;
   run_ = load<uint64_t>(group_.broadcast(packed(owns_the_files ? resumed->run : fresh_name())));
   // An emulated link is spared what a real one would be, and the run's folder still holds everything.
   const fs::path parent = has_one_host
@@ -83,7 +88,8 @@ bool Saves::travels(const StateKey& key, bool is_whole) const {
   return group_.worker_index() == 0 || (is_whole && key.sharing != StateKey::Sharing::replicated);
 }
 
-/// Every worker keeps what is replicated, unless rank 0 has it. It is then lost only with all their hosts.
+/// Where rank 0 is a server, it lacks the replicated buffers. Every worker then keeps them, so that any one
+/// surviving host can supply them.
 bool Saves::stays(const StateKey& key) const {
   if (key.sharing == StateKey::Sharing::replicated) return group_.servers() > 0 && !is_of_the_model(key);
   return !travels(key, false);
@@ -94,7 +100,8 @@ int64_t Saves::bytes_travelling(bool is_whole) const {
   return Snapshot::save(state_, [&](const StateKey& key) { return travels(key, is_whole); }).bytes();
 }
 
-// Each save replaces the one before, so only the last is worth the bytes that earlier epochs have left over.
+// A save may spend a tenth of the traffic since the save before. The run's final save is the one that lasts,
+// so it may also spend what the earlier saves have left of their shares.
 std::optional<KeptState> Saves::plan(const Traffic& traffic, bool ends_run) {
   const int64_t share = (traffic.pushed + traffic.pulled) / kTrafficASavedByte;
   unspent_bytes_ += share;
@@ -104,30 +111,35 @@ std::optional<KeptState> Saves::plan(const Traffic& traffic, bool ends_run) {
   return KeptState{run_, fresh_name(), group_.transport().size(), place_};
 }
 
+int64_t Saves::bytes_spared(const Traffic& traffic, bool ends_run) {
+  return plan(traffic, ends_run) ? whole_bytes_ - model_bytes_ : 0;
+}
+
 JobState Saves::gather(const std::optional<KeptState>& kept) const {
   if (kept && !group_.is_root()) {
     const Snapshot own = Snapshot::save(state_, [&](const StateKey& key) { return stays(key); });
     if (const std::string what = own.first_non_finite(); !what.empty())
       give_up("training diverged: non-finite {}. Lower --lr", what);
     std::error_code error;  // Writing the file reports it.
-    fs::create_directories(own_folder_, error);
+    fs::create_directory(own_folder_, error);
     write_safetensors(own_folder_ / file_of_rank(*kept, group_.transport().rank()),
                       own.to_tensors(graph_, Borrowing::to_write));
   }
   return {gather_buffers(group_, state_, [&](const StateKey& key) { return travels(key, !kept); }), kept};
 }
 
-void Saves::commit(const std::optional<KeptState>& in_use) const {
+void Saves::commit(const std::optional<KeptState>& in_use) {
+  std::error_code ignored;  // A file that is left over does no harm.
+  if (!superseded_.empty()) fs::remove_all(std::exchange(superseded_, {}), ignored);
   if (own_folder_.empty()) return;
   const auto kept = load<std::optional<KeptState>>(group_.broadcast(packed(in_use)));
-  // A file that is left over does no harm. All ranks that share the folder delete the same files, before any
-  // of them can take a step, and so before the next files are written.
-  std::error_code ignored;
-  const std::string in_use_begins = kept ? fmt::format("{:016x}-", kept->save) : "/";
+  // All ranks that share the folder delete the same files. No rank writes its next file until all have done
+  // so.
   for (const fs::directory_entry& entry : fs::directory_iterator(own_folder_, ignored)) {
-    if (!entry.path().filename().string().starts_with(in_use_begins)) fs::remove(entry, ignored);
+    if (!kept || !entry.path().filename().string().starts_with(prefix_of_save(*kept)))
+      fs::remove(entry, ignored);
   }
-  fs::remove(own_folder_, ignored);  // Only if it is empty.
+  if (!kept) fs::remove(own_folder_, ignored);
 }
 
 Snapshot gather_buffers(const Group& group, const State& state,
@@ -165,8 +177,10 @@ std::optional<std::string> fetch_kept_state(const Group& group, const Graph& gra
   if (missing.empty() || !group.is_root()) return std::nullopt;
   saved.drop_unshared();
   return fmt::format(
-      "no host of this job has the state that rank{} {} kept at the last save, in {} of its state "
-      "folder. So this resume is inexact: it has the saved model, and shares out what the other ranks kept",
+      "no host of this job has the state that rank{} {} kept at the last save, in {} of its state folder. "
+      "So this resume is inexact: it has the saved model, shares out the other ranks' residuals and "
+      "optimizer "
+      "state, and starts any plugin's objects anew",
       missing.size() > 1 ? "s" : "", fmt::join(missing, ", "), folder_of_run(wanted->run));
 }
 

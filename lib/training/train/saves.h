@@ -10,17 +10,19 @@ namespace trainctl {
 /// host. All ranks make the same calls in the same order.
 class Saves {
  public:
-  /// `folder` and `resumed` are rank 0's.
+  /// Only rank 0 passes the run's `folder`, and the kept state that a `resumed` run was saved with.
   Saves(const JobSite& site, const State& state, const fs::path& folder, std::optional<KeptState> resumed);
 
   /// What rank 0 should tell the user.
   const std::vector<std::string>& notices() const { return notices_; }
   /// Only rank 0 calls it, after steps that sent this traffic. The result goes to every rank's gather().
   std::optional<KeptState> plan(const Traffic& traffic, bool ends_run);
-  /// The result is rank 0's.
+  /// In place of plan(), for a projection: how many bytes fewer that save would send than a whole one.
+  int64_t bytes_spared(const Traffic& traffic, bool ends_run);
+  /// Only rank 0 gets the state.
   JobState gather(const std::optional<KeptState>& kept) const;
   /// Once rank 0 has written a save, which names `in_use`, the ranks delete the files of all other saves.
-  void commit(const std::optional<KeptState>& in_use) const;
+  void commit(const std::optional<KeptState>& in_use);
 
  private:
   bool travels(const StateKey& key, bool is_whole) const;
@@ -33,7 +35,8 @@ class Saves {
   uint64_t run_ = 0;
   fs::path own_folder_;  // Empty in a job that keeps nothing.
   std::vector<std::string> notices_;
-  // Rank 0's.
+  // Only rank 0 uses the rest.
+  fs::path superseded_;  // The resumed save's files in the run's folder, until the next save is written.
   uint64_t place_ = 0;
   int64_t whole_bytes_ = 0, model_bytes_ = 0;
   int64_t unspent_bytes_ = 0;  // Of the share that this job's saves may take.
