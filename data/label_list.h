@@ -2,10 +2,12 @@
 
 #include <unordered_map>
 
-#include "data/splits.h"
-#include "lib/base/text/csv.h"
+#include "data/list_table.h"
 
 namespace trainctl {
+
+/// The files of a folder whose names say that they may be lists of images.
+std::vector<fs::path> list_files_in(const fs::path& folder);
 
 /// Reads CSV files and lists that give the labels of the images under one folder.
 class LabelLists {
@@ -17,22 +19,19 @@ class LabelLists {
   std::vector<Listing> read(const fs::path& list, SplitName::Role role) const;
   /// The same for all files in these folders that turn out to be such lists.
   std::vector<Listing> find(const std::vector<fs::path>& folders) const;
+  /// The same for files that are named after their splits. A list of files alone takes their folders for
+  /// labels.
+  std::vector<Listing> read_splits(const std::vector<fs::path>& files) const;
 
  private:
-  struct Table {
-    fs::path path;
-    SplitName split;  ///< As its name or its folder says.
-    std::vector<CsvRow> rows;
-    CsvRow header;
-    std::optional<size_t> file_column, label_column, split_column;
-  };
-
   /// The images that a cell could mean, by their paths or names, with or without the extension.
-  std::vector<const std::string*> matches(std::string cell, const Table& table) const;
-  Table open(const fs::path& list, SplitName split) const;
-  void find_file_column(Table& table) const;
-  void find_label_column(Table& table) const;
-  std::vector<Listing> listings(const Table& table, bool keeps_together) const;
+  std::vector<const std::string*> matches(std::string cell, SplitName split) const;
+  ListTable open(const fs::path& list, SplitName split) const;
+  /// Nothing for a file that names no image, or for a note that cannot be read.
+  std::optional<ListTable> open_any(const fs::path& file, SplitName split) const;
+  /// `split` is what the list's name or its folder says.
+  std::vector<Listing> listings(const ListTable& table, const std::vector<std::string>& labels,
+                                SplitName split, bool keeps_together) const;
 
   fs::path top_;
   std::string label_column_;

@@ -7,6 +7,7 @@
 
 #include "data/image_files.h"
 #include "data/label_list.h"
+#include "data/split_lists.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 
@@ -126,6 +127,9 @@ class Finder {
     if (subfolders(folder).empty()) return std::nullopt;
     return Splits{class_folders(folder, {Role::train})};
   }
+
+  /// In place of a reading by folders.
+  Splits by_lists(const std::vector<Listing>& lists) const { return choose(spec_.data_dir, lists, {}); }
 
  private:
   SplitName name_of(const fs::path& path) const {
@@ -271,6 +275,18 @@ class Finder {
   const DataSpec& spec_;
 };
 
+void count_unlisted(Splits& splits) {
+  const Listing& train = splits.train;
+  const bool is_val_inside =
+      splits.val && !splits.val->root.lexically_relative(train.root).string().starts_with("..");
+  const int64_t left_out =
+      train.images_under_root - train.images() - (is_val_inside ? splits.val->images() : 0);
+  if (left_out > 0)
+    splits.notices.push_back(
+        fmt::format("{} of the {} under {} are for neither training nor validation, and are left out",
+                    with_commas(left_out), counted(train.images_under_root, "image"), train.root.string()));
+}
+
 Listing given_validation(const DataSpec& spec) {
   const fs::path folder = spec.val_dir.empty() ? spec.data_dir : spec.val_dir;
   if (!fs::is_directory(folder)) refuse("--val-dir {} is not a folder. Check the path", spec.val_dir);
@@ -285,6 +301,12 @@ Listing given_validation(const DataSpec& spec) {
 }
 
 }  // namespace
+
+int64_t Listing::images() const {
+  int64_t count = 0;
+  for (const auto& entry : files) count += std::ssize(entry.second);
+  return count;
+}
 
 bool SplitName::is_exact() const { return rank < kInexactRank; }
 
@@ -305,11 +327,16 @@ SplitName split_name(const std::string& name, SplitRules rules) {
 
 std::optional<Splits> find_splits(const DataSpec& spec) {
   std::optional<Splits> splits = Finder(spec).in(spec.data_dir);
+  if (splits && !splits->train.is_list && spec.split_rules != SplitRules::first) {
+    if (const std::vector<Listing> lists = lists_over_folders(*splits, spec); !lists.empty())
+      splits = Finder(spec).by_lists(lists);
+  }
   if (splits && (!spec.val_dir.empty() || !spec.val_labels.empty())) splits->val = given_validation(spec);
   if (splits && !spec.label_column.empty() && !splits->train.is_list &&
       !(splits->val && splits->val->is_list))
     refuse("--label-column is for a list, and the labels of {} are its folders. Name the list with --labels",
            spec.data_dir);
+  if (splits && splits->train.is_list) count_unlisted(*splits);
   return splits;
 }
 

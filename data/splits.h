@@ -30,6 +30,10 @@ struct Listing {
   std::vector<std::string> notices;
   /// Rows of a list whose file is not there.
   std::vector<std::string> missing;
+  /// For a list: all images under `root`, listed or not.
+  int64_t images_under_root = 0;
+
+  int64_t images() const;
 };
 
 struct Splits {

@@ -123,6 +123,8 @@ TEST_F(Downloads, AListGivesTheSameDataHoweverItIsSaved) {
   for (const std::string& list : std::vector<std::string>{
            "file,label\np0.jpg,cat\np1.jpg,dog\np2.jpg,cat\np3.jpg,dog\n",
            "\xef\xbb\xbfImage ID;Class\r\n\r\np3;dog\r\np0;cat\r\np1; dog \r\np2;cat\r\n;\r\n",
+           "My pets\n\nfile,label\np0.jpg,cat\np1.jpg,dog\np2.jpg,cat\np3.jpg,dog\n",
+           "My pets;;\nSaved in May;;\n;;\nclass;size;file\ncat;1;p0\ndog;1;p1\ncat;1;p2\ndog;1;p3\n",
            "images/p0.jpg cat\n./images/p1.jpg  dog\nimages\\p2.jpg cat\nP3.JPG dog",
            ",label,path,note\n0,cat,\"/home/ann/images/p0.jpg\",\"a, "
            "b\"\n1,dog,p1.jpg,\n2,cat,p2.jpg,\n3,dog,p3.jpg,\n"}) {
@@ -155,7 +157,8 @@ TEST_F(Downloads, WhatIsWrongWithAListIsNamed) {
   };
   EXPECT_THAT(with(std::string("\xff\xfep\0", 4)), HasSubstr("Save it as UTF-8"));
   EXPECT_THAT(with(rows + "p0.jpg,b,x\n"), HasSubstr("gives p0.jpg two labels, a and b"));
-  EXPECT_THAT(with(rows + "p0.jpg,A,x\n"), HasSubstr("differ only in case"));
+  for (const std::string label : {"A", "a.", "\uff41"})
+    EXPECT_THAT(with(rows + fmt::format("p0.jpg,{},x\n", label)), HasSubstr("differ only in case"));
   EXPECT_THAT(with("gone.jpg,b,x\n" + rows),
               AllOf(HasSubstr("labels.csv lists \"gone.jpg\""), HasSubstr("--skip-bad-images")));
   EXPECT_EQ(found({.skip_bad_images = true}), "a 1+1 b 1+1 ");
@@ -163,6 +166,136 @@ TEST_F(Downloads, WhatIsWrongWithAListIsNamed) {
               AllOf(HasSubstr("(file, kind, place)"), HasSubstr("--label-column")));
   EXPECT_EQ(found({.label_column = "Place"}), "x 1+1 y 1+1 ");
   EXPECT_THAT(refusal({.label_column = "colour"}), HasSubstr("--label-column"));
+}
+
+/// Eight images that are named by their numbers, in "set/images". Even ones are cats.
+class NumberedImages : public Downloads {
+ protected:
+  NumberedImages() {
+    for (int i = 0; i < 8; ++i) box.write(fmt::format("set/images/{}.jpg", i), tinted_ppm(i % 2, i));
+  }
+  void write_list(const std::string& header, const std::function<std::string(int)>& row, int rows = 8) const {
+    std::string text = header;
+    for (int i = 0; i < rows; ++i) text += row(i) + '\n';
+    box.write("set/labels.csv", text);
+  }
+  static const char* animal(int image) { return image % 2 == 0 ? "cat" : "dog"; }
+};
+
+TEST_F(NumberedImages, TheNumbersOfRowsAreNotTakenForFiles) {
+  // Row k is of image k + 1, so the rows' numbers would swap the classes.
+  const auto row = [](int k) { return fmt::format("{},{},{}", k, (k + 1) % 8, animal(k + 1)); };
+  for (const char* header : {",id,label\n", "Unnamed: 0,photo,label\n", "row,image_id,label\n"}) {
+    write_list(header, row);
+    const Data data = open();
+    for (int64_t i = 0; i < data.train->size(); ++i)
+      EXPECT_EQ(data.train->label(i), std::stoi(fs::path(data.train->name(i)).stem()) % 2) << header;
+  }
+  write_list("a,b,label\n", row);
+  EXPECT_THAT(refusal(), HasSubstr("columns a and b both name images"));
+}
+
+TEST_F(NumberedImages, AColumnForEachClassGivesItsHeading) {
+  write_list("filename, cat, dog, fox\n",
+             [](int i) { return fmt::format("{}.jpg, {}, {}, 0", i, 1 - i % 2, i % 2); });
+  EXPECT_EQ(found(), "cat 3+1 dog 3+1 ");
+  write_list("filename,cat,dog\n", [](int i) { return fmt::format("{}.jpg,1,{}", i, i % 2); });
+  EXPECT_THAT(refusal(), HasSubstr("line 3: it gives 1.jpg several labels, cat, dog"));
+}
+
+TEST_F(NumberedImages, ARowThatWouldLoseOrMergeClassesIsRefusedWithItsLine) {
+  const auto refusal_with = [&](const char* label) {
+    write_list("# notes\r\nfile,label\r\n\r\n",
+               [&](int i) { return fmt::format("{}.jpg,{}", i, i == 2 ? label : animal(i)); });
+    return refusal();
+  };
+  EXPECT_THAT(refusal_with("\"cat"), HasSubstr("line 6: a quotation mark opens a cell"));
+  EXPECT_THAT(refusal_with("cat, tabby"), HasSubstr("line 6: it has 3 cells, and the header has 2"));
+  for (const char* both : {"cat dog", "cat|dog", "\"dog, cat\""})
+    EXPECT_THAT(refusal_with(both),
+                AllOf(HasSubstr("line 6"), HasSubstr("is several of the list's other labels")));
+}
+
+TEST_F(NumberedImages, SpellingsOfOneLabelAreOneClassAndWordsStayTogether) {
+  using Labels = std::array<const char*, 4>;
+  const auto found_with = [&](const char* separator, const Labels& labels) {
+    write_list("", [&](int i) { return fmt::format("{}.jpg{}{}", i, separator, labels[i % 4]); });
+    return found();
+  };
+  EXPECT_EQ(found_with(",", {"0", "1.0", "0.0", "1"}), "0 3+1 1 3+1 ");
+  EXPECT_EQ(found_with(",", {"e\u0301", "x", "\u00e9", "x"}), "x 3+1 \u00e9 3+1 ");
+  EXPECT_EQ(found_with(" ", {"big cat", "big dog", "big cat", "big dog"}), "big cat 3+1 big dog 3+1 ");
+  EXPECT_EQ(found_with(" ", {"A320", "Cessna 172", "A320", "Cessna 172"}), "A320 3+1 Cessna 172 3+1 ");
+  EXPECT_EQ(found_with(" ", {"cat 0 1", "dog 2 3", "cat 4 5", "dog 6 7"}), "cat 3+1 dog 3+1 ");
+  EXPECT_EQ(found_with(",", {"n1 0 1 2 3", "n2 0 1 2 3 n2 1 1 5 5", "n1 4 4 7 7", "n2 2 2 3 3"}),
+            "n1 3+1 n2 3+1 ");
+}
+
+TEST_F(NumberedImages, LinesOfJsonAreAList) {
+  std::string lines;
+  for (int i = 0; i < 8; ++i)
+    lines += fmt::format(R"({{"label": {}, "file_name": "images/{}.jpg"}})", i % 2, i) + '\n';
+  box.write("set/metadata.jsonl", lines);
+  EXPECT_EQ(found(), "0 3+1 1 3+1 ");
+  box.write("set/metadata.jsonl", lines + "\n{\"label\": ");
+  EXPECT_THAT(refusal(), HasSubstr("metadata.jsonl, line 10 is not a JSON object"));
+}
+
+TEST_F(NumberedImages, ThoseThatNoRowNamesAreCounted) {
+  write_list(
+      "file,label\n", [](int i) { return fmt::format("{}.jpg,{}", i, animal(i)); }, 6);
+  EXPECT_THAT(open().notices, AllOf(Contains(HasSubstr("2 of the 8 images")),
+                                    Contains(HasSubstr("files in column file, and labels in column label"))));
+}
+
+TEST_F(Downloads, ListsBesideMasksGiveTheClasses) {
+  for (int i = 0; i < 6; ++i) {
+    box.write(fmt::format("set/images/pet_{}.jpg", i), tinted_ppm(i % 2, i));
+    box.write(fmt::format("set/annotations/trimaps/pet_{}.png", i), tinted_ppm(2, i));
+  }
+  box.write("set/annotations/trainval.txt", "pet_0 1 1 1\npet_1 2 1 2\npet_2 1 1 1\npet_3 2 1 2\n");
+  box.write("set/annotations/test.txt", "pet_4 1 1 1\npet_5 2 1 2\n");
+  EXPECT_EQ(found(), "1 2+1 2 2+1 ");
+  EXPECT_EQ(open().val->name(0), box / "set/images/pet_4.jpg");
+}
+
+TEST_F(Downloads, ListsOfSplitsDecideWhichImagesOfTheFoldersAreTrainedOn) {
+  write_classes(box, "set", {4, 4});
+  const auto list = [&](const std::string& name, const std::vector<int>& images, bool has_labels) {
+    std::string text;
+    for (const int i : images)
+      text += fmt::format("./cat/{0}.ppm{1}\n./dog/{0}.ppm{2}\n", i, has_labels ? " 0" : "",
+                          has_labels ? " 1" : "");
+    box.write("set/" + name, text);
+  };
+  for (const bool has_labels : {true, false}) {
+    list("train_list.txt", {0, 1}, has_labels);
+    list("val_list.txt", {2}, has_labels);
+    list("test_list.txt", {3}, has_labels);
+    EXPECT_EQ(found(), "cat 2+1 dog 2+1 ");
+    EXPECT_EQ(open().val->name(0), box / "set/cat/2.ppm");
+  }
+  box.write("set/train_list.txt", "cat/0.ppm 0\ncat/1.ppm 1\ndog/0.ppm 2\ndog/1.ppm 0\n");
+  EXPECT_THAT(refusal(),
+              AllOf(HasSubstr("by its 2 class folders, or by the 3 labels of"), HasSubstr("--labels")));
+}
+
+TEST_F(Downloads, ListsSayWhichDepthOfFoldersHoldsTheClasses) {
+  const std::vector<std::string> leaves{"pets/cat", "pets/dog", "wild/fox"};
+  std::map<std::string, std::string> lists, coarse;
+  for (const std::string split : {"train", "val"}) {
+    write_classes(box, "set/" + split, {1, 1, 1}, leaves);
+    for (int label = 0; label < 3; ++label) {
+      lists[split] += fmt::format("{}/{}/0.ppm, {}, {}\n", split, leaves[label], label, label / 2);
+      coarse[split] += fmt::format("{}/{}/0.ppm, {}\n", split, leaves[label], label / 2);
+    }
+  }
+  const uint64_t of_the_folders = open().train->fingerprint();
+  for (const auto& [split, text] : lists) box.write("set/" + split + ".txt", text);
+  EXPECT_EQ(found(), "cat 1+1 dog 1+1 fox 1+1 ");
+  // Lists that only repeat the folders leave the data as it was, so its runs still resume.
+  for (const auto& [split, text] : coarse) box.write("set/" + split + ".txt", text);
+  EXPECT_EQ(open().train->fingerprint(), of_the_folders);
 }
 
 TEST_F(Downloads, CopiesStayOnOneSideAndAreCounted) {

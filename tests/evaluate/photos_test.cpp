@@ -171,7 +171,7 @@ TEST_F(Photos, PredictWritesARowForEachImageOfAFolderAndKeepsNamesText) {
   box.write("@new/notes.txt", "litter");
   const std::string command = "trainctl predict run @new --format csv";
   const std::string clean = run(box, command).out;
-  const std::vector<CsvRow> rows = parse_csv(clean);
+  const std::vector<CsvRow> rows = parse_csv(clean).rows;
   ASSERT_EQ(rows.size(), 3);
   EXPECT_THAT(rows[0], ElementsAre("image", "class", "probability", "class_2", "probability_2"));
   EXPECT_THAT(rows[1], ElementsAre("'@new/a/b/one.ppm", "b,\"c\"", ::testing::Gt("0.5"), "'=1+1",

@@ -1,6 +1,7 @@
 #include "lib/base/text/csv.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "lib/base/text/text.h"
 
@@ -48,23 +49,27 @@ std::string take_cell(std::string_view& text, char separator) {
 
 }  // namespace
 
-std::vector<CsvRow> parse_csv(std::string_view text) {
+Csv parse_csv(std::string_view text) {
+  const char* counted_to = text.data();
   for (std::string_view line; !text.empty(); text.remove_prefix(std::min(text.size(), line.size() + 1))) {
     line = first_line(text);
     if (!trimmed(line).empty() && !line.starts_with('#') && !line.starts_with("sep=")) break;
   }
-  const char separator = separator_of(first_line(text));
-  std::vector<CsvRow> rows(1);
-  for (;; text.remove_prefix(1)) {
-    rows.back().push_back(take_cell(text, separator));
-    if (text.empty()) break;
-    if (text.front() != separator) rows.emplace_back();
+  Csv csv{.separator = separator_of(first_line(text))};
+  for (size_t line = 1; !text.empty();) {
+    line += std::count(std::exchange(counted_to, text.data()), text.data(), '\n');
+    CsvRow row;
+    for (bool goes_on = true; goes_on; text.remove_prefix(text.empty() ? 0 : 1)) {
+      row.push_back(take_cell(text, csv.separator));
+      goes_on = text.starts_with(csv.separator);
+    }
+    if (csv.separator == ' ' || std::count(row.begin(), row.end(), "") == std::ssize(row))
+      std::erase(row, "");
+    if (row.empty()) continue;
+    csv.rows.push_back(std::move(row));
+    csv.lines.push_back(line);
   }
-  for (CsvRow& row : rows) {
-    if (separator == ' ' || std::count(row.begin(), row.end(), "") == std::ssize(row)) std::erase(row, "");
-  }
-  std::erase(rows, CsvRow{});
-  return rows;
+  return csv;
 }
 
 // A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it.
