@@ -83,9 +83,10 @@ Saves::Saves(const JobSite& site, const State& state, const fs::path& folder,
 }
 
 bool Saves::travels(const StateKey& key, bool is_whole) const {
-  if (group_.is_root()) return true;
-  if (!is_whole && !is_of_the_model(key)) return false;
-  return group_.worker_index() == 0 || (is_whole && key.sharing != StateKey::Sharing::replicated);
+  const bool is_first_worker = group_.worker_index() == 0;
+  // An asynchronous server has a copy of the weights too, in which only its own part is up to date.
+  if (key.sharing == StateKey::Sharing::replicated && !is_first_worker) return false;
+  return group_.is_root() || is_whole || (is_first_worker && is_of_the_model(key));
 }
 
 /// Where rank 0 is a server, it lacks the replicated buffers. Every worker then keeps them, so that any one
