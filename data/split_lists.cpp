@@ -11,6 +11,8 @@
 namespace trainctl {
 namespace {
 
+using Role = SplitName::Role;
+
 constexpr std::string_view kFoldersOfLists = "annotation annotations imagesets labels lists meta splits";
 
 /// The lists that are named after splits: beside the class folders, above them, and in the usual folders
@@ -28,7 +30,7 @@ std::vector<fs::path> split_list_files(const fs::path& top, const fs::path& clas
   std::vector<fs::path> files;
   for (const fs::path& folder : folders) {
     for (const fs::path& file : list_files_in(folder)) {
-      if (split_name(file.stem().string()).role != SplitName::Role::none) files.push_back(file);
+      if (split_name(file.stem().string()).role != Role::none) files.push_back(file);
     }
   }
   return files;
@@ -69,8 +71,14 @@ std::vector<Listing> lists_over_folders(const Splits& by_folders, const DataSpec
   const std::vector<fs::path> files = split_list_files(top, by_folders.train.root);
   if (files.empty()) return {};
   std::vector<Listing> lists = LabelLists(top, spec.label_column).read_splits(files);
-  const auto training =
-      std::ranges::find(lists, SplitName::Role::train, [](const Listing& list) { return list.split.role; });
+  const auto role_of = [](const Listing& list) { return list.split.role; };
+  const bool has_val = std::ranges::count(lists, Role::val, role_of) > 0 ||
+                       (by_folders.val && role_of(*by_folders.val) == Role::val);
+  // The images of a split that is not used may lie in any way.
+  std::erase_if(lists, [&](const Listing& list) {
+    return role_of(list) == Role::unlabelled || (has_val && role_of(list) == Role::test);
+  });
+  const auto training = std::ranges::find(lists, Role::train, role_of);
   if (training == lists.end()) return {};
 
   std::map<fs::path, std::string> class_of;

@@ -294,6 +294,8 @@ TEST_F(Downloads, ListsSayWhichDepthOfFoldersHoldsTheClasses) {
   for (const auto& [split, text] : lists) box.write("set/" + split + ".txt", text);
   EXPECT_EQ(found(), "cat 1+1 dog 1+1 fox 1+1 ");
   // Lists that only repeat the folders leave the data as it was, so its runs still resume.
+  write_flat("set/test", 2);
+  box.write("set/test.txt", "test/p0.jpg, 0\ntest/p1.jpg, 1\n");
   for (const auto& [split, text] : coarse) box.write("set/" + split + ".txt", text);
   EXPECT_EQ(open().train->fingerprint(), of_the_folders);
 }

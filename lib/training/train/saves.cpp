@@ -134,8 +134,7 @@ void Saves::commit(const std::optional<KeptState>& in_use) {
   if (!superseded_.empty()) fs::remove_all(std::exchange(superseded_, {}), ignored);
   if (own_folder_.empty()) return;
   const auto kept = load<std::optional<KeptState>>(group_.broadcast(packed(in_use)));
-  // All ranks that share the folder delete the same files. No rank writes its next file until all have done
-  // so.
+  // Ranks that share the folder delete the same files. None writes its next file until all have done so.
   for (const fs::directory_entry& entry : fs::directory_iterator(own_folder_, ignored)) {
     if (!kept || !entry.path().filename().string().starts_with(prefix_of_save(*kept)))
       fs::remove(entry, ignored);
@@ -180,8 +179,7 @@ std::optional<std::string> fetch_kept_state(const Group& group, const Graph& gra
   return fmt::format(
       "no host of this job has the state that rank{} {} kept at the last save, in {} of its state folder. "
       "So this resume is inexact: it has the saved model, shares out the other ranks' residuals and "
-      "optimizer "
-      "state, and starts any plugin's objects anew",
+      "optimizer state, and starts any plugin's objects anew",
       missing.size() > 1 ? "s" : "", fmt::join(missing, ", "), folder_of_run(wanted->run));
 }
 
