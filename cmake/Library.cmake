@@ -35,6 +35,17 @@ function(compile_by_folder target)
   endforeach()
 endfunction()
 
+# The executable carries its Python scripts as text, so that no host needs a file of ours. For each NAME.py of the
+# current folder, the sources of TARGET can include NAME.inc, which is a string literal.
+function(embed_python target)
+  foreach(name IN LISTS ARGN)
+    file(READ ${name}.py script)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name}.py)
+    file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"python(@script@)python\"\n" @ONLY)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # trainctl_library(NAME [SOURCES file...] [SUBFOLDERS folder...] [USES library...] [PRIVATE vendor-target...])
 #
 # The library of the current folder, made of all its .cpp files unless SOURCES chooses. It may use only libraries that

@@ -1,1 +1,2 @@
-trainctl_library(data USES image math os PRIVATE CURL::libcurl LibArchive::LibArchive md)
+trainctl_library(data USES image math os PRIVATE LibArchive::LibArchive md)
+embed_python(trainctl_data convert)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/conversion.h"
 #include "lib/base/core/error.h"
 #include "lib/base/os/text_file.h"
 #include "lib/base/text/text.h"
@@ -17,20 +18,15 @@ std::string remedy(const Cifar& set) {
   return fmt::format("Unpack {} again, or run `trainctl data fetch {}`", set.archive, set.name);
 }
 
-[[noreturn]] void refuse_pickled(const Cifar& set, const fs::path& path) {
-  refuse(
-      "{} is the pickled (Python) version of {}. Use the binary version, {}, which `trainctl data fetch {}` "
-      "downloads",
-      path.string(), set.name, set.archive, set.name);
-}
-
 InputFile open_batch(const Cifar& set, const fs::path& path) {
   if (!fs::exists(path)) refuse("{} is missing. {}", path.string(), remedy(set));
   InputFile file(path);
   if (file.size() == 0) refuse("{} is empty. {}", path.string(), remedy(set));
   if (file.size() % record_bytes(set) == 0) return file;
   constexpr std::byte kPickleStart{0x80};
-  if (file.read(0, 1)[0] == kPickleStart) refuse_pickled(set, path);
+  if (file.read(0, 1)[0] == kPickleStart)
+    refuse("{} is the pickled (Python) version, under the name of a binary file. Drop the .bin from its name",
+           path.string());
   refuse("{} is cut short: {} bytes are not a whole number of {}-byte records. {}", path.string(),
          file.size(), record_bytes(set), remedy(set));
 }
@@ -84,7 +80,7 @@ const std::array<Cifar, 2>& cifar_sets() {
       {"cifar10", 10, 1, "cifar-10-batches-bin",
        "data_batch_1.bin data_batch_2.bin data_batch_3.bin data_batch_4.bin data_batch_5.bin",
        "test_batch.bin", "batches.meta.txt", "airplane automobile bird cat deer dog frog horse ship truck",
-       "cifar-10-batches-py", "data_batch_1", "cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"},
+       "cifar-10-batches-py", "batches.meta", "cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"},
       {"cifar100", 100, 2, "cifar-100-binary", "train.bin", "test.bin", "fine_label_names.txt", "",
        "cifar-100-python", "meta", "cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"},
   }};
@@ -98,17 +94,34 @@ std::optional<fs::path> find_cifar(const Cifar& set, const fs::path& path) {
       if (fs::exists(folder / name, unreadable)) return folder;
     }
   }
-  for (const fs::path& folder : {path, path / set.pickled_folder}) {
-    if (fs::is_regular_file(folder / set.pickled_file, unreadable)) refuse_pickled(set, folder);
-  }
   return std::nullopt;
 }
 
 Data read_cifar(const Cifar& set, const fs::path& folder, const DataSpec& spec) {
-  return {set.name, read_class_names(set, folder / set.names_file),
-          spec.wants_training_examples() ? read_split(set, folder, set.train_files, spec.train_limit)
-                                         : std::make_unique<MemoryDataset>(),
-          read_split(set, folder, set.val_file, spec.val_limit)};
+  return {.name = set.name,
+          .class_names = read_class_names(set, folder / set.names_file),
+          .train = spec.wants_training_examples() ? read_split(set, folder, set.train_files, spec.train_limit)
+                                                  : std::make_unique<MemoryDataset>(),
+          .val = read_split(set, folder, set.val_file, spec.val_limit),
+          .validates_on_test = true};
+}
+
+std::optional<Data> read_pickled_cifar(Cifar set, const fs::path& path, const DataSpec& spec) {
+  std::error_code unreadable;
+  for (const fs::path& folder : {path, path / set.pickled_folder}) {
+    const std::vector<std::string> batches = split(fmt::format("{} {}", set.train_files, set.val_file), " ");
+    if (!fs::is_regular_file(folder / fs::path(batches.front()).stem(), unreadable)) continue;
+    std::map<fs::path, std::string> targets;
+    for (const std::string& batch : batches) targets[folder / fs::path(batch).stem()] = batch;
+    const bool has_names = fs::exists(folder / set.pickled_names_file);
+    if (has_names) targets[folder / set.pickled_names_file] = set.names_file;
+    const fs::path binary = converted_by_python("cifar", targets);
+    // People write their own images in this form too, with classes of their own.
+    if (has_names)
+      set.classes = static_cast<int>(std::ranges::count(read_utf8(binary / set.names_file, 1 << 20), '\n'));
+    return read_cifar(set, binary, spec);
+  }
+  return std::nullopt;
 }
 
 }  // namespace trainctl

@@ -19,16 +19,19 @@ struct Cifar {
   const char* names_file;
   const char* default_names;
   const char* pickled_folder;
-  const char* pickled_file;
+  const char* pickled_names_file;
   const char* archive;
   const char* md5;
 };
 
 const std::array<Cifar, 2>& cifar_sets();
 
-/// The folder of the binary files, if that is `path` or directly inside it. Refuses the pickled version.
+/// The folder of the binary files, if that is `path` or directly inside it.
 std::optional<fs::path> find_cifar(const Cifar& set, const fs::path& path);
 
 Data read_cifar(const Cifar& set, const fs::path& folder, const DataSpec& spec);
+
+/// The Python version, as torchvision and Keras leave it, if that is `path` or directly inside it.
+std::optional<Data> read_pickled_cifar(Cifar set, const fs::path& path, const DataSpec& spec);
 
 }  // namespace trainctl

@@ -52,6 +52,20 @@ class MemoryDataset final : public Dataset {
   std::vector<uint8_t> pixels_;
 };
 
+constexpr const char* kMnistName = "mnist";
+/// Whether a data set of this name holds encoded images, and so needs a path.
+inline bool is_of_image_files(const std::string& name) {
+  return name == "folder" || name == "recordio" || name == kMnistName;
+}
+
+/// What some weights have been trained on, and what is therefore never held out to score them.
+struct SeenImages {
+  /// A mark of each training image's content. Empty where there were too many, or a release kept none.
+  std::string trained_on;
+  /// In place of that: the Data::held_out of their run, whose other images were all trained on.
+  std::string spared;
+};
+
 struct Data {
   std::string name;
   std::vector<std::string> class_names;
@@ -66,10 +80,24 @@ struct Data {
   std::string held_out;
   /// Where the seed decides the parts: a fingerprint of all the examples, whichever part each fell into.
   std::optional<uint64_t> content;
+  /// Null unless the data has a labelled test part that is not its validation part.
+  std::unique_ptr<Dataset> test;
+  /// Its validation part is the published test set, as CIFAR's is.
+  bool validates_on_test = false;
+  /// Under a DataSpec::val_fraction of 0, `val` has the training images.
+  bool holds_nothing_out = false;
+  /// Whether `DataSpec::seen` kept any image from being held out.
+  bool has_seen_images = false;
+  /// The SeenImages::trained_on of a run on this data, with the marks of its initial weights.
+  std::string trained_on;
+  /// What the deep images were read with, where the spec left that to them.
+  std::vector<int> pixel_range;
 };
 
 /// The first rules know only five names of splits, and let copies of an image fall on both sides of a split.
-enum class SplitRules { first, second };
+/// The second validate on a test part, take the top folders for classes whatever lies in or beside them, and
+/// leave numbered labels and deep images as they are.
+enum class SplitRules { first, second, third };
 
 /// The flags that choose the data. A limit of 0 takes every example.
 struct DataSpec {
@@ -79,6 +107,8 @@ struct DataSpec {
     validation,
     /// The same, but data that has no validation part is taken whole.
     testing,
+    /// Only the test part is wanted, as Data::val.
+    test_part,
     /// Decodes every image, and lists problems rather than refusing.
     check,
   };
@@ -93,17 +123,21 @@ struct DataSpec {
   Use use = Use::training;
   std::string val_dir, labels, val_labels, label_column;
   double val_fraction = 0.1;
-  SplitRules split_rules = SplitRules::second;
+  SplitRules split_rules = SplitRules::third;
   Tones tones;
   /// The Data::held_out of a run, in place of a new draw.
   std::string held_out;
   /// Of --num-classes, or 0. Weaves have so many, and other data may have no more.
   int classes = 0;
+  /// How many folders deep the classes lie.
+  std::optional<int> class_depth;
+  SeenImages seen;
 
   std::array<std::string*, 6> paths() {
     return {&data_dir, &data_train, &data_val, &val_dir, &labels, &val_labels};
   }
   bool wants_training_examples() const { return use == Use::training || use == Use::check; }
+  bool wants_test_examples() const { return wants_training_examples() || use == Use::test_part; }
 };
 
 Data open_data(const DataSpec& spec);

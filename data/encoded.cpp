@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/hold_out.h"
 #include "data/image_cache.h"
 #include "lib/base/core/fingerprint.h"
 #include "lib/base/text/text.h"
@@ -99,6 +100,9 @@ class EncodedDataset final : public Dataset {
     }
   }
 
+  const Selection& used() const { return used_; }
+  void set_pixel_range(const std::vector<int>& range) { tones_.range = range; }
+
   /// A fingerprint that no order or split changes. Nothing if the limit left usable images unread.
   std::optional<uint64_t> content() const {
     return is_whole_ ? std::optional(sum_of_fingerprints_) : std::nullopt;
@@ -146,13 +150,24 @@ uint64_t sum_of_names(const Selection& offered) {
   return sum;
 }
 
-void note_narrow_range(Data& data, const EncodedDataset& train) {
+/// Empty unless deep images use so little of their range that 8 bits of it would hardly show them.
+std::vector<int> narrow_range(const EncodedDataset& train, Data& data) {
   const std::optional<SampleRange> range = train.deep_range();
-  if (!range || 4 * (range->most - range->least) >= range->white) return;
-  data.notices.push_back(fmt::format(
-      "images of more than 8 bits use only the values {0} to {1} of {2}, and little of that is left "
-      "in 8 bits. Add --pixel-range {0},{3}",
-      range->least, range->most, range->white, std::max(range->most, range->least + 1)));
+  if (!range || 4 * (range->most - range->least) >= range->white) return {};
+  // The images that were not sampled may reach a little further.
+  const int room = (range->most - range->least) / 16 + 1;
+  std::vector widened{std::max(0, range->least - room), std::min(range->white, range->most + room)};
+  data.notices.push_back(
+      fmt::format("images of more than 8 bits use only the values {} to {} of {}, so they are read as by "
+                  "--pixel-range {},{}",
+                  range->least, range->most, range->white, widened[0], widened[1]));
+  return widened;
+}
+
+Selection validation_among(Selection& train, const Selection& test, const DataSpec& spec, Data& data) {
+  if (spec.use == DataSpec::Use::testing) return test.store ? test : train;
+  if (spec.val_fraction > 0 || !spec.held_out.empty()) return hold_out(train, spec, data);
+  return train;
 }
 
 }  // namespace
@@ -171,19 +186,35 @@ std::unique_ptr<Dataset> usable_images(const Selection& offered, const DataSpec&
   return std::make_unique<EncodedDataset>(offered, 0, spec, data);
 }
 
-void open_encoded(Data& data, Selection train, Selection val, const DataSpec& spec) {
-  if (!val.store || !spec.held_out.empty())
-    val = spec.use == DataSpec::Use::testing ? train : hold_out(train, spec, data);
+void open_encoded(Data& data, Parts parts, const DataSpec& spec) {
+  auto& [train, val, test] = parts;
+  const bool validates_on_training =
+      !val.store && spec.val_fraction == 0 && spec.use != DataSpec::Use::test_part;
+  if (!val.store || !spec.held_out.empty()) val = validation_among(train, test, spec, data);
   if (!spec.wants_training_examples()) train.items.clear();
   auto training = std::make_unique<EncodedDataset>(train, spec.train_limit, spec, data);
-  auto validation = std::make_unique<EncodedDataset>(val, spec.val_limit, spec, data);
-  if (spec.tones.range.empty()) note_narrow_range(data, *training);
+  auto validation = validates_on_training && spec.wants_training_examples()
+                        ? std::make_unique<EncodedDataset>(training->used(), 0, spec, data)
+                        : std::make_unique<EncodedDataset>(val, spec.val_limit, spec, data);
+  auto testing = test.store && spec.wants_test_examples()
+                     ? std::make_unique<EncodedDataset>(test, 0, spec, data)
+                     : nullptr;
+  if (spec.tones.range.empty() && spec.split_rules == SplitRules::third) {
+    data.pixel_range = narrow_range(*training, data);
+    for (EncodedDataset* part : {training.get(), validation.get(), testing.get()}) {
+      if (part != nullptr) part->set_pixel_range(data.pixel_range);
+    }
+  }
+  if (spec.use == DataSpec::Use::training && spec.split_rules == SplitRules::third)
+    data.trained_on = marks_of_training(training->used(), spec.seen);
+  data.holds_nothing_out = validates_on_training;
   const auto of_training = training->content(), of_validation = validation->content();
   data.content =
       of_training && of_validation ? *of_training + *of_validation : sum_of_names(train) + sum_of_names(val);
   data.streams = true;
   data.train = std::move(training);
   data.val = std::move(validation);
+  if (testing && testing->size() > 0) data.test = std::move(testing);
   if (spec.use == DataSpec::Use::check) return;
   if (data.val->size() == 0)
     refuse(

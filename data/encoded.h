@@ -5,9 +5,14 @@
 // Data sets of encoded images, which stay on disk.
 namespace trainctl {
 
-/// Fills in `data.train` and `data.val`, after a look at each image that will be used. With no validation
-/// store, some of the training images are held out.
-void open_encoded(Data& data, Selection train, Selection val, const DataSpec& spec);
+/// A part that the data lacks has no store.
+struct Parts {
+  Selection train, val, test;
+};
+
+/// Fills in the data's parts, after a look at each image that will be used. With no validation part, some of
+/// the training images are held out.
+void open_encoded(Data& data, Parts parts, const DataSpec& spec);
 
 /// All of these that pass a look. The others are reported.
 std::unique_ptr<Dataset> usable_images(const Selection& offered, const DataSpec& spec, Data& data);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "data/cifar.h"
 
 namespace trainctl {
@@ -10,8 +8,6 @@ struct FetchRequest {
   const Cifar& set;
   std::string url;  ///< Empty: the authors' site.
   std::string md5;  ///< Empty: the official archive's.
-  /// Bytes so far, and in all if that is known.
-  std::function<void(int64_t done, int64_t total)> on_progress;
 };
 
 /// Downloads, checks and unpacks a data set into the cache, unless it is there, and returns its folder.

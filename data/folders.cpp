@@ -1,8 +1,8 @@
 #include "data/folders.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "data/class_names.h"
 #include "data/encoded.h"
 #include "data/image_files.h"
 #include "lib/base/text/text.h"
@@ -48,15 +48,27 @@ std::vector<std::string> classes_of(const Listing& listing) {
   return names;
 }
 
+std::vector<std::string> only_in(const Listing& has, const Listing& lacks) {
+  std::vector<std::string> names;
+  for (const auto& [name, files] : has.files) {
+    if (!files.empty() && (!lacks.files.contains(name) || lacks.files.at(name).empty()))
+      names.push_back(name);
+  }
+  return names;
+}
+
+/// A competition's test images often lie in a folder such as "unknown", which is no reason to refuse the
+/// rest.
+bool has_known_classes(Data& data, const Listing& test, const Listing& train) {
+  const std::vector<std::string> unknown = only_in(test, train);
+  if (!unknown.empty())
+    data.notices.push_back(fmt::format(
+        "{} has {}, which {} lacks, so its {} are left out, and there is no test score", test.source.string(),
+        some_of(unknown), train.source.string(), counted(test.images(), "image")));
+  return unknown.empty();
+}
+
 void compare_classes(Data& data, const Listing& train, const Listing& val, const DataSpec& spec) {
-  const auto only_in = [](const Listing& has, const Listing& lacks) {
-    std::vector<std::string> names;
-    for (const auto& [name, files] : has.files) {
-      if (!files.empty() && (!lacks.files.contains(name) || lacks.files.at(name).empty()))
-        names.push_back(name);
-    }
-    return names;
-  };
   if (const std::vector<std::string> unknown = only_in(val, train); !unknown.empty()) {
     report_layout_problem(data,
                           fmt::format("the classes differ: {} has {}, which {} lacks. Give both the same "
@@ -95,11 +107,13 @@ Selection select_interleaved(Data& data, const Listing& listing, const std::vect
 }  // namespace
 
 Data read_image_files(const Splits& splits, const DataSpec& spec) {
-  const auto& [train, val, notices] = splits;
+  const auto& [train, val, notices, test] = splits;
   const std::vector<std::string> classes = classes_of(train);
   Data data{.name = "folder", .notices = notices};
-  for (const std::string& name : classes) {
+  const bool takes_names = train.is_list && spec.split_rules == SplitRules::third;
+  for (const std::string& name : takes_names ? named_classes(classes, train, data.notices) : classes)
     data.class_names.push_back(as_utf8(name));
+  for (const std::string& name : classes) {
     if (!train.files.at(name).empty()) continue;
     report_layout_problem(data,
                           fmt::format("the class folder {} is empty. Add images to it, or remove it",
@@ -110,11 +124,13 @@ Data read_image_files(const Splits& splits, const DataSpec& spec) {
     refuse("{} holds one class, {}. A classifier needs at least two", train.source.string(), classes.front());
   const bool uses_val = val && spec.held_out.empty();
   if (uses_val) compare_classes(data, train, *val, spec);
-  Selection training = uses_val && !spec.wants_training_examples()
-                           ? Selection{}
-                           : select_interleaved(data, train, classes, spec);
-  open_encoded(data, std::move(training),
-               uses_val ? select_interleaved(data, *val, classes, spec) : Selection{}, spec);
+  Parts parts;
+  if (!uses_val || spec.wants_training_examples())
+    parts.train = select_interleaved(data, train, classes, spec);
+  if (uses_val) parts.val = select_interleaved(data, *val, classes, spec);
+  if (test && spec.wants_test_examples() && has_known_classes(data, *test, train))
+    parts.test = select_interleaved(data, *test, classes, spec);
+  open_encoded(data, std::move(parts), spec);
   return data;
 }
 
@@ -131,10 +147,8 @@ Data read_unlabelled(const std::vector<std::string>& paths, const DataSpec& spec
     }
     store->add(files, 0);
   }
-  Selection all{store, std::vector<int64_t>(store->size())};
-  std::iota(all.items.begin(), all.items.end(), 0);
   Data data{.name = "folder"};
-  data.val = usable_images(all, spec, data);
+  data.val = usable_images(first_items(store, store->size()), spec, data);
   return data;
 }
 

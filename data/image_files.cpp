@@ -1,7 +1,6 @@
 #include "data/image_files.h"
 
 #include <algorithm>
-#include <set>
 
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
@@ -34,17 +33,18 @@ bool is_meant_as_image(const fs::path& path) {
   }
 }
 
-void search(const fs::path& root, const fs::path& relative, size_t most, std::set<fs::path> ancestors,
-            FoundImages& found) {
+void search(const fs::path& root, const fs::path& relative, size_t most, const std::set<fs::path>& passed,
+            std::set<fs::path> ancestors, FoundImages& found) {
+  if (passed.contains(relative)) return;
   if (!ancestors.insert(fs::canonical(root / relative)).second) return;  // A link that loops.
   for (const fs::directory_entry& entry : visible_entries(root / relative)) {
     if (found.paths.size() >= most) return;
     if (is_folder(entry)) {
-      search(root, relative / entry.path().filename(), most, ancestors, found);
+      search(root, relative / entry.path().filename(), most, passed, ancestors, found);
     } else if (is_meant_as_image(entry.path())) {
       found.paths.push_back((relative / entry.path().filename()).string());
     } else {
-      ++found.other_files;
+      found.other_files.push_back((relative / entry.path().filename()).string());
     }
   }
 }
@@ -71,10 +71,17 @@ std::vector<fs::path> subfolders(const fs::path& folder) {
   return found;
 }
 
-FoundImages images_under(const fs::path& folder, size_t most) {
+FoundImages images_under(const fs::path& folder, size_t most, const std::set<fs::path>& passed) {
   FoundImages found;
-  search(folder, "", most, {}, found);
+  search(folder, "", most, passed, {}, found);
   return found;
+}
+
+bool is_named_as_list(const fs::path& file) {
+  const std::string name = lower_case(file.filename().string());
+  // A sample of a submission lists the test images, with labels that are made up.
+  return has_word(".csv .tsv .txt .lst .jsonl", fs::path(name).extension().string()) &&
+         name.find("submission") == std::string::npos;
 }
 
 Bytes read_image_file(const fs::path& path, size_t most, bool from_end) {

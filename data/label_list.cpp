@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
 
 #include "data/image_files.h"
+#include "data/preferring.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 
@@ -41,11 +41,7 @@ SplitName split_of_path(const fs::path& relative) {
 std::vector<fs::path> list_files_in(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : visible_entries(folder)) {
-    const std::string name = lower_case(entry.path().filename().string());
-    // A sample of a submission lists the test images, with labels that are made up.
-    if (has_word(".csv .tsv .txt .lst .jsonl", fs::path(name).extension().string()) &&
-        name.find("submission") == std::string::npos)
-      files.push_back(entry.path());
+    if (is_named_as_list(entry.path())) files.push_back(entry.path());
   }
   return files;
 }
@@ -74,12 +70,9 @@ std::vector<const std::string*> LabelLists::matches(std::string cell, SplitName 
     }
     if (!found.empty()) break;
   }
-  const auto prefer = [&](const auto& is_better) {
-    if (std::any_of(found.begin(), found.end(), is_better)) std::erase_if(found, std::not_fn(is_better));
-  };
-  prefer([&](const std::string* image) { return split_of_path(*image).role == split.role; });
-  prefer([&](const std::string* image) { return is_tail(*image, path.string()); });
-  prefer([&](const std::string* image) { return !lies_with_masks(*image); });
+  prefer(found, [&](const std::string* image) { return split_of_path(*image).role == split.role; });
+  prefer(found, [&](const std::string* image) { return is_tail(*image, path.string()); });
+  prefer(found, [&](const std::string* image) { return !lies_with_masks(*image); });
   std::sort(found.begin(), found.end());
   return found;
 }
@@ -135,7 +128,6 @@ std::vector<Listing> LabelLists::listings(const ListTable& table, const std::vec
   std::vector<Listing> all;
   for (auto& [role, part] : parts) {
     for (auto& entry : part.files) std::sort(entry.second.begin(), entry.second.end());
-    part.images_under_root = std::ssize(images_);
     all.push_back(std::move(part));
   }
   if (all.empty()) return all;
@@ -174,22 +166,19 @@ std::vector<Listing> LabelLists::find(const std::vector<fs::path>& folders) cons
   return parts;
 }
 
-std::vector<Listing> LabelLists::read_splits(const std::vector<fs::path>& files) const {
-  std::vector<Listing> parts;
-  for (const fs::path& file : files) {
-    const SplitName split = split_name(file.stem().string());
-    const std::optional<ListTable> table = open_any(file, split);
-    if (!table || (!table->has_labels() && table->columns() > 1)) continue;
-    std::vector<std::string> labels = table->has_labels() ? table->labels() : std::vector<std::string>{};
-    for (size_t row = labels.size(); row < table->rows(); ++row) {
-      const std::vector<const std::string*> found = matches(table->file_of(row), split);
-      labels.push_back(fs::path(found.empty() ? table->file_of(row) : *found[0]).parent_path().filename());
-    }
-    for (Listing& part : listings(*table, labels, split, false)) {
-      // Files alone in one folder, as in a competition's test list, have no labels.
-      if (table->has_labels() || part.files.size() > 1) parts.push_back(std::move(part));
-    }
+std::vector<Listing> LabelLists::read_split(const fs::path& file) const {
+  SplitName split = split_name(file.stem().string());
+  if (split.role == Role::none) split = {Role::train};
+  const std::optional<ListTable> table = open_any(file, split);
+  if (!table || (!table->has_labels() && table->columns() > 1)) return {};
+  std::vector<std::string> labels = table->has_labels() ? table->labels() : std::vector<std::string>{};
+  for (size_t row = labels.size(); row < table->rows(); ++row) {
+    const std::vector<const std::string*> found = matches(table->file_of(row), split);
+    labels.push_back(fs::path(found.empty() ? table->file_of(row) : *found[0]).parent_path().filename());
   }
+  std::vector<Listing> parts = listings(*table, labels, split, false);
+  // Files alone in one folder, as in a competition's test list, have no labels.
+  std::erase_if(parts, [&](const Listing& part) { return !table->has_labels() && part.files.size() <= 1; });
   return parts;
 }
 

@@ -19,9 +19,9 @@ class LabelLists {
   std::vector<Listing> read(const fs::path& list, SplitName::Role role) const;
   /// The same for all files in these folders that turn out to be such lists.
   std::vector<Listing> find(const std::vector<fs::path>& folders) const;
-  /// The same for files that are named after their splits. A list of files alone takes their folders for
-  /// labels.
-  std::vector<Listing> read_splits(const std::vector<fs::path>& files) const;
+  /// The same for a file whose name gives its split, or else stands for training, if it turns out to be a
+  /// list. A list of files alone takes their folders for labels.
+  std::vector<Listing> read_split(const fs::path& file) const;
 
  private:
   /// The images that a cell could mean, by their paths or names, with or without the extension.

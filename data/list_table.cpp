@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "data/preferring.h"
 #include "lib/base/os/text_file.h"
 #include "lib/base/text/composed.h"
 #include "lib/base/text/json.h"
@@ -40,7 +41,7 @@ bool heads_row_numbers(const std::string& cell) {
 
 bool is_number(const std::string& cell) { return parse_number<double>(cell).has_value(); }
 
-/// Of the lines that are not blank. Their ends stay, so that the other lines keep their numbers.
+/// Empties the first lines that are not blank. Their line ends stay, so that later lines keep their numbers.
 std::string without_first_lines(std::string text, int lines) {
   for (size_t at = 0; lines > 0 && (at = text.find_first_not_of(" \t\n,;", at)) != std::string::npos;
        --lines) {
@@ -190,9 +191,6 @@ void ListTable::find_file_column(const ImageNamed& image_named) {
     if (!distinct.empty()) namings.push_back(std::move(naming));
   }
   if (namings.empty()) return;
-  const auto keep_any = [&](const auto& is_better) {
-    if (std::ranges::any_of(namings, is_better)) std::erase_if(namings, std::not_fn(is_better));
-  };
   const auto is_headed = [&](const Naming& naming) {
     // A first row whose file is missing still looks like a file's name, and no heading does.
     const std::string& first = cell(0, naming.column);
@@ -203,11 +201,11 @@ void ListTable::find_file_column(const ImageNamed& image_named) {
     return has_word(kFileHeadings, heading_of(cell(0, n.column)));
   };
   if (std::ranges::any_of(namings, heads_files))
-    keep_any([&](const Naming& n) { return !heads_row_numbers(cell(0, n.column)); });
+    prefer(namings, [&](const Naming& n) { return !heads_row_numbers(cell(0, n.column)); });
   const auto strongest = std::ranges::max(namings, {}, &Naming::strength).strength;
-  keep_any([&](const Naming& n) { return n.strength == strongest; });
-  keep_any([&](const Naming& n) { return !heads_row_numbers(cell(0, n.column)); });
-  keep_any(heads_files);
+  prefer(namings, [&](const Naming& n) { return n.strength == strongest; });
+  prefer(namings, [&](const Naming& n) { return !heads_row_numbers(cell(0, n.column)); });
+  prefer(namings, heads_files);
 
   file_column_ = namings.front().column;
   for (const Naming& naming : namings) {
@@ -327,8 +325,7 @@ std::vector<std::string> ListTable::labels() const {
     if (!joins_labels(label, distinct)) continue;
     refuse(
         "{}, line {}: \"{}\" is several of the list's other labels. A classifier takes one for each image. "
-        "If "
-        "that is one class, join its words with _",
+        "If that is one class, join its words with _",
         path_.string(), csv_.lines[std::ranges::find(all, label) - all.begin()], label);
   }
   return all;

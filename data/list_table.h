@@ -48,7 +48,7 @@ class ListTable {
   Csv csv_;  // Without its header.
   CsvRow header_;
   std::optional<size_t> file_column_, label_column_, split_column_;
-  std::vector<size_t> rival_columns_;  // They name images as well as file_column_ does, but other images.
+  std::vector<size_t> rival_columns_;  // Other columns that name as many images as file_column_.
   std::vector<size_t> flag_columns_;   // In place of label_column_: one for each class, with a 1 in its rows.
   bool label_has_words_ = false;       // Spaces part the cells, so a label may go on past its column.
 };

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "data/image_files.h"
+#include "data/splits.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 
@@ -157,20 +157,12 @@ class RecordStore final : public ImageStore {
   std::vector<List> lists_;
 };
 
-int classes_in(const Selection& selection) {
-  int classes = 0;
-  for (const int64_t item : selection.items) classes = std::max(classes, selection.store->label(item) + 1);
-  return classes;
-}
-
 }  // namespace
 
 Selection index_records(const fs::path& path, Data& data, const DataSpec& spec) {
   if (path.empty()) return {};
   const auto store = std::make_shared<RecordStore>(path, data, spec);
-  Selection selection{store, std::vector<int64_t>(store->size())};
-  std::iota(selection.items.begin(), selection.items.end(), 0);
-  return selection;
+  return first_items(store, store->size());
 }
 
 std::pair<fs::path, fs::path> find_recordio(const fs::path& folder) {
@@ -204,7 +196,8 @@ Data read_recordio(const fs::path& train, const fs::path& val, const DataSpec& s
                           spec);
   }
   for (int label = 0; label < classes; ++label) data.class_names.push_back(std::to_string(label));
-  open_encoded(data, std::move(training), std::move(validation), spec);
+  data.validates_on_test = split_name(val.stem().string()).role == SplitName::Role::test;
+  open_encoded(data, {std::move(training), std::move(validation)}, spec);
   return data;
 }
 

@@ -38,11 +38,12 @@ std::vector<fs::path> split_list_files(const fs::path& top, const fs::path& clas
 
 using NameOfImage = std::function<std::string(const fs::path& image)>;
 
-/// For each label of the lists, the names that its images have.
+/// For each label of the lists for training and validation, the names that its images have.
 std::map<std::string, std::set<std::string>> names_by_label(const std::vector<Listing>& lists,
                                                             const NameOfImage& name_of_image) {
   std::map<std::string, std::set<std::string>> names;
   for (const Listing& list : lists) {
+    if (list.split.role == Role::test) continue;
     for (const auto& [label, files] : list.files) {
       for (const std::string& file : files) names[label].insert(name_of_image(list.root / file));
     }
@@ -50,7 +51,8 @@ std::map<std::string, std::set<std::string>> names_by_label(const std::vector<Li
   return names;
 }
 
-/// If labels and names match one to one, gives each class its name, which says more than a list's number.
+/// If labels and names match one to one, gives each class its name, which says more than a list's number. The
+/// images of a test list may lie in any way, so only its labels count.
 bool rename_classes(std::vector<Listing>& lists, const NameOfImage& name_of_image) {
   const auto names = names_by_label(lists, name_of_image);
   std::set<std::string> taken;
@@ -59,25 +61,39 @@ bool rename_classes(std::vector<Listing>& lists, const NameOfImage& name_of_imag
   }
   for (Listing& list : lists) {
     for (auto& [label, files] : std::exchange(list.files, {}))
-      list.files[*names.at(label).begin()] = std::move(files);
+      list.files[names.contains(label) ? *names.at(label).begin() : label] = std::move(files);
   }
   return true;
+}
+
+/// The lists that are named after splits or, failing them, a list of labels of any name in the top folder.
+std::vector<Listing> lists_beside(const Splits& by_folders, const DataSpec& spec) {
+  const std::vector<fs::path> of_splits = split_list_files(spec.data_dir, by_folders.train.root);
+  const bool takes_any_name = of_splits.empty() && spec.split_rules == SplitRules::third;
+  const std::vector<fs::path> files = takes_any_name ? list_files_in(spec.data_dir) : of_splits;
+  if (files.empty()) return {};
+  const LabelLists reader(spec.data_dir, spec.label_column);
+  std::vector<Listing> lists;
+  for (const fs::path& file : files) {
+    try {
+      for (Listing& list : reader.read_split(file)) {
+        // A column whose values hardly repeat holds ids or captions.
+        const bool has_classes = !takes_any_name || 2 * std::ssize(list.files) <= list.images();
+        if (has_classes && list.split.role != Role::unlabelled) lists.push_back(std::move(list));
+      }
+    } catch (const Error&) {
+      // A table of any other kind may lie here, and is reported as a file that is not read.
+      if (!takes_any_name) throw;
+    }
+  }
+  return lists;
 }
 
 }  // namespace
 
 std::vector<Listing> lists_over_folders(const Splits& by_folders, const DataSpec& spec) {
-  const fs::path top = spec.data_dir;
-  const std::vector<fs::path> files = split_list_files(top, by_folders.train.root);
-  if (files.empty()) return {};
-  std::vector<Listing> lists = LabelLists(top, spec.label_column).read_splits(files);
+  std::vector<Listing> lists = lists_beside(by_folders, spec);
   const auto role_of = [](const Listing& list) { return list.split.role; };
-  const bool has_val = std::ranges::count(lists, Role::val, role_of) > 0 ||
-                       (by_folders.val && role_of(*by_folders.val) == Role::val);
-  // The images of a split that is not used may lie in any way.
-  std::erase_if(lists, [&](const Listing& list) {
-    return role_of(list) == Role::unlabelled || (has_val && role_of(list) == Role::test);
-  });
   const auto training = std::ranges::find(lists, Role::train, role_of);
   if (training == lists.end()) return {};
 
@@ -88,27 +104,35 @@ std::vector<Listing> lists_over_folders(const Splits& by_folders, const DataSpec
     }
   }
   const auto folder_name = [](const fs::path& image) { return image.parent_path().filename().string(); };
-  // An image of a test folder has no class in that reading, but lies as the others do.
+  // An image that `by_folders` leaves out, as of a second validation folder, is called by its own folder.
   const auto class_folder = [&](const fs::path& image) {
     const auto found = class_of.find(image.lexically_normal());
     return found != class_of.end() ? found->second : folder_name(image);
   };
+  const bool names_its_split = split_name(training->source.stem().string()).role != Role::none;
   if (rename_classes(lists, class_folder)) {
-    const bool repeats =
-        training->images() == by_folders.train.images() && (by_folders.val || lists.size() == 1);
-    if (lists.size() == 1 && by_folders.val) lists.push_back(*by_folders.val);
-    return repeats ? std::vector<Listing>{} : lists;
+    const bool covers_folders = training->images() == by_folders.train.images();
+    const bool adds_no_split = by_folders.val || lists.size() == 1;
+    // A list of another name that agrees with the folders may only describe some of the images.
+    if (adds_no_split && (covers_folders || !names_its_split)) return {};
+    for (const std::optional<Listing>& part : {by_folders.val, by_folders.test}) {
+      if (part && std::ranges::count(lists, role_of(*part), role_of) == 0) lists.push_back(*part);
+    }
+    return lists;
   }
   std::set<std::string> folders;
   for (const auto& entry : names_by_label({*training}, class_folder))
     folders.insert(entry.second.begin(), entry.second.end());
   // Where one folder holds all the listed images, the folders are no classes.
-  if (rename_classes(lists, folder_name) || folders.size() == 1 || !spec.label_column.empty()) return lists;
+  const bool has_one_folder =
+      folders.size() == 1 && (names_its_split || 2 * training->images() > by_folders.train.images());
+  if (rename_classes(lists, folder_name) || has_one_folder || !spec.label_column.empty()) return lists;
   refuse(
-      "{} can be read in two ways: by its {}, or by the {} of {}. For the list, pass it as --labels. For the "
-      "folders, move the list out of {}",
+      "{} can be read in two ways: by its {} with --class-depth 1, or by the {} of {} with that file as "
+      "--labels. "
+      "Add one of these flags",
       by_folders.train.source.string(), counted(std::ssize(by_folders.train.files), "class folder"),
-      counted(std::ssize(training->files), "label"), training->source.string(), top.string());
+      counted(std::ssize(training->files), "label"), training->source.string());
 }
 
 }  // namespace trainctl

@@ -7,6 +7,9 @@
 
 #include "data/image_files.h"
 #include "data/label_list.h"
+#include "data/left_out.h"
+#include "data/nested_classes.h"
+#include "data/preferring.h"
 #include "data/split_lists.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
@@ -69,7 +72,8 @@ void add_class(Listing& listing, const fs::path& folder, const fs::path& inside,
   const FoundImages found = images_under(folder / inside);
   std::vector<std::string>& files = listing.files[folder.filename().string()];
   for (const std::string& path : found.paths) files.push_back((folder.filename() / inside / path).string());
-  other_files += found.other_files;
+  listing.folders.push_back(inside.empty() ? folder : folder / inside);
+  other_files += std::ssize(found.other_files);
 }
 
 Listing class_folders(const fs::path& folder, SplitName split) {
@@ -244,10 +248,22 @@ class Finder {
     return std::move(parts.front());
   }
 
+  /// Of several test parts none is scored, unless just one has a split's exact name.
+  static std::optional<Listing> sole_test_part(std::vector<Listing> parts) {
+    std::erase_if(parts, [](const Listing& part) { return part.split.role != Role::test; });
+    prefer(parts, [](const Listing& part) { return part.split.is_exact(); });
+    return parts.size() == 1 ? std::optional(std::move(parts.front())) : std::nullopt;
+  }
+
   Splits choose(const fs::path& top, const std::vector<Listing>& parts, const Paths& folders) const {
     std::optional<Listing> train = take_best(parts, {Role::train});
     const bool is_given = !spec_.val_dir.empty() || !spec_.val_labels.empty();
-    std::optional<Listing> val = is_given ? std::nullopt : take_best(parts, {Role::val, Role::test});
+    // A run keeps a test part for its end. Where a checkpoint is only scored, any labelled part will do.
+    const bool keeps_test =
+        spec_.split_rules == SplitRules::third && spec_.use != DataSpec::Use::testing && train;
+    std::optional<Listing> val = is_given     ? std::nullopt
+                                 : keeps_test ? take_best(parts, {Role::val})
+                                              : take_best(parts, {Role::val, Role::test});
     if (!train && (!val || spec_.use == DataSpec::Use::training)) {
       refuse(
           "{} holds {}, and no labelled training images. Put each class's images in a folder named after it, "
@@ -256,16 +272,20 @@ class Finder {
           folders.empty() ? val ? val->source.string() : "images" : "the splits " + names_of(folders));
     }
     Splits splits{train ? std::move(*train) : *val, std::move(val)};
+    if (keeps_test) splits.test = sole_test_part(parts);
     for (const fs::path& folder : folders) {
       const Role role = name_of(folder).role;
-      if (!splits.val && !is_given && (role == Role::val || role == Role::test)) {
+      const auto has_role = [&](const Listing& part) { return part.split.role == role; };
+      if (!splits.val && !is_given && (role == Role::val || role == Role::test) &&
+          std::ranges::none_of(parts, has_role)) {
         splits.notices.push_back(
             fmt::format("{} has no labels, so it is left out. `trainctl predict` classifies it, and "
                         "--val-labels would name a list",
                         folder.string()));
       }
     }
-    if (splits.val && (parts.size() > 2 || !splits.val->split.is_exact() || !splits.train.split.is_exact())) {
+    if (splits.val && (parts.size() > splits.parts().size() || !splits.val->split.is_exact() ||
+                       !splits.train.split.is_exact())) {
       splits.notices.push_back(fmt::format("training on {}, and validating on {}. --val-dir names another",
                                            splits.train.source.string(), splits.val->source.string()));
     }
@@ -275,16 +295,11 @@ class Finder {
   const DataSpec& spec_;
 };
 
-void count_unlisted(Splits& splits) {
-  const Listing& train = splits.train;
-  const bool is_val_inside =
-      splits.val && !splits.val->root.lexically_relative(train.root).string().starts_with("..");
-  const int64_t left_out =
-      train.images_under_root - train.images() - (is_val_inside ? splits.val->images() : 0);
-  if (left_out > 0)
-    splits.notices.push_back(
-        fmt::format("{} of the {} under {} are for neither training nor validation, and are left out",
-                    with_commas(left_out), counted(train.images_under_root, "image"), train.root.string()));
+/// All that a list names are scored, unless it has a column of splits or is named after training.
+Splits listed_to_score(const DataSpec& spec) {
+  const Role named = split_name(fs::path(spec.labels).stem().string()).role;
+  const Role role = named == Role::train ? named : Role::test;
+  return Finder(spec).by_lists(LabelLists(spec.data_dir, spec.label_column).read(spec.labels, role));
 }
 
 Listing given_validation(const DataSpec& spec) {
@@ -308,6 +323,14 @@ int64_t Listing::images() const {
   return count;
 }
 
+std::vector<Listing*> Splits::parts() {
+  std::vector all{&train};
+  for (std::optional<Listing>* part : {&val, &test}) {
+    if (*part) all.push_back(&part->value());
+  }
+  return all;
+}
+
 bool SplitName::is_exact() const { return rank < kInexactRank; }
 
 SplitName split_name(const std::string& name, SplitRules rules) {
@@ -326,17 +349,27 @@ SplitName split_name(const std::string& name, SplitRules rules) {
 }
 
 std::optional<Splits> find_splits(const DataSpec& spec) {
+  if (spec.use == DataSpec::Use::testing && !spec.labels.empty()) return listed_to_score(spec);
   std::optional<Splits> splits = Finder(spec).in(spec.data_dir);
-  if (splits && !splits->train.is_list && spec.split_rules != SplitRules::first) {
+  if (!splits) return std::nullopt;
+  if (!splits->train.is_list && spec.split_rules != SplitRules::first && !spec.class_depth) {
     if (const std::vector<Listing> lists = lists_over_folders(*splits, spec); !lists.empty())
       splits = Finder(spec).by_lists(lists);
   }
-  if (splits && (!spec.val_dir.empty() || !spec.val_labels.empty())) splits->val = given_validation(spec);
-  if (splits && !spec.label_column.empty() && !splits->train.is_list &&
-      !(splits->val && splits->val->is_list))
+  if (!spec.val_dir.empty() || !spec.val_labels.empty()) {
+    splits->val = given_validation(spec);
+    std::error_code is_a_pattern;
+    if (splits->test && fs::equivalent(splits->test->source, splits->val->source, is_a_pattern))
+      splits->test.reset();
+  }
+  if (!spec.label_column.empty() && !splits->train.is_list && !(splits->val && splits->val->is_list))
     refuse("--label-column is for a list, and the labels of {} are its folders. Name the list with --labels",
            spec.data_dir);
-  if (splits && splits->train.is_list) count_unlisted(*splits);
+  settle_class_depth(*splits, spec);
+  if (spec.wants_training_examples()) {
+    for (std::string& notice : left_out_of(splits->parts(), spec.data_dir))
+      splits->notices.push_back(std::move(notice));
+  }
   return splits;
 }
 

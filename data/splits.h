@@ -30,8 +30,8 @@ struct Listing {
   std::vector<std::string> notices;
   /// Rows of a list whose file is not there.
   std::vector<std::string> missing;
-  /// For a list: all images under `root`, listed or not.
-  int64_t images_under_root = 0;
+  /// Without a list: the folders whose every image it has.
+  std::vector<fs::path> folders;
 
   int64_t images() const;
 };
@@ -40,6 +40,9 @@ struct Splits {
   Listing train;
   std::optional<Listing> val;
   std::vector<std::string> notices;
+  std::optional<Listing> test;
+
+  std::vector<Listing*> parts();
 };
 
 /// Of `spec.data_dir`. Nothing if it has no labelled images; refuses if it can be read in several ways.

@@ -31,10 +31,11 @@ struct Selection {
   std::vector<int64_t> items;
 };
 
+Selection first_items(std::shared_ptr<const ImageStore> store, int64_t count);
+/// One more than the largest label.
+int classes_in(const Selection& selection);
+
 /// Calls visit(i) for each i below `count`, on as many threads as suit a disk.
 void for_each_in_parallel(size_t count, const std::function<void(size_t)>& visit);
-
-/// Moves the validation images out of `train`: those of `spec.held_out`, or a seeded share of each class.
-Selection hold_out(Selection& train, const DataSpec& spec, Data& data);
 
 }  // namespace trainctl

@@ -10,6 +10,12 @@
 namespace trainctl {
 namespace {
 
+std::vector<const Dataset*> parts_of(const Data& data) {
+  std::vector<const Dataset*> parts{data.train.get(), data.val.get()};
+  if (data.test) parts.push_back(data.test.get());
+  return parts;
+}
+
 std::string class_table(const Data& data) {
   const size_t classes = data.class_names.size();
   const std::vector<int64_t> train = data.train->class_counts(classes);
@@ -20,12 +26,16 @@ std::string class_table(const Data& data) {
     table.rows.push_back({data.class_names[c], with_commas(train[c]), with_commas(val[c]),
                           fmt::format("{:.1f}%", 100 * static_cast<double>(train[c]) / all)});
   }
+  if (!data.test) return table.as_text();
+  const std::vector<int64_t> test = data.test->class_counts(classes);
+  for (size_t row = 0; row <= classes; ++row)
+    table.rows[row].insert(table.rows[row].end() - 1, row == 0 ? "test" : with_commas(test[row - 1]));
   return table.as_text();
 }
 
 std::string sizes(const Data& data) {
   std::vector<Shape> all;
-  for (const Dataset* part : {data.train.get(), data.val.get()}) {
+  for (const Dataset* part : parts_of(data)) {
     for (int64_t index = 0; index < part->size(); ++index) all.push_back(part->extent(index));
   }
   if (all.empty()) return "none";
@@ -66,7 +76,7 @@ class Repeats {
 std::string copies(const Data& data) {
   Repeats duplicates, leaks, conflicts;
   std::unordered_map<uint64_t, Example> firsts;
-  for (const Dataset* part : {data.train.get(), data.val.get()}) {
+  for (const Dataset* part : parts_of(data)) {
     for (int64_t index = 0; index < part->size(); ++index) {
       const Example example{part, index};
       const auto [entry, is_new] = firsts.try_emplace(part->picture(index), example);
@@ -79,7 +89,9 @@ std::string copies(const Data& data) {
   }
   return fmt::format("duplicates: {}\nleaks: {}\nconflicts: {}\n",
                      duplicates.text("image", "with the pixels of another"),
-                     leaks.text("validation image", "also in training, which flatters the accuracy"),
+                     leaks.text(data.test ? "validation or test image" : "validation image",
+                                data.test ? "also in another part, which flatters the accuracy"
+                                          : "also in training, which flatters the accuracy"),
                      conflicts.text("duplicate", "in another class than the original"));
 }
 
@@ -87,9 +99,10 @@ std::string copies(const Data& data) {
 
 std::string survey(const Data& data) {
   return fmt::format(
-      "{}: {} classes, {} training and {} validation images\n\n{}\nsizes, width x height: {}\n{}", data.name,
-      data.class_names.size(), with_commas(data.train->size()), with_commas(data.val->size()),
-      class_table(data), sizes(data), copies(data));
+      "{}: {} classes, {} training and {} validation images{}\n\n{}\nsizes, width x height: {}\n{}",
+      data.name, data.class_names.size(), with_commas(data.train->size()), with_commas(data.val->size()),
+      data.test ? ", and " + counted(data.test->size(), "test image") : "", class_table(data), sizes(data),
+      copies(data));
 }
 
 }  // namespace trainctl

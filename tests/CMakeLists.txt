@@ -105,8 +105,11 @@ add_executable(trainctl_tests
   compress/plugin_class_test.cpp
   optim/rounds_test.cpp
   train/automatic_test.cpp
-  train/saves_test.cpp)
-target_link_libraries(trainctl_tests PRIVATE trainctl_device_tests trainctl_cuda)
+  train/saves_test.cpp
+  checkpoint/weight_files_test.cpp
+  data/formats_test.cpp
+  evaluate/scores_test.cpp)
+target_link_libraries(trainctl_tests PRIVATE trainctl_device_tests trainctl_cuda trainctl_evaluate)
 # Most of the tests' time goes into compiling them.
 target_compile_options(trainctl_parsers PUBLIC $<$<CONFIG:Release>:-O1>)
 add_dependencies(trainctl_tests trainctl)

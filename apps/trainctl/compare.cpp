@@ -7,6 +7,7 @@
 #include "lib/base/os/outputs.h"
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/text.h"
+#include "lib/commands/report/by_epoch.h"
 #include "lib/commands/report/find_runs.h"
 #include "lib/commands/report/formats.h"
 #include "lib/commands/report/html.h"
@@ -23,7 +24,7 @@ struct Request {
   Presentation presentation;
   std::string figures, plots;
   std::optional<double> equal_within;
-  bool as_pdf = false;
+  bool as_pdf = false, by_epoch = false;
 };
 
 void convert_to_pdf(const fs::path& svg) {
@@ -65,8 +66,16 @@ std::string formatted(const Comparison& comparison, const std::string& format,
 void check_request(const Request& r) {
   if (r.paths.empty()) refuse("compare needs the folder of at least one run, such as runs/*");
   if (r.as_pdf && r.plots.empty()) refuse("--pdf is a form of the plots. Add --plots DIR");
-  if (!r.presentation.caption.empty() && r.format != "latex")
-    refuse("--caption is for --format latex. Add that, or drop it");
+  if ((!r.presentation.caption.empty() || r.presentation.is_narrow) && r.format != "latex")
+    refuse("{} is for --format latex. Add that, or drop it",
+           r.presentation.is_narrow ? "--narrow" : "--caption");
+  if (r.by_epoch && r.format != "csv") refuse("--by-epoch is for --format csv. Add that, or drop it");
+  const CompareOptions& o = r.options;
+  if (r.by_epoch && (!o.epochs.empty() || !(o.baseline + o.best_over + o.target_accuracy + r.plots).empty() ||
+                     r.equal_within || r.presentation.in_rows))
+    refuse(
+        "--by-epoch lists every run and epoch, and compares none. Drop the flags other than --format and "
+        "--label");
   if (!r.figures.empty() && (r.format == "csv" || r.format == "json"))
     refuse("--columns is for tables that people read, and {} has every figure. Drop it", r.format);
   check_options(r.options);
@@ -78,6 +87,11 @@ int compare(Request request) {
   check_request(request);
   FoundRuns found = find_runs(request.paths);
   for (const std::string& path : found.skipped) print_note(path + " holds no run, and is left out");
+  if (request.by_epoch) {
+    const std::vector<Column> columns = make_columns(std::move(found.runs)).columns;
+    fmt::print("{}", csv_by_epoch(columns, Labels(request.options.labels, columns)));
+    return 0;
+  }
   const Manifest sweep = found.sweep.value_or(Manifest{});
   Comparison comparison = compare(std::move(found.runs), request.options, sweep.compare);
   comparison.title = sweep.name;
@@ -116,6 +130,10 @@ Command compare_command() {
        text_flag("--columns", r->figures, "LIST", "The figures to show, such as accuracy,speedup,bytes"),
        number_flag("--equal-within", r->equal_within, {.high = 100, .low_open = true},
                    "The widest margin, in points, that is reported as equality (2)"),
+       texts_flag("--label", r->options.labels, "NAME=TEXT",
+                  "Show a configuration, or one word of its name, as this text; may be repeated"),
+       switch_flag("--by-epoch", r->by_epoch, "A row of CSV for each run and epoch"),
+       switch_flag("--narrow", r->presentation.is_narrow, "Fit LaTeX to one column of a two-column page"),
        text_flag("--caption", r->presentation.caption, "TEXT", "Put LaTeX in a table with this caption"),
        text_flag("--target-accuracy", r->options.target_accuracy, "X",
                  "Add the time to reach this, such as 90%"),

@@ -1,8 +1,8 @@
 #include "apps/trainctl/command.h"
 #include "data/fetch.h"
+#include "data/packed.h"
 #include "data/survey.h"
 #include "lib/base/core/error.h"
-#include "lib/base/core/stopwatch.h"
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
@@ -17,31 +17,18 @@ struct FetchOptions {
 
 int fetch(const FetchOptions& options) {
   if (options.name.empty()) refuse("data fetch needs a name: cifar10 or cifar100");
-  const bool on_terminal = terminal_width() > 0;
-  Stopwatch since_shown;
-  int64_t shown = 0;
-  const auto show = [&](int64_t done, int64_t total) {
-    if (done == shown || (done != total && since_shown.seconds() < (on_terminal ? 0.2 : 5))) return;
-    since_shown.restart();
-    shown = done;
-    fmt::print(stderr, "downloaded {}{}{}", human_bytes(static_cast<double>(done)),
-               total > 0 ? " of " + human_bytes(static_cast<double>(total)) : "",
-               !on_terminal    ? "\n"
-               : done == total ? "\x1b[K\n"
-                               : "\x1b[K\r");
-  };
-  fmt::print("{}\n",
-             fetch_cifar({cifar_sets()[options.name == "cifar100" ? 1 : 0], options.url, options.md5, show})
-                 .string());
+  fmt::print(
+      "{}\n",
+      fetch_cifar({cifar_sets()[options.name == "cifar100" ? 1 : 0], options.url, options.md5}).string());
   return 0;
 }
 
 int check(const std::string& path, const RunConfig& config) {
-  if (path.empty()) refuse("data check needs the path of a folder or a .rec file");
+  if (path.empty()) refuse("data check needs the path of a folder, an archive or a .rec file");
   DataSpec spec = config.data.source;
   spec.use = DataSpec::Use::check;
   spec.seed = config.seed;
-  (fs::is_regular_file(path) ? spec.data_train : spec.data_dir) = path;
+  (fs::is_regular_file(path) && !is_packed_data(path) ? spec.data_train : spec.data_dir) = path;
   const Data data = open_data(spec);
   fmt::print("{}\n", survey(data));
   for (const std::string& notice :
@@ -69,8 +56,9 @@ Command data_fetch_command() {
 Command data_check_command() {
   const auto path = std::make_shared<std::string>();
   const auto config = std::make_shared<RunConfig>();
-  std::vector<Flag> flags =
-      flags_of(*config, "dataset val-dir labels val-labels label-column val-fraction seed alpha pixel-range");
+  std::vector<Flag> flags = flags_of(
+      *config,
+      "dataset val-dir labels val-labels label-column class-depth val-fraction seed alpha pixel-range");
   flags.insert(flags.begin(), text_flag("path", *path, "PATH", "What --data-dir would be, or a .rec file"));
   return {"data check", "Report a data set's classes, sizes, duplicates, leaks and every unreadable file",
           "  trainctl data check photos\n"

@@ -16,7 +16,7 @@ struct EvalOptions {
   InferenceOptions inference;
   DataSpec data{.use = DataSpec::Use::testing};
   std::optional<int> top_k;
-  bool json = false;
+  bool json = false, takes_test = false;
   std::string html;
 };
 
@@ -28,11 +28,19 @@ int eval(const EvalOptions& options) {
     check_replaceable(options.html, kPageOutput);
   }
   const TrainedModel model = open_checkpoint(options.inference.checkpoint);
-  Data data = open_evaluation_data(options.data, model.card, options.inference.checkpoint);
+  Data data =
+      open_evaluation_data(options.data, options.takes_test, model.card, options.inference.checkpoint);
   const std::vector<int> outputs = match_classes(model, data);
+  const auto kept =
+      options.takes_test ? std::nullopt : cross_validated_logits(model, data, options.inference.checkpoint);
+  if (kept && options.inference.tta.value_or(0) > 0)
+    refuse("a cross-validation has one view of each image. Drop --tta, or pass other images as --data-dir");
   for (const std::string& notice : data.notices) print_note(notice);
+  const LogitsSource computed = [&](const LogitsVisitor& visit) {
+    classify(model, *data.val, options.inference, real_hardware(), visit);
+  };
   const Evaluation result =
-      evaluate(model, *data.val, outputs, options.inference, real_hardware(), options.top_k.value_or(1));
+      evaluate(model, *data.val, outputs, kept.value_or(computed), options.top_k.value_or(1));
   if (const auto reason = reason_for_other_score(model.card, *data.val, result.totals, options.inference))
     print_note(*reason);
   fmt::print("{}", (options.json ? summary_json : summary_text)(result, model.class_names, options.top_k));
@@ -48,25 +56,29 @@ int eval(const EvalOptions& options) {
 
 Command eval_command() {
   const auto o = std::make_shared<EvalOptions>();
-  return {"eval", "Score a checkpoint, by class, and show what it confuses",
-          "  trainctl eval runs/NAME --html report.html\n"
-          "  trainctl eval runs/NAME --data-dir other-photos --json",
-          inference_flags(
-              o->inference, o->json,
-              {choice_flag("--dataset", o->data.dataset, dataset_names(), "Kind of data"),
-               text_flag("--data-dir", o->data.data_dir, "DIR",
-                         "Other data than the checkpoint's own validation set"),
-               text_flag("--data-val", o->data.data_val, "FILE", "The same, as a RecordIO file"),
-               text_flag("--labels", o->data.labels, "FILE",
-                         "A CSV or list of files and their labels (found in --data-dir)"),
-               text_flag("--label-column", o->data.label_column, "NAME",
-                         "The labels' column there, by name or from 1"),
-               text_flag("--html", o->html, "FILE",
-                         "Also write a page with the most confident mistakes as pictures"),
-               number_flag("--num-val-examples", o->data.val_limit, {}, "Use at most the first N examples"),
-               switch_flag("--skip-bad-images", o->data.skip_bad_images, "Go on past unreadable images"),
-               number_flag("--top-k", o->top_k, {1}, "Also count a label among the K likeliest")}),
-          [o] { return eval(*o); }};
+  return {
+      "eval", "Score a checkpoint, by class, and show what it confuses",
+      "  trainctl eval runs/NAME --html report.html\n"
+      "  trainctl eval runs/NAME --data-dir other-photos --json",
+      inference_flags(
+          o->inference, o->json,
+          {choice_flag("--dataset", o->data.dataset, dataset_names(), "Kind of data"),
+           text_flag("--data-dir", o->data.data_dir, "DIR",
+                     "Other data than the checkpoint's own validation set"),
+           text_flag("--data-val", o->data.data_val, "FILE", "The same, as a RecordIO file"),
+           text_flag("--labels", o->data.labels, "FILE",
+                     "A CSV or list of files and their labels (found in --data-dir)"),
+           text_flag("--label-column", o->data.label_column, "NAME",
+                     "The labels' column there, by name or from 1"),
+           number_flag("--class-depth", o->data.class_depth, {1, 16},
+                       "How many levels down the class folders are (the run's)"),
+           switch_flag("--test", o->takes_test, "Score the data's test part, and not its validation part"),
+           text_flag("--html", o->html, "FILE",
+                     "Also write a page with the most confident mistakes as pictures"),
+           number_flag("--num-val-examples", o->data.val_limit, {}, "Use at most the first N examples"),
+           switch_flag("--skip-bad-images", o->data.skip_bad_images, "Go on past unreadable images"),
+           number_flag("--top-k", o->top_k, {1}, "Also count a label among the K likeliest")}),
+      [o] { return eval(*o); }};
 }
 
 }  // namespace trainctl

@@ -63,6 +63,7 @@ int start_ranks(const ExplainOptions& o, const RunConfig& resolved) {
   if (o.json) plan.arguments.emplace_back("--json");
   if (resolved.launch.hostfile.empty())
     print_note("all ranks are on this host. For a network's figures add -H, or --bandwidth");
+  fetch_weights_for_ranks(resolved);
   Launcher launcher;
   check_hosts(plan, launcher);
   return launcher.run(plan).status;

@@ -5,6 +5,7 @@
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/commands/export/onnx.h"
+#include "lib/commands/export/onnx_usage.h"
 #include "lib/commands/export/pytorch.h"
 
 namespace trainctl {
@@ -32,8 +33,13 @@ int export_model(const ExportOptions& options) {
              printable(options.file), printable(spec.network),
              human_bytes(static_cast<double>(content.size())), spec.image.h, spec.image.w,
              is_onnx ? "RGB from 0 to 255" : "RGB from 0 to 1, less MEAN and over STD", spec.classes);
+  if (is_onnx) fmt::print("output  probabilities  float32, N x {}\n", spec.classes);
   if (!is_onnx) fmt::print("weights load({}) returns the module with them\n", json_text(options.checkpoint));
   fmt::print("prepare {}\n", preparation_of(model.card));
+  if (is_onnx)
+    fmt::print(
+        "\n# This gives the answers of `trainctl predict`. It needs numpy, onnxruntime and pillow.\n{}",
+        onnx_usage(model.card, options.file));
   return 0;
 }
 

@@ -7,7 +7,7 @@
 namespace trainctl {
 
 constexpr const char* kCheckpointHelp =
-    "A safetensors file, a run's folder for its best, or a model's folder";
+    "A file of weights, a run's folder for its best, a model's folder, or hf:OWNER/NAME";
 
 inline TrainedModel open_checkpoint(const std::string& path) {
   TrainedModel model = read_trained_model(path);

@@ -12,6 +12,7 @@ struct PredictOptions {
   InferenceOptions inference;
   std::vector<std::string> images;
   int top_k = 3;
+  double min_probability = 0;
   std::string format;
   bool json = false;
   bool skip_bad_images = false;
@@ -33,7 +34,7 @@ int predict(const PredictOptions& options) {
   const Data data = read_unlabelled(options.images,
                                     {.skip_bad_images = options.skip_bad_images, .tones = model.card.tones});
   for (const std::string& problem : data.problems) print_note("skipped " + problem);
-  PredictionPrinter printer(format, model.class_names, options.top_k);
+  PredictionPrinter printer(format, model, options.top_k, options.min_probability);
   const auto print = [&](int64_t index, std::span<const float> logits) {
     if (logits.empty())
       return print_note(fmt::format("skipped {}: it cannot be decoded", data.val->name(index)));
@@ -56,6 +57,8 @@ Command predict_command() {
               o->inference, o->json,
               {texts_flag("images", o->images, "PATH", "Image files, or folders that have them at any depth"),
                number_flag("--top-k", o->top_k, {1}, "Classes to list for each image"),
+               number_flag("--min-probability", o->min_probability, {0, 1},
+                           "Give no class where the likeliest is below this"),
                choice_flag("--format", o->format, {"text", "json", "csv"}, "Form of the output (text)"),
                switch_flag("--skip-bad-images", o->skip_bad_images, "Name unreadable images and go on")}),
           [o] { return predict(*o); }};

@@ -60,6 +60,7 @@ int train(const Settings& typed) {
   }
   if (starter == Starter::user && (distributed || given.launch.max_restarts > 0)) {
     vouch_for(typed);  // A record's flags are checked before mpirun is given any.
+    if (!given.output.resume) fetch_weights_for_ranks(given);
     return supervise(typed);
   }
   return train_as_rank(typed, distributed);

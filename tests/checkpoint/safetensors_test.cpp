@@ -41,7 +41,7 @@ TEST(Safetensors, DamageIsNamed) {
   };
   const std::string header = R"({"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}})";
   EXPECT_THAT(refusal(""), HasSubstr("w.st is not a safetensors file"));
-  EXPECT_THAT(refusal("PK\3\4 a zip, as torch.save writes"), HasSubstr("safetensors.torch.save_file"));
+  EXPECT_THAT(refusal("PK\3\4 a zip, as torch.save writes"), HasSubstr("not a safetensors file"));
   EXPECT_THAT(refusal(safetensors_bytes(header, "").substr(0, 20)), HasSubstr("cut short in its header"));
   EXPECT_THAT(refusal(safetensors_bytes(header, "1234")), HasSubstr("tensor w lies past its end"));
   EXPECT_THAT(

@@ -88,7 +88,7 @@ TEST_F(ForeignWeights, ABodyAloneGetsAClassifierInTrainingAndIsRefusedElsewhere)
     EXPECT_EQ(weights.card()->spec.network, network);
     const Graph graph = build_model({network, 3});
     std::vector<std::string> notices;
-    const TensorFile taken = to_tensors(graph, weights.take(graph, 0, notices));
+    const TensorFile taken = to_tensors(graph, weights.take(graph, 0, {}, notices));
     for (const auto& [name, tensor] : file.tensors)
       EXPECT_TRUE(taken.tensors.at(name).bytes == tensor.bytes) << name;
     EXPECT_THAT(notices, ElementsAre(HasSubstr("has no classifier")));
@@ -220,7 +220,7 @@ TEST_F(ForeignWeights, WhatIsNoWeightsSaysWhatToDo) {
               AllOf(HasSubstr("Git LFS pointer"), HasSubstr("git lfs pull")));
   const std::string other = write(foreign_weights({"resnet8"}), {{"conv", "attention"}});
   std::vector<std::string> notices;
-  EXPECT_THAT(refusal_of([&] { InitWeights(other).take(build_model({}), 0, notices); }),
+  EXPECT_THAT(refusal_of([&] { InitWeights(other).take(build_model({}), 0, {}, notices); }),
               HasSubstr("fit no network of `trainctl models`"));
 }
 

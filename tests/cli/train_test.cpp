@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "lib/base/core/stopwatch.h"
 #include "lib/base/os/locked_folder.h"
 #include "lib/training/checkpoint/safetensors.h"
 #include "tests/support/cli.h"
@@ -8,7 +9,9 @@ namespace trainctl::testing {
 namespace {
 
 TEST_F(Cli, ARunLeavesItsRecord) {
+  const Stopwatch watch;
   const Outcome outcome = run(box, small(""));
+  const double seconds = watch.seconds();
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr("built-in shapes"));
   EXPECT_EQ(occurrences(outcome.err, "\nepoch "), 2);
@@ -29,9 +32,16 @@ TEST_F(Cli, ARunLeavesItsRecord) {
   EXPECT_EQ(epoch["steps"], 6);
   EXPECT_EQ(epoch["train_examples"], 48);
   EXPECT_EQ(epoch["val_examples"], 21);
-  double parts = 0;
-  for (const char* key : {"data_s", "compute_s", "codec_s", "wait_s"}) parts += epoch[key].get<double>();
-  EXPECT_NEAR(parts, epoch["time_s"], 1e-9);
+  // One process has no codec and waits for no other. Its parts are timed by clocks of their own, within the
+  // whole.
+  EXPECT_EQ(epoch["codec_s"], 0);
+  EXPECT_EQ(epoch["wait_s"], 0);
+  EXPECT_GT(epoch["data_s"], 0);
+  EXPECT_LT(epoch["data_s"], epoch["time_s"]);
+  EXPECT_GT(epoch["wall_s"], epoch["time_s"].get<double>() + epoch["val_time_s"].get<double>());
+  EXPECT_LT(result["startup_s"].get<double>() + result["epochs"][0]["wall_s"].get<double>() +
+                epoch["wall_s"].get<double>(),
+            seconds);
 }
 
 TEST_F(Cli, TheSeedDecidesEverything) {

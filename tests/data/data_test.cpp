@@ -40,7 +40,7 @@ TEST(Cifar10, BadFilesAreNamed) {
   const auto refusal = [&] { return refusal_of([&] { open_data({.data_dir = box.path()}); }); };
   EXPECT_THAT(refusal(), HasSubstr("holds no known data"));
   box.write("cifar-10-batches-py/data_batch_1", "\x80\2}q");
-  EXPECT_THAT(refusal(), HasSubstr("pickled"));
+  EXPECT_THAT(refusal(), HasSubstr("cifar-10-batches-py/data_batch_2: No such file"));
   write_cifar10(box, 2);
   const std::string name = "cifar-10-batches-bin/data_batch_3.bin";
   box.write(name, "");

@@ -20,14 +20,15 @@ class Downloads : public ::testing::Test {
     spec.data_dir = box / folder;
     return open_data(spec);
   }
-  /// The classes, and each one's training and validation images.
+  /// The classes, and each one's training, validation and any test images.
   std::string found(const DataSpec& spec = {}, const std::string& folder = "set") const {
     const Data data = open(spec, folder);
+    const size_t classes = data.class_names.size();
     std::string text;
-    for (size_t c = 0; c < data.class_names.size(); ++c) {
-      text +=
-          fmt::format("{} {}+{} ", data.class_names[c], data.train->class_counts(data.class_names.size())[c],
-                      data.val->class_counts(data.class_names.size())[c]);
+    for (size_t c = 0; c < classes; ++c) {
+      text += fmt::format("{} {}+{}{} ", data.class_names[c], data.train->class_counts(classes)[c],
+                          data.val->class_counts(classes)[c],
+                          data.test ? fmt::format("+{}", data.test->class_counts(classes)[c]) : "");
     }
     return text;
   }
@@ -55,7 +56,9 @@ TEST_F(Downloads, SplitsGoByAnyUsualNameAndNesting) {
     write_classes(box, top + train, {3, 4});
     write_classes(box, top + val, {1, 2});
     if (index == 1) write_flat(top + "seg_pred/seg_pred", 2);
-    EXPECT_EQ(found({}, top), "cat 3+1 dog 4+2 ") << train;
+    EXPECT_EQ(found({.split_rules = SplitRules::second}, top), "cat 3+1 dog 4+2 ") << train;
+    const bool is_test = index != 4 && index != 5;
+    EXPECT_EQ(found({}, top), is_test ? "cat 2+1+1 dog 3+1+2 " : "cat 3+1 dog 4+2 ") << train;
   }
 }
 
@@ -64,7 +67,7 @@ TEST_F(Downloads, SplitsMayLieInsideTheClasses) {
   write_flat("set/cat/test", 1);
   write_flat("set/mouse/train", 4);
   write_flat("set/mouse/test", 2);
-  EXPECT_EQ(found(), "cat 3+1 mouse 4+2 ");
+  EXPECT_EQ(found(), "cat 2+1+1 mouse 3+1+2 ");
 }
 
 TEST_F(Downloads, NamesOfSplitsAreNeverClassesButATrainIsOne) {
@@ -85,7 +88,8 @@ TEST_F(Downloads, AnUnlabelledTestFolderIsLeftOutWithANotice) {
   write_classes(box, "set/Train", {20, 20});
   write_flat("set/Test", 3);
   EXPECT_EQ(found(), "cat 18+2 dog 18+2 ");
-  EXPECT_THAT(open().notices, ElementsAre(HasSubstr("Test has no labels"), HasSubstr("is held out")));
+  EXPECT_THAT(open().notices, ElementsAre(HasSubstr("Test has no labels"), HasSubstr("left out 3 images"),
+                                          HasSubstr("is held out")));
   EXPECT_EQ(found({.val_fraction = 0.25}), "cat 15+5 dog 15+5 ");
 }
 
@@ -98,11 +102,10 @@ TEST_F(Downloads, ValidationMayLackAClass) {
 
 TEST_F(Downloads, AnAmbiguousLayoutNamesWhatSettlesIt) {
   write_classes(box, "set/train", {2, 2});
-  write_classes(box, "set/test_a", {1, 1});
-  write_classes(box, "set/test_b", {3, 3});
-  EXPECT_THAT(refusal(),
-              AllOf(HasSubstr("test_a and"), HasSubstr("test_b could be"), HasSubstr("--val-dir")));
-  EXPECT_EQ(found({.val_dir = box / "set/test_b"}), "cat 2+3 dog 2+3 ");
+  write_classes(box, "set/val_a", {1, 1});
+  write_classes(box, "set/val_b", {3, 3});
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("val_a and"), HasSubstr("val_b could be"), HasSubstr("--val-dir")));
+  EXPECT_EQ(found({.val_dir = box / "set/val_b"}), "cat 2+3 dog 2+3 ");
 }
 
 TEST_F(Downloads, TinyImageNetsValidationLabelsComeFromItsList) {
@@ -155,7 +158,7 @@ TEST_F(Downloads, WhatIsWrongWithAListIsNamed) {
     box.write("set/labels.csv", list);
     return refusal();
   };
-  EXPECT_THAT(with(std::string("\xff\xfep\0", 4)), HasSubstr("Save it as UTF-8"));
+  EXPECT_THAT(with(std::string("p\0q\0", 4)), HasSubstr("Save it as UTF-8"));
   EXPECT_THAT(with(rows + "p0.jpg,b,x\n"), HasSubstr("gives p0.jpg two labels, a and b"));
   for (const std::string label : {"A", "a.", "\uff41"})
     EXPECT_THAT(with(rows + fmt::format("p0.jpg,{},x\n", label)), HasSubstr("differ only in case"));
@@ -244,7 +247,7 @@ TEST_F(NumberedImages, LinesOfJsonAreAList) {
 TEST_F(NumberedImages, ThoseThatNoRowNamesAreCounted) {
   write_list(
       "file,label\n", [](int i) { return fmt::format("{}.jpg,{}", i, animal(i)); }, 6);
-  EXPECT_THAT(open().notices, AllOf(Contains(HasSubstr("2 of the 8 images")),
+  EXPECT_THAT(open().notices, AllOf(Contains(HasSubstr("left out 2 images")),
                                     Contains(HasSubstr("files in column file, and labels in column label"))));
 }
 
@@ -255,8 +258,8 @@ TEST_F(Downloads, ListsBesideMasksGiveTheClasses) {
   }
   box.write("set/annotations/trainval.txt", "pet_0 1 1 1\npet_1 2 1 2\npet_2 1 1 1\npet_3 2 1 2\n");
   box.write("set/annotations/test.txt", "pet_4 1 1 1\npet_5 2 1 2\n");
-  EXPECT_EQ(found(), "1 2+1 2 2+1 ");
-  EXPECT_EQ(open().val->name(0), box / "set/images/pet_4.jpg");
+  EXPECT_EQ(found(), "1 1+1+1 2 1+1+1 ");
+  EXPECT_EQ(open().test->name(0), box / "set/images/pet_4.jpg");
 }
 
 TEST_F(Downloads, ListsOfSplitsDecideWhichImagesOfTheFoldersAreTrainedOn) {
@@ -272,12 +275,13 @@ TEST_F(Downloads, ListsOfSplitsDecideWhichImagesOfTheFoldersAreTrainedOn) {
     list("train_list.txt", {0, 1}, has_labels);
     list("val_list.txt", {2}, has_labels);
     list("test_list.txt", {3}, has_labels);
-    EXPECT_EQ(found(), "cat 2+1 dog 2+1 ");
+    EXPECT_EQ(found(), "cat 2+1+1 dog 2+1+1 ");
     EXPECT_EQ(open().val->name(0), box / "set/cat/2.ppm");
   }
   box.write("set/train_list.txt", "cat/0.ppm 0\ncat/1.ppm 1\ndog/0.ppm 2\ndog/1.ppm 0\n");
   EXPECT_THAT(refusal(),
-              AllOf(HasSubstr("by its 2 class folders, or by the 3 labels of"), HasSubstr("--labels")));
+              AllOf(HasSubstr("by its 2 class folders with --class-depth 1, or by the 3 labels of"),
+                    HasSubstr("--labels")));
 }
 
 TEST_F(Downloads, ListsSayWhichDepthOfFoldersHoldsTheClasses) {
@@ -290,14 +294,92 @@ TEST_F(Downloads, ListsSayWhichDepthOfFoldersHoldsTheClasses) {
       coarse[split] += fmt::format("{}/{}/0.ppm, {}\n", split, leaves[label], label / 2);
     }
   }
-  const uint64_t of_the_folders = open().train->fingerprint();
+  const uint64_t of_the_folders = open({.class_depth = 1}).train->fingerprint();
   for (const auto& [split, text] : lists) box.write("set/" + split + ".txt", text);
   EXPECT_EQ(found(), "cat 1+1 dog 1+1 fox 1+1 ");
   // Lists that only repeat the folders leave the data as it was, so its runs still resume.
   write_flat("set/test", 2);
   box.write("set/test.txt", "test/p0.jpg, 0\ntest/p1.jpg, 1\n");
   for (const auto& [split, text] : coarse) box.write("set/" + split + ".txt", text);
-  EXPECT_EQ(open().train->fingerprint(), of_the_folders);
+  EXPECT_EQ(open({.split_rules = SplitRules::second}).train->fingerprint(), of_the_folders);
+}
+
+TEST_F(Downloads, FoldersInsideClassesAreReadOnlyAtADepthThatIsGiven) {
+  write_classes(box, "set/train/pets", {3, 4});
+  write_classes(box, "set/train/wild", {2, 2}, {"fox", "owl"});
+  write_classes(box, "set/train", {5}, {"fish"});
+  write_classes(box, "set/val/pets", {1, 2});
+  EXPECT_THAT(refusal(),
+              AllOf(HasSubstr("3 classes (fish, pets, wild) with --class-depth 1"),
+                    HasSubstr("5 (fish, pets/cat, pets/dog, wild/fox, wild/owl) with --class-depth 2")));
+  EXPECT_EQ(found({.class_depth = 2}), "cat 3+1 dog 4+2 fish 5+0 fox 2+0 owl 2+0 ");
+  write_classes(box, "set/val", {1}, {"fish"});
+  EXPECT_EQ(found({.class_depth = 1}), "fish 5+1 pets 7+3 wild 4+0 ");
+  EXPECT_EQ(found({.split_rules = SplitRules::second}), found({.class_depth = 1}));
+  write_classes(box, "set/train/wild", {2});
+  EXPECT_EQ(found({.class_depth = 2}),
+            "fish 5+1 pets/cat 3+1 pets/dog 4+2 wild/cat 2+0 wild/fox 2+0 wild/owl 2+0 ");
+}
+
+TEST_F(Downloads, FoldersThatAListContradictsAreNoClasses) {
+  std::string list = "image_id,dx\n";
+  for (int i = 0; i < 12; ++i) {
+    box.write(fmt::format("set/part_{}/p{}.jpg", i / 6, i), tinted_ppm(i % 3, i));
+    list += fmt::format("p{},{}\n", i, animals()[i % 3]);
+  }
+  const std::string labels = box.write("set/metadata.csv", list);
+  EXPECT_THAT(refusal(),
+              AllOf(HasSubstr("2 class folders with --class-depth 1"), HasSubstr("3 labels of " + labels)));
+  EXPECT_EQ(found({.labels = labels}), "cat 3+1 dog 3+1 fox 3+1 ");
+  EXPECT_EQ(found({.class_depth = 1}), "part_0 5+1 part_1 5+1 ");
+}
+
+TEST_F(Downloads, EveryImageAndListThatIsNotUsedIsReported) {
+  write_classes(box, "set/train", {3, 3});
+  write_classes(box, "set/val", {1, 1});
+  write_flat("set/extra/2020", 3);
+  write_flat("set/train", 2);
+  box.write("set/boxes.csv", "x,y\n1,2\n");
+  EXPECT_THAT(open().notices,
+              ElementsAre(HasSubstr(fmt::format("left out 5 images that no split has: 3 in {}, 2 in {}",
+                                                box / "set/extra/2020", box / "set/train")),
+                          HasSubstr("boxes.csv")));
+}
+
+TEST_F(Downloads, AFileOfNamesNamesNumberedLabels) {
+  write_flat("set/images", 6);
+  const auto with = [&](int first, const std::string& file, const std::string& names) {
+    std::string list = "file,label\n";
+    for (int i = 0; i < 6; ++i) list += fmt::format("p{}.jpg,{}\n", i, first + (i < 2 ? 0 : 1));
+    box.write("set/train.csv", list);
+    box.write("set/" + file, names);
+    std::string classes = found();
+    fs::remove(box / ("set/" + file));
+    return classes;
+  };
+  for (const auto& [first, file, names] : {std::tuple{0, "classes.txt", "snow owl\r\ncat\r\n\r\n"},
+                                           {1, "classes.txt", "snow owl\ncat"},
+                                           {1, "classes.txt", "2 cat\n1 snow owl\n"},
+                                           {9, "label_names.csv", "name,id\nsnow owl,9\ncat,10\n"},
+                                           {0, "labels.json", R"(["snow owl", "cat"])"},
+                                           {1, "cat_to_name.json", R"({"2": "cat", "1": "snow owl"})"}})
+    EXPECT_EQ(with(first, file, names), "snow owl 1+1 cat 3+1 ") << names;
+  EXPECT_EQ(with(0, "classes.txt", "a\nb\nc\n"), "0 1+1 1 3+1 ");
+  box.write("set/classes.txt", "a\nb\n");
+  box.write("set/names.txt", "b\na\n");
+  EXPECT_THAT(refusal(), HasSubstr("both name the classes"));
+}
+
+TEST_F(Downloads, AListMayBeInUtf16OfEitherOrder) {
+  write_flat("set/images", 4);
+  for (const bool is_big_endian : {false, true}) {
+    std::string list;
+    for (const char16_t unit :
+         std::u16string(u"\uFEFFfile\tlabel\r\np0.jpg\t猫\r\np1.jpg\t🐕\r\np2.jpg\t猫\r\np3.jpg\t🐕\r\n"))
+      list += raw(is_big_endian ? __builtin_bswap16(unit) : static_cast<uint16_t>(unit));
+    box.write("set/labels.txt", list);
+    EXPECT_EQ(found(), "猫 1+1 🐕 1+1 ");
+  }
 }
 
 TEST_F(Downloads, CopiesStayOnOneSideAndAreCounted) {
@@ -324,10 +406,16 @@ TEST_F(Downloads, ASurveyShowsBalanceSizesAndLeaks) {
   EXPECT_THAT(text, HasSubstr("conflicts: 1 duplicate"));
 }
 
-TEST_F(Downloads, TwelveBitsInSixteenGetANoticeWithTheirRange) {
+TEST_F(Downloads, TwelveBitsInSixteenKeepTheirContrast) {
   for (const char* name : {"train/a", "train/b", "val/a"})
     box.write(fmt::format("set/{}/x.png", name), read_text(fixture("images/twelve-bits.png")));
-  EXPECT_THAT(open().notices, Contains(HasSubstr("Add --pixel-range 1000,1300")));
+  const Data data = open();
+  EXPECT_THAT(data.pixel_range, ElementsAre(981, 1319));
+  std::vector<uint8_t> pixels(size_t{3} * 16 * 32);
+  data.val->read(0, {{1, 16, 32, 3}}, pixels);
+  EXPECT_EQ(std::pair(+pixels.front(), +pixels.back()),
+            std::pair(14, 241));  // 255 x 19 / 338, and 255 x 319 / 338.
+  EXPECT_TRUE(open({.split_rules = SplitRules::second}).pixel_range.empty());
   EXPECT_THAT(open({.tones = {.range = {0, 4095}}}).notices, Not(Contains(HasSubstr("--pixel-range"))));
   EXPECT_THAT(refusal({.tones = {.range = {9, 9}}}), HasSubstr("--pixel-range takes"));
 }

@@ -1,61 +1,8 @@
-#include <arpa/inet.h>
-#include <sys/socket.h>
-
-#include <atomic>
-#include <thread>
-
 #include "tests/support/cli.h"
+#include "tests/support/file_server.h"
 
 namespace trainctl::testing {
 namespace {
-
-/// Serves one file over HTTP on the loopback interface.
-class FileServer {
- public:
-  explicit FileServer(std::string content)
-      : content_(std::move(content)), listener_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t length = sizeof(address);
-    auto* generic = reinterpret_cast<sockaddr*>(&address);
-    EXPECT_EQ(::bind(listener_.get(), generic, length) | ::listen(listener_.get(), 4) |
-                  ::getsockname(listener_.get(), generic, &length),
-              0);
-    url = fmt::format("http://127.0.0.1:{}/archive.tar.gz", ntohs(address.sin_port));
-    thread_ = std::jthread([this] {
-      while (answer(Descriptor(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)))) ++requests;
-    });
-  }
-  ~FileServer() { ::shutdown(listener_.get(), SHUT_RDWR); }
-
-  std::string url;
-  std::atomic<size_t> hang_up_after = std::string::npos;
-  std::atomic<bool> knows_ranges = true;
-  std::atomic<size_t> last_start = 0;
-  std::atomic<int> requests = 0;
-
- private:
-  bool answer(const Descriptor& client) {
-    std::string request(4096, 0);
-    if (client.get() < 0 || ::recv(client.get(), request.data(), request.size(), 0) <= 0) return false;
-    const size_t range = request.find("Range: bytes=");
-    const size_t start = last_start =
-        knows_ranges && range != std::string::npos ? std::stoul(request.substr(range + 13)) : 0;
-    const std::string reply =
-        start >= content_.size()
-            ? "HTTP/1.1 416 Range Not Satisfiable\r\nContent-Length: 2\r\n\r\nno"
-            : fmt::format("HTTP/1.1 {}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
-                          start == 0 ? "200 OK"
-                                     : fmt::format("206 Partial\r\nContent-Range: bytes {}-{}/{}", start,
-                                                   content_.size() - 1, content_.size()),
-                          content_.size() - start, content_.substr(start, hang_up_after));
-    ::send(client.get(), reply.data(), reply.size(), MSG_NOSIGNAL);
-    return true;
-  }
-
-  std::string content_;
-  Descriptor listener_;
-  std::jthread thread_;
-};
 
 class Fetch : public Cli {
  protected:
@@ -63,13 +10,14 @@ class Fetch : public Cli {
     write_cifar10(box, 3);
     box.write("escape", "an entry that points outside");
     run(box, "tar czPf archive.tar.gz cifar-10-batches-bin escape --transform 's,^escape,../../escaped,'");
-    server.emplace(read_text(box / "archive.tar.gz"));
+    server.emplace(FileServer::Files{{"/archive.tar.gz", read_text(box / "archive.tar.gz")}});
     md5 = run(box, "md5sum archive.tar.gz").out.substr(0, 32);
   }
 
   Outcome fetch(bool with_md5 = true) {
-    return run(box, fmt::format("env no_proxy=127.0.0.1 trainctl data fetch cifar10 --url {} {}", server->url,
-                                with_md5 ? "--md5 " + md5 : ""));
+    return run(box,
+               fmt::format("env no_proxy=127.0.0.1 trainctl data fetch cifar10 --url {}/archive.tar.gz {}",
+                           server->url, with_md5 ? "--md5 " + md5 : ""));
   }
   std::vector<std::string> cached() const {
     std::vector<std::string> names;
@@ -90,7 +38,7 @@ TEST_F(Fetch, GoesOnAfterAnInterruptionAndTrainingFindsIt) {
   const Outcome second = fetch();
   EXPECT_EQ(second.out, box / "cache/trainctl/cifar-10-batches-bin\n") << second.err;
   EXPECT_THAT(second.err, HasSubstr("downloaded"));
-  EXPECT_EQ(server->last_start, 5000);
+  EXPECT_EQ(server->furthest_start, 5000);
   EXPECT_THAT(cached(), ::testing::ElementsAre("cifar-10-batches-bin"));
   EXPECT_FALSE(fs::exists(box / "cache/escaped"));
 
@@ -109,7 +57,7 @@ TEST_F(Fetch, StartsOverIfTheServerCannotResume) {
 
 TEST_F(Fetch, StartsOverIfWhatItHasIsNotTheStartOfTheArchive) {
   const size_t whole = fs::file_size(box / "archive.tar.gz");
-  for (const std::string& url : {server->url, "file://" + (box / "archive.tar.gz")}) {
+  for (const std::string& url : {server->url + "/archive.tar.gz", "file://" + (box / "archive.tar.gz")}) {
     for (const size_t size : {whole / 2, whole, whole + 1, size_t{3} << 30}) {
       fs::remove_all(box / "cache");
       fs::resize_file(box.write("cache/trainctl/cifar-10-binary.tar.gz.partial", "something else"), size);
@@ -151,7 +99,7 @@ TEST_F(Fetch, NoEntryOfAnArchiveWritesOutsideTheCache) {
     done
     tar rf hostile.tar cifar-10-batches-bin)");
   ASSERT_EQ(run(box, "bash make").status, 0);
-  server.emplace(read_text(box / "hostile.tar"));
+  server.emplace(FileServer::Files{{"/archive.tar.gz", read_text(box / "hostile.tar")}});
   md5 = run(box, "md5sum hostile.tar").out.substr(0, 32);
   const Outcome outcome = fetch();
   EXPECT_EQ(outcome.status, 0) << outcome.err;

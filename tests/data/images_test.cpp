@@ -56,6 +56,20 @@ std::vector<int> labels_of(const Dataset& dataset) {
   return labels;
 }
 
+TEST(Decode, OddFilesGiveThePixelsThatPillowSees) {
+  const std::vector<std::string> names = fixtures_named("odd-");
+  EXPECT_THAT(names, SizeIs(6));
+  for (const std::string& name : names) {
+    const Image ours = decode(name), pillows = decode("seen-" + name + ".png");
+    ASSERT_EQ(std::pair(ours.height, ours.width), std::pair(pillows.height, pillows.width)) << name;
+    const int tolerance = name == "odd-lab.tif" ? 1 : 0;  // Its colours are computed, and then rounded.
+    for (size_t i = 0; i < ours.pixels.size(); ++i)
+      ASSERT_NEAR(ours.pixels[i], pillows.pixels[i], tolerance) << name << i;
+  }
+  const std::string runs = image_file("odd-runs8.bmp");
+  EXPECT_THAT(image_refusal(runs.substr(0, runs.size() - 9)), HasSubstr("cut BMP"));
+}
+
 TEST(Decode, EveryFormOfOnePictureGivesThatPicture) {
   const std::vector<int> colours{200, 30, 30, 30, 200, 30, 30, 30, 200, 220, 220, 40};
   const std::vector<int> greys{81, 81, 81, 130, 130, 130, 49, 49, 49, 199, 199, 199};
@@ -99,7 +113,7 @@ TEST(Decode, ABitmapMayHaveAPaletteMasksOrItsTopRowFirst) {
   EXPECT_THAT(pixels_of(bmp(1, 32, 0, "", raw(0x010203))), ElementsAre(1, 2, 3));
   EXPECT_THAT(pixels_of(bmp(2, 32, 0, "", raw(0x010203) + raw(0xff010203))),
               ElementsAre(1, 2, 3, 255, 255, 255));
-  EXPECT_THAT(image_refusal(bmp(1, 8, 1, palette, raw(0))), HasSubstr("compressed BMP"));
+  EXPECT_THAT(image_refusal(bmp(1, 8, 4, palette, raw(0))), HasSubstr("unusual compression"));
 }
 
 TEST(Decode, APngMayBeInterlacedAndHaveAWrongChecksum) {
@@ -227,21 +241,22 @@ TEST(Folders, LitterAndOddNamesChangeNothing) {
   const std::string jpeg = image_file("colour.jpg");
   for (const char* name :
        {"Train/chat noir/a.JPG", "Train/chat noir/deeper/b.png", "Train/chat noir/no extension",
-        "Train/犬/é.jpeg", "test/犬/a.jpg", "elsewhere/a.jpg"}) {
+        "Train/犬/é.jpeg", "val/犬/a.jpg", "elsewhere/a.jpg"}) {
     box.write(name, jpeg);
   }
   for (const char* name : {"Train/.ipynb_checkpoints/a.jpg", "Train/__MACOSX/a.jpg", "Train/犬/._é.jpeg",
                            "Train/犬/Thumbs.db", "Train/犬/notes.txt", "Train/labels.csv"}) {
     box.write(name, "litter");
   }
-  fs::create_directory_symlink(box / "elsewhere", box / "test/chat noir");
+  fs::create_directory_symlink(box / "elsewhere", box / "val/chat noir");
   fs::create_symlink(box / "elsewhere/a.jpg", box / "Train/犬/link.jpg");
   fs::create_directory_symlink(box / "Train/犬", box / "Train/犬/loop");
   const Data data = open_data({.data_dir = box.path()});
   EXPECT_THAT(data.class_names, ElementsAre("chat noir", "犬"));
   EXPECT_THAT(labels_of(*data.train), ElementsAre(0, 1, 0, 1, 0));
   EXPECT_THAT(labels_of(*data.val), ElementsAre(0, 1));
-  EXPECT_THAT(data.notices, ElementsAre(HasSubstr("ignored 1 file")));
+  EXPECT_THAT(data.notices, ElementsAre(HasSubstr("left out 1 image"), HasSubstr("Train/labels.csv"),
+                                        HasSubstr("ignored 1 file")));
 }
 
 TEST(Folders, WithoutValATenthOfEachClassIsHeldOutBySeed) {

@@ -102,7 +102,8 @@ TEST_F(DistributedCli, ForeignWeightsChooseTheModelAndGetANewClassifier) {
       "trainctl train --init-weights published.safetensors --data-dir photos --num-examples 4 --batch-size 2 "
       "--num-epochs 1 --lr 0 ";
   const Outcome outcome = run(box, command + "--kv-store dist_sync --gc-type 1bit --output-dir run");
-  EXPECT_THAT(outcome.err, HasSubstr("has 1000 outputs, so it is replaced by a new one with 4"));
+  EXPECT_THAT(outcome.err,
+              HasSubstr("has 1000 outputs for other classes, so it is replaced by a new one with 4"));
   const auto config = read_json(box / "run/result.json")["config"];
   EXPECT_EQ(config["network"], "squeezenet1.1");
   EXPECT_EQ(config["image-shape"], nlohmann::json({3, 224, 224}));

@@ -133,7 +133,12 @@ TEST_F(DistributedCli, ARunEndsWithADiagnosisAndATraceOfAllRanks) {
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   const auto result = read_json(box / "run/result.json");
   EXPECT_THAT(outcome.err, HasSubstr("diagnosis: bound by"));
-  EXPECT_GE(result["diagnosis"]["most_speedup"], 1);
+  double whole = 0, on_the_network = 0;
+  for (const auto& epoch : result["epochs"]) {
+    whole += epoch["wall_s"].get<double>();
+    on_the_network += epoch["network_s"].get<double>();
+  }
+  EXPECT_NEAR(result["diagnosis"]["most_speedup"], whole / (whole - on_the_network), 1e-9);  // Amdahl's law.
   EXPECT_GT(result["epochs"][0]["network_s"], 0);
   EXPECT_LE(result["epochs"][0]["network_s"], result["epochs"][0]["wait_s"]);
 

@@ -24,7 +24,7 @@ TEST_F(Format1, Compares) {
           "epoch 1 validation accuracy +8.00%.*bytes a step +15.1 kB.*final validation accuracy +9.00%"));
   EXPECT_THAT(
       run(box, "trainctl compare sweep").out,
-      ContainsRegex("mom=0.9 +mom=0\n.*final validation accuracy +12.00% +16.00%.*within noise +baseline"));
+      ContainsRegex("mom=0.9 +mom=0\n.*final validation accuracy +12.00% +16.00%.*inconclusive +baseline"));
 }
 
 TEST_F(Format1, EvaluatesToWhatItRecorded) {

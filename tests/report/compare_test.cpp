@@ -57,7 +57,9 @@ TEST_F(Compare, OneSeedsIntervalCoversItsSwingsOrGivesNoVerdict) {
   const std::string table = as_text(compared({.epochs = {1, 15, 16}}), {});
   EXPECT_THAT(
       table,
-      ContainsRegex("verdict +needs seeds .*verdict +within noise .*verdict +better .*verdict +better "));
+      ContainsRegex("verdict +inconclusive .*verdict +inconclusive .*verdict +better .*verdict +better "));
+  EXPECT_THAT(as_csv(compared({.epochs = {1, 15}})),
+              ContainsRegex("verdict,needs seeds,.*verdict,within noise,"));
 }
 
 TEST_F(Compare, CountsEverythingUnlessARunHasOnlyItsSteps) {
@@ -139,7 +141,7 @@ TEST_F(Compare, OneSeedGivesTheSamplingErrorAndAnEpochNotReachedIsMissing) {
       "epoch 1 validation accuracy        50.00%        50.00%\n"
       "95% interval                       ± 0.98        ± 0.98\n"
       "points from baseline         +0.00 ± 1.39             -\n"
-      "verdict                      within noise      baseline\n\n"
+      "verdict                      inconclusive      baseline\n\n"
       "                             gc-type=1bit  gc-type=none\n"
       "epoch 3 time                            -       10.00 s\n"
       "epoch 3 validation accuracy             -        90.00%\n"
@@ -186,8 +188,12 @@ TEST_F(Compare, PairingBySeedFindsASmallSteadyLoss) {
   EXPECT_EQ(steady["final_val_accuracy_difference_margin_points"], 0.66);
   EXPECT_EQ(steady["final_val_accuracy_verdict"], "worse");
   EXPECT_EQ(columns()[2]["summary"]["seeds"], 3);
-  EXPECT_THAT(compared().findings[1],
-              HasSubstr("gc-type=2bit ends 1.00 points below gc-type=none, which is within noise"));
+  EXPECT_THAT(
+      compared().findings[1],
+      HasSubstr(
+          "gc-type=2bit ends 1.00 ± 7.17 points below gc-type=none, which is inconclusive: about 24 seeds"));
+  // The differences have a deviation of 2 points, and t(0.9875, 23) x 2 / sqrt(24) is the first margin
+  // under 1.
   EXPECT_THAT(compared().warnings, ElementsAre(HasSubstr("c3 failed: no luck")));
   for (const std::string& baseline : {std::string("1bit"), std::string("gc-type=1bit"), box / "b1"})
     EXPECT_EQ(compared({{}, baseline}).baselines.of_column[0], 1);

@@ -118,6 +118,8 @@ TEST_P(Report, FitsAPageOfLatexWithItsFigure) {
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     body += outcome.out;
   }
+  body += "\\twocolumn\\columnsep=10pt\\hsize=229.5pt\n" +
+          run(box, "trainctl compare runs --format latex --narrow").out;
   box.write("paper.tex", "\\documentclass{article}\\usepackage{booktabs,graphicx}\\begin{document}\n" + body +
                              "\\end{document}\n");
   const Outcome latex = run(box, "env HOME=. pdflatex -interaction=nonstopmode -no-shell-escape paper.tex");

@@ -2,8 +2,12 @@
 
 #include <random>
 
+#include "lib/base/text/csv.h"
+#include "lib/commands/report/by_epoch.h"
 #include "lib/commands/report/find_runs.h"
+#include "lib/commands/report/html.h"
 #include "lib/commands/report/latex.h"
+#include "lib/commands/report/plots.h"
 #include "lib/commands/report/samples.h"
 #include "lib/commands/report/timing.h"
 #include "tests/report/results.h"
@@ -36,14 +40,14 @@ TEST_F(Study, EachConfigurationAtItsBestRateIsSetAgainstItsOwnLink) {
   write_study(box, {"none", "1bit"}, {0.01, 0.1, 1}, {10, 100});
   const Comparison comparison = compared({.best_over = "LR", .figures = {"accuracy", "speedup"}});
   EXPECT_THAT(as_markdown(comparison, {.in_rows = true}),
-              HasSubstr("|                       |  lr |          accuracy |  speed-up |\n"
-                        "| --------------------- | --: | ----------------: | --------: |\n"
-                        "| **bandwidth=10mbit**  |     |                   |           |\n"
-                        "| gc-type=none          | 0.1 | **90.05% ± 0.64** |     1.00x |\n"
-                        "| gc-type=1bit          | 1.0 |     89.05% ± 0.64 | **1.01x** |\n"
-                        "| **bandwidth=100mbit** |     |                   |           |\n"
-                        "| gc-type=none          | 0.1 | **90.05% ± 0.64** |     1.00x |\n"
-                        "| gc-type=1bit          | 1.0 |     89.05% ± 0.64 | **1.05x** |\n"));
+              HasSubstr("|                       |  lr |      accuracy |  speed-up |\n"
+                        "| --------------------- | --: | ------------: | --------: |\n"
+                        "| **bandwidth=10mbit**  |     |               |           |\n"
+                        "| gc-type=none          | 0.1 | 90.05% ± 0.64 |     1.00x |\n"
+                        "| gc-type=1bit          | 1.0 | 89.05% ± 0.64 | **1.01x** |\n"
+                        "| **bandwidth=100mbit** |     |               |           |\n"
+                        "| gc-type=none          | 0.1 | 90.05% ± 0.64 |     1.00x |\n"
+                        "| gc-type=1bit          | 1.0 | 89.05% ± 0.64 | **1.05x** |\n"));
   EXPECT_THAT(comparison.warnings, ElementsAre(::testing::EndsWith("may lie beyond: gc-type=1bit at 1.0")));
   EXPECT_THAT(comparison.methods, Contains(HasSubstr("chosen on the validation set")));
   EXPECT_THAT(refusal_of([&] { compared({.best_over = "momentum"}); }),
@@ -73,13 +77,94 @@ TEST_F(Study, EachLinkGetsASentenceOnWhetherCompressionPaid) {
   // This codec looks faster, but has no wait to save.
   add("none", nullptr, 10, 0.2);
   add("1bit", nullptr, 8, 0);
-  EXPECT_THAT(compared().findings,
-              ::testing::IsSupersetOf({"Compression paid at 10 Mbit/s: 75% of the uncompressed run's time "
-                                       "went to the network, and gc-type=1bit was 4.00 times as fast.",
-                                       "Compression did not pay at 1 Gbit/s: 20% of the uncompressed run's "
-                                       "time went to the network, and gc-type=1bit was 0.80 times as fast.",
-                                       "Compression did not pay without an emulated link: only 2% of the "
-                                       "uncompressed run's time went to the network."}));
+  const Comparison comparison = compared({.labels = {"gc-type=1bit=signs", "none=floats"}});
+  EXPECT_THAT(comparison.answer,
+              ::testing::UnorderedElementsAre(
+                  ::testing::StartsWith("Compression paid at 10 Mbit/s: 75% of the uncompressed run's time "
+                                        "went to the network, and signs was 4.00 times as fast."),
+                  ::testing::StartsWith("Compression did not pay at 1 Gbit/s: 20% of the uncompressed run's "
+                                        "time went to the network, and signs was 0.80 times as fast."),
+                  ::testing::StartsWith("Compression did not pay here: all ranks shared one host, so only 2% "
+                                        "of the uncompressed run's time went to the network."),
+                  HasSubstr("Next, `trainctl explain")));
+  EXPECT_THAT(
+      comparison.answer[0],
+      ::testing::ContainsRegex("signs ends 0.00 ± .* points above floats, which is inconclusive: about"));
+  EXPECT_TRUE(as_text(comparison).starts_with(comparison.answer[0]));
+}
+
+TEST_F(Study, OnlyAFigureThatIsClearOfAllOthersIsBold) {
+  const auto bold_rows = [&](double of_1bit, double of_2bit) {
+    for (const auto& [codec, accuracy] : {std::pair{"none", 0.8}, {"1bit", of_1bit}, {"2bit", of_2bit}})
+      write_result(box, fmt::format("runs/{}", codec), {accuracy},
+                   nlohmann::json{{"config", {{"gc-type", codec}}}}.dump());
+    return as_markdown(compared({.figures = {"accuracy"}}), {.in_rows = true});
+  };
+  EXPECT_THAT(bold_rows(0.9, 0.895), ::testing::Not(HasSubstr("**")));
+  EXPECT_THAT(bold_rows(0.9, 0.85), HasSubstr("**90.00%"));
+}
+
+TEST_F(Study, LabelsStayTextInEveryFormAndMustNameSomething) {
+  write_study(box, {"none", "1bit"}, {0.1}, {10, 100});
+  const Comparison comparison = compared({.labels = {"1bit==<b>$_&", "bandwidth=10mbit=slow"}});
+  EXPECT_THAT(as_latex(comparison, {.is_narrow = true}),
+              ::testing::ContainsRegex(R"(slow.*=[^<]*b[^>]*\\\$.*\\&)"));
+  EXPECT_THAT(as_csv(comparison), HasSubstr(",'=<b>$_& slow,"));
+  const std::string page = as_html(comparison);
+  EXPECT_THAT(page, ::testing::AllOf(HasSubstr(">=&lt;b&gt;$_&amp;</th>"), ::testing::Not(HasSubstr("=<b>")),
+                                     ::testing::Not(HasSubstr("gc-type=1bit"))));
+  for (const Plot& plot : plots_of(comparison, Facets(comparison))) {
+    EXPECT_THAT(plot.svg(), ::testing::AllOf(HasSubstr("=&lt;b&gt;$_&amp;"),
+                                             ::testing::Not(HasSubstr(">" + plot.title + "<"))))
+        << plot.name;
+  }
+  for (const std::string label : {"3bit=x", "1bit", "1bit=", "=x"})
+    EXPECT_THAT(refusal_of([&] { compared({.labels = {label}}); }), HasSubstr("--label \"" + label + "\""));
+  EXPECT_THAT(refusal_of([&] { compared({.labels = {"1bit=x", "none=x"}}); }), HasSubstr("calls both"));
+}
+
+TEST_F(Study, PlotsByEpochGetAPanelForEachLinkWhereLinksLearnOtherwise) {
+  const auto panels_with = [&](double on_the_slow_link) {
+    for (const char* codec : {"none", "auto"}) {
+      for (const std::string link : {"10mbit", "1gbit"}) {
+        const nlohmann::json config{{"kv-store", "dist_sync"}, {"gc-type", codec}, {"bandwidth", link}};
+        const bool differs = link == "10mbit" && codec == std::string("auto");
+        write_result(box, fmt::format("runs/{}{}", codec, link), {0.5, differs ? on_the_slow_link : 0.9},
+                     nlohmann::json{{"config", config}}.dump());
+      }
+    }
+    return Facets(compared()).on_any_link().size();
+  };
+  EXPECT_EQ(panels_with(0.9), 1);
+  EXPECT_EQ(panels_with(0.8), 2);
+}
+
+TEST_F(Study, ByEpochHasARowForEachRunAndEpoch) {
+  write_study(box, {"none", "1bit"}, {0.1, 1}, {10});
+  const Csv csv = parse_csv(csv_by_epoch(make_columns(find_runs({box / "runs"}).runs).columns, {}));
+  ASSERT_EQ(csv.rows.size(), 1 + 2 * 2 * 2 * 2);
+  std::map<std::string, std::string> last;
+  for (size_t i = 0; i < csv.rows[0].size(); ++i)
+    ASSERT_TRUE(last.emplace(csv.rows[0][i], csv.rows.back().at(i)).second);
+  EXPECT_THAT(last, ::testing::IsSupersetOf(std::map<std::string, std::string>{{"gc-type", "1bit"},
+                                                                               {"lr", "1.0"},
+                                                                               {"seed", "1"},
+                                                                               {"epoch", "2"},
+                                                                               {"val_accuracy", "0.891"},
+                                                                               {"elapsed_s", "218.02"},
+                                                                               {"total_bytes", "25802"},
+                                                                               {"wall_s", ""}}));
+  EXPECT_FALSE(last.contains("bandwidth"));
+}
+
+TEST_F(Study, ThePageShowsTheJobWithoutItsPaths) {
+  write_result(box, "runs/a", {0.5}, R"({"typed": ["network", "data-dir", "output-dir"],
+    "config": {"data-dir": "/home/me/my <photos>/", "output-dir": "/home/me/a"}})");
+  EXPECT_THAT(as_html(compared()),
+              ::testing::AllOf(
+                  ::testing::ContainsRegex(
+                      "<pre>trainctl train --network=resnet20 --data-dir=[^ ]+my &lt;photos&gt;[^ ]+</pre>"),
+                  ::testing::Not(HasSubstr("/home/me"))));
 }
 
 TEST_F(Study, ABaselineAgreesInEveryOtherFlagThatAppliesToBoth) {

@@ -97,25 +97,53 @@ TEST_P(FineTuning, ResumesExactlyWithACodec) {
   EXPECT_EQ(largest_difference(model("whole"), model("cut")), 0);
 }
 
+TEST_P(FineTuning, AFitAloneGivesOneModelAndOneTestScoreOnEveryLayout) {
+  write_classes(box, "photos/test", {2, 2, 2, 1});
+  box.write("photos/test/owl/wrong.ppm", tinted_ppm(0, 99));
+  const std::string flags = fmt::format("--data-dir {} --init-weights {} --image-shape 3,8,8 --freeze all ",
+                                        box / "photos", box / "given.safetensors");
+  const auto one = train_in_process(box, "one", GetParam(), flags);
+  EXPECT_EQ(one["epochs"][0]["val_accuracy"], 1);
+  EXPECT_EQ(one["test_accuracy"], 7 / 8.0);
+  const TensorFile fitted = read_safetensors(model("one"));
+  for (const auto& [name, tensor] : read_safetensors(box / "given.safetensors").tensors)
+    EXPECT_EQ(fitted.tensors.at(name).bytes == tensor.bytes, !name.starts_with("fc.")) << name;
+  int index = 0;
+  for (const std::string& layout :
+       {two_devices(), std::string("--kv-store dist_sync"), std::string("--kv-store dist_allreduce -n 3")}) {
+    const std::string name = std::to_string(++index);
+    const auto result = train_in_process(box, name, GetParam(), flags + layout);
+    EXPECT_EQ(result["test_accuracy"], 7 / 8.0) << layout;
+    EXPECT_NEAR(result["epochs"][0]["val_loss"], one["epochs"][0]["val_loss"], 1e-3) << layout;
+  }
+  std::atomic<int> polls = 0;
+  EXPECT_EQ(run_in_process(flags + "--output-dir " + box / "cut", hardware_of(GetParam()),
+                           [&] { return ++polls > 4 ? SIGINT : 0; }),
+            128 + SIGINT);
+  EXPECT_EQ(train_in_process(box, "cut", GetParam(), "--resume")["temperature"], one["temperature"]);
+  EXPECT_EQ(largest_difference(model("one"), model("cut")), 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(EveryBackEnd, FineTuning, ::testing::Values("cpu", "gpu"),
                          [](const auto& info) { return info.param; });
 
 RunConfig planned(const std::string& flags, const std::vector<int64_t>& counts = {100, 100},
-                  int given_classes = 1000) {
+                  int given_classes = 1000, const std::string& network = "resnet18") {
   DataSummary data{.name = "folder", .val_examples = 20, .streams = true, .class_counts = counts};
   for (const int64_t count : counts) {
     data.train_examples += count;
     data.class_names.push_back(std::to_string(data.class_names.size()));
   }
-  const ModelCard card{{"resnet18", given_classes, kLargeImage}, Normalization::usual_for(kLargeImage)};
+  const ModelCard card{{network, given_classes, kLargeImage}, Normalization::usual_for(kLargeImage)};
   return resolve(typed_options("--init-weights w " + flags), {.weights = card, .data = data});
 }
 
-TEST(Recipe, IsTakenForANewClassifierUnlessTheOptimizerOrARateIsTyped) {
+TEST(Recipe, IsTakenForAnyWeightsUnlessARateIsTyped) {
   EXPECT_EQ(planned("").tuning.recipe, Recipe::fine_tune);
   EXPECT_EQ(planned("--recipe fine-tune", {9, 9}, 2).tuning.recipe, Recipe::fine_tune);
-  EXPECT_EQ(planned("", {9, 9}, 2).tuning.recipe, Recipe::none);
-  for (const char* flags : {"--lr 0.1", "--optimizer sgd", "--lr-base-batch 128", "--recipe none"}) {
+  EXPECT_EQ(planned("", {9, 9}, 2).tuning.recipe, Recipe::fine_tune);
+  EXPECT_EQ(planned("--optimizer sgd").optimizer.schedule.base_rate, 0.01);
+  for (const char* flags : {"--lr 0.1", "--lr-base-batch 128", "--recipe none"}) {
     const RunConfig c = planned(flags);
     EXPECT_EQ(std::tuple(c.optimizer.rule.kind, c.optimizer.schedule.base_rate, c.layout.global_batch,
                          c.optimizer.schedule.epochs, c.data.augmentation.crop_scale[0],
@@ -135,8 +163,29 @@ TEST(Recipe, FollowsTheDatasSizeAndBalance) {
   EXPECT_THAT(planned("", {150, 50}).optimizer.class_weights,
               ::testing::ElementsAre(::testing::FloatEq(2 / 3.0F), 2));
   EXPECT_EQ(planned("", {2, 3}).layout.global_batch, 5);
-  EXPECT_GT(planned("", {9, 9}).optimizer.schedule.epochs, planned("").optimizer.schedule.epochs);
+  EXPECT_GT(planned("", {19, 19}).optimizer.schedule.epochs, planned("").optimizer.schedule.epochs);
   EXPECT_GT(planned("", {9000, 9000}).layout.global_batch, planned("").layout.global_batch);
+}
+
+TEST(Recipe, FollowsTheBackboneAndFitsAloneUnlessAFlagAsksForSteps) {
+  const auto frozen = [](const std::string& network, int64_t count, const std::string& flags = "") {
+    const RunConfig c = planned(flags, {count, count}, 1000, network);
+    build_graph(c);
+    return c.tuning.freeze;
+  };
+  for (const auto& [network, with_few, with_more] : {std::tuple{"resnet18", "3", "3"},
+                                                     {"convnext_atto", "3", "3"},
+                                                     {"dinov2-small", "all", "10"},
+                                                     {"mobilenetv3_small_100", "all", "4"},
+                                                     {"efficientnet_b0", "all", "5"},
+                                                     {"vit_tiny_patch16_224", "all", "8"},
+                                                     {"densenet121", "none", "none"}}) {
+    EXPECT_EQ(frozen(network, 5), "all") << network;
+    EXPECT_EQ(frozen(network, 30), with_few) << network;
+    EXPECT_EQ(frozen(network, 300), with_more) << network;
+    EXPECT_EQ(frozen(network, 30, "--num-epochs 3"), with_more) << network;
+    EXPECT_EQ(frozen(network, 3000), "none") << network;
+  }
 }
 
 TEST(Recipe, GivesWayToEveryOtherFlag) {

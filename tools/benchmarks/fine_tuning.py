@@ -1,11 +1,12 @@
-"""Fine-tune timm's ResNet-18 with trainctl's default flags, beside PyTorch's linear probe and fine-tune.
+"""Fine-tune on draws of photos with trainctl's defaults, beside PyTorch's tuned probe and fine-tuning.
 
-usage: tools/python tools/benchmarks/fine_tuning.py CIFAR10_FOLDERS
+usage: tools/python tools/benchmarks/fine_tuning.py PHOTOS
 
-The folder has `train` and `test`, with a folder of images for each class. PyTorch's setting for each kind
-of set is chosen on five classes, as trainctl's recipe was, and all are scored on the other five.
+PHOTOS has `train`, `validation` and `test`, with a folder for each class. PyTorch's settings are chosen on
+the validation photos, and all are scored on the test photos.
 """
 
+import ctypes
 import itertools
 import json
 import random
@@ -14,117 +15,132 @@ import sys
 import tempfile
 import time
 from argparse import ArgumentParser, Namespace
-from collections import defaultdict
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from processes import run
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tools/peer"))
 
-from torch_fine_tune import Images, Setting, fine_tune, linear_probe  # noqa: E402
+from torch_fine_tune import Images, Setting, accuracy, body_of, fine_tune, linear_probe  # noqa: E402
 
-FOR_TUNING = ["airplane", "bird", "deer", "frog", "ship"]
-FOR_SCORING = ["cat", "dog", "horse", "automobile", "truck"]
-SETS = {"balanced": [60] * 5, "lopsided": [150, 70, 30, 16, 10], "five a class": [5] * 5}
-TEST_IMAGES = [300] * 5
-GRID = [Setting(*s) for s in itertools.product((5e-5, 1.5e-4, 5e-4), (True, False))]
-
-
-def draw(source: Path, classes: list[str], counts: list[int], seed: int, target: Path) -> Path:
-    chooser = random.Random(seed)
-    for name, count in zip(chooser.sample(classes, len(classes)), counts, strict=True):
-        (target / name).mkdir(parents=True)
-        for image in chooser.sample(sorted((source / name).iterdir()), count):
-            (target / name / image.name).symlink_to(image.resolve())
-    return target
+RESNET = "timm/resnet18.a1_in1k"
+MODELS = ["facebook/dinov2-small", "timm/mobilenetv3_small_100.lamb_in1k", RESNET]
+CROP_FRACTIONS = (0.875, 1)
+DECAYS = (1e-5, 1e-4, 1e-3, 1e-2)
+EARLY_LAYERS = ("conv1", "bn1", "layer1", "layer2")
+SETTINGS = [Setting(1.5e-4, ()), Setting(1.5e-4, EARLY_LAYERS), Setting(5e-4, EARLY_LAYERS)]
 
 
-def tuned_setting(options: Namespace, counts: list[int], folder: Path) -> Setting:
-    train = Images(draw(options.data / "train", FOR_TUNING, counts, 100, folder / "tune"), options.side)
-    test = Images(draw(options.data / "test", FOR_TUNING, TEST_IMAGES, 100, folder / "judge"), options.side)
-    probe = linear_probe(options.weights, train, options.bfloat16)
-    return max(
-        GRID, key=lambda s: test.accuracy(fine_tune(probe, train, s, options.bfloat16)[0], options.bfloat16)
-    )
+def keep_freed_memory() -> None:
+    """Page faults would halve PyTorch's speed."""
+    trim_threshold, most_mappings = -1, -4
+    for option, value in ((trim_threshold, 2**31 - 1), (most_mappings, 0)):
+        ctypes.CDLL(None).mallopt(option, value)
 
 
-def ours(options: Namespace, train: Path, test: Path, flags: list[str]) -> tuple[float, float]:
+class Photos:
+    def __init__(self, options: Namespace) -> None:
+        self.folder: Path = options.photos
+        self.classes = sorted(path.name for path in (self.folder / "train").iterdir())
+        self.draws = [
+            random.Random(seed).sample(self.files("train"), options.images) for seed in range(options.draws)
+        ]
+        self.validation = Images(self.files("validation"), self.classes)
+        self.test = Images(self.files("test"), self.classes)
+
+    def files(self, part: str) -> list[Path]:
+        return sorted((self.folder / part).glob("*/*"))
+
+
+def ours(options: Namespace, model: str, files: list[Path]) -> tuple[float, float, float]:
+    """The accuracy, the seconds of the whole command, and the calibration error."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            str(options.trainctl),
-            "train",
+        for file in files:
+            link = Path(folder, "photos", file.parent.name, file.name)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file.resolve())
+        trainctl = str(options.trainctl)
+        flags = [
             "--gpus=none",
-            f"--data-dir={train}",
-            f"--init-weights={options.weights}",
+            f"--data-dir={folder}/photos",
+            f"--init-weights=hf:{model}",
+            f"--output-dir={folder}/run",
         ]
         start = time.perf_counter()
-        run(
-            [
-                *command,
-                f"--image-shape=3,{options.side},{options.side}",
-                f"--output-dir={folder}/run",
-                *flags,
-            ],
-            {},
-        )
+        run([trainctl, "train", *flags], {})
         seconds = time.perf_counter() - start
-        scores, _ = run([str(options.trainctl), "eval", f"{folder}/run", f"--data-dir={test}", "--json"], {})
-    return json.loads(scores)["accuracy"], seconds
+        scores = json.loads(
+            run([trainctl, "eval", f"{folder}/run", f"--data-dir={options.photos}/test", "--json"], {})[0]
+        )
+    return scores["accuracy"], seconds, scores["calibration_error"]
 
 
-def one_draw(
-    options: Namespace, setting: Setting, train: Path, test: Path, val: Path
-) -> dict[str, tuple[float, float]]:
-    """Accuracy and seconds. PyTorch's leave out its import."""
-    test_images = Images(test, options.side)
-    start = time.perf_counter()
-    images = Images(train, options.side)
-    probe = linear_probe(options.weights, images, options.bfloat16)
-    probe_seconds = time.perf_counter() - start
-    tuned, seconds = fine_tune(probe, images, setting, options.bfloat16)
-    results = {
-        "linear probe": (test_images.accuracy(probe, options.bfloat16), probe_seconds),
-        "tuned fine-tune": (test_images.accuracy(tuned, options.bfloat16), probe_seconds + seconds),
-        "trainctl": ours(options, train, test, []),
+def probe_accuracies(model: str, photos: Photos, bfloat16: bool) -> list[float]:
+    """With the crop and the decay that do best on the validation photos, over all draws."""
+    body, files = body_of(model), sorted(set(itertools.chain(*photos.draws)))
+    train = Images(files, photos.classes)
+    rows = [[files.index(file) for file in draw] for draw in photos.draws]
+    tried = []
+    for fraction in CROP_FRACTIONS:
+        features, judged = (part.outputs(body, fraction, bfloat16) for part in (train, photos.validation))
+        for decay in DECAYS:
+            heads = [linear_probe(features[own], train.labels[own], decay) for own in rows]
+            tried.append(
+                (sum(accuracy(head(judged), photos.validation.labels) for head in heads), fraction, heads)
+            )
+    _, fraction, heads = max(tried, key=lambda attempt: attempt[0])
+    features = photos.test.outputs(body, fraction, bfloat16)
+    return [accuracy(head(features), photos.test.labels) for head in heads]
+
+
+def tuned_fine_tunings(photos: Photos, bfloat16: bool) -> list[tuple[float, float]]:
+    """Each draw's accuracy and seconds, which leave out Python's imports and the loading of weights."""
+
+    def score(tuned: torch.nn.Module, part: Images) -> float:
+        return accuracy(part.outputs(tuned, 1, bfloat16), part.labels)
+
+    first = {
+        setting: fine_tune(RESNET, photos.draws[0], photos.classes, setting, bfloat16) for setting in SETTINGS
     }
-    if len(images.labels) < 50:  # Here trainctl holds out more than a tenth.
-        results["trainctl, none held out"] = ours(options, train, test, [f"--val-dir={val}"])
-    return results
+    best = max(SETTINGS, key=lambda setting: score(first[setting][0], photos.validation))
+    times = [round(seconds) for _, seconds in first.values()]
+    print(f"  PyTorch fine-tunes at {best}; its settings took {times} s")
+    others = [fine_tune(RESNET, draw, photos.classes, best, bfloat16) for draw in photos.draws[1:]]
+    return [(score(tuned, photos.test), seconds) for tuned, seconds in [first[best], *others]]
+
+
+def listed(accuracies: list[float]) -> str:
+    return f"{statistics.mean(accuracies):.1%} ({', '.join(f'{each:.1%}' for each in accuracies)})"
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("photos", type=Path)
     parser.add_argument("--trainctl", type=Path, default=ROOT / "build/trainctl")
-    parser.add_argument("--side", type=int, default=128)
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--images", type=int, default=300)
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--bfloat16", action="store_true", help="for PyTorch, where that is faster")
     options = parser.parse_args()
-    hub = snapshot_download("timm/resnet18.a1_in1k", allow_patterns=["*.json", "model.safetensors"])
-    options.weights = Path(hub, "model.safetensors")
+    keep_freed_memory()
     torch.manual_seed(0)
-    for name, counts in SETS.items():
-        results = defaultdict(list)
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            setting = tuned_setting(options, counts, folder)
-            test = draw(options.data / "test", FOR_SCORING, TEST_IMAGES, 0, folder / "test")
-            val = draw(options.data / "test", FOR_SCORING, [1] * 5, 1, folder / "val")
-            for seed in range(options.draws):
-                train = draw(options.data / "train", FOR_SCORING, counts, seed, folder / str(seed))
-                for method, result in one_draw(options, setting, train, test, val).items():
-                    results[method].append(result)
-        print(f"{name}, with PyTorch at {setting}")
-        for method, draws in results.items():
-            accuracies, seconds = zip(*draws, strict=True)
-            each = ", ".join(f"{accuracy:.1%}" for accuracy in accuracies)
-            print(
-                f"  {method}: {statistics.mean(accuracies):.1%} ({each}) in {statistics.mean(seconds):.1f} s",
-                flush=True,
-            )
+    photos = Photos(options)
+    for model in options.models:
+        print(model, flush=True)
+        accuracies, seconds, errors = map(
+            list, zip(*(ours(options, model, draw) for draw in photos.draws), strict=True)
+        )
+        each_error = ", ".join(f"{error:.3f}" for error in errors)
+        print(f"  trainctl: {listed(accuracies)} in {statistics.mean(seconds):.1f} s")
+        print(f"  its calibration errors: {each_error}")
+        # MobileNet is quick enough in float32, which can only help its probe.
+        in_bfloat16 = options.bfloat16 and "mobilenet" not in model
+        print(f"  probe: {listed(probe_accuracies(model, photos, in_bfloat16))}")
+        if model == RESNET:
+            accuracies, seconds = map(list, zip(*tuned_fine_tunings(photos, options.bfloat16), strict=True))
+            print(f"  fine-tuning: {listed(accuracies)} in {statistics.mean(seconds):.1f} s")
 
 
 if __name__ == "__main__":

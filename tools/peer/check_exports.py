@@ -1,9 +1,7 @@
 """Check that the ONNX file and the PyTorch module of `trainctl export` give `predict`'s logits, to 1e-3."""
 
 import json
-import os
 import runpy
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,10 +10,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from executable import trainctl
 from numpy.typing import NDArray
 from PIL import Image
 
-TRAINCTL = Path(__file__).resolve().parents[2] / "build/trainctl"
 OWN = Path(__file__).with_name("own_networks.py")
 CLASSES = ['"quoted", and <b>', "plain", "猫"]
 # Heights and widths at which pooling windows hang over one edge, both, or none.
@@ -36,14 +34,6 @@ CASES = [
     ("vit-cifar", 24, 30),
     *((f"{OWN}:{name}", 12, 10) for name in ("windows", "shapes", "norms", "functions", "Transformer")),
 ]
-
-
-def trainctl(*arguments: str | Path) -> str:
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run([TRAINCTL, *arguments], env=environment, capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    return done.stdout
 
 
 def train(network: str, height: int, width: int, folder: Path) -> None:

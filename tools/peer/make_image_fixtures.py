@@ -3,11 +3,12 @@
 usage: tools/python tools/peer/make_image_fixtures.py
 """
 
+import struct
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from torchvision.transforms import v2
 
 TARGET = Path(__file__).resolve().parents[2] / "tests/fixtures/images"
@@ -27,6 +28,43 @@ LOSSLESS: dict[str, dict[str, object]] = {
     ".heic": {"quality": 100, "chroma": 444},
     ".avif": {"quality": 100, "subsampling": "4:4:4"},
 }
+
+
+def bitmap(bits: int, compression: int, pixels: bytes) -> bytes:
+    """Eight pixels by three, with a palette of four colours."""
+    palette = bytes([30, 140, 200, 0, 220, 110, 40, 0, 60, 20, 130, 0, 200, 230, 150, 0])
+    start = 54 + len(palette)
+    header = struct.pack("<2sI4xI", b"BM", start + len(pixels), start)
+    return (
+        header
+        + struct.pack("<IiiHHII8xI4x", 40, 8, 3, 1, bits, compression, len(pixels), 4)
+        + palette
+        + pixels
+    )
+
+
+def write_odd_files() -> None:
+    """Each odd-NAME has Pillow's reading of it in seen-odd-NAME.png."""
+    random = np.random.default_rng(1)
+    files = {
+        "runs8.bmp": bitmap(8, 1, bytes([5, 1, 0, 3, 2, 3, 1, 0, 0, 0, 2, 3, 0, 0, 8, 2, 0, 0, 0, 1])),
+        "runs4.bmp": bitmap(
+            4, 2, bytes([8, 0x12, 0, 0, 0, 4, 0x32, 0x10, 4, 0x33, 0, 0, 3, 0x21, 5, 0, 0, 1])
+        ),
+        "palette16.bmp": bitmap(16, 0, random.bytes(48)),
+        "palette24.bmp": bitmap(24, 0, random.bytes(72)),
+    }
+    turned = (TARGET / "colour-exif6.jpg").read_bytes()
+    files["comment.jpg"] = turned[:2] + b"\xff\xfe\x00\x07hello" + turned[2:]
+    for name, content in files.items():
+        (TARGET / f"odd-{name}").write_bytes(content)
+    Image.fromarray(random.integers(60, 230, (8, 8, 3), np.uint8)).convert("LAB").save(TARGET / "odd-lab.tif")
+    for path in TARGET.glob("odd-*"):
+        ImageOps.exif_transpose(Image.open(path)).convert("RGB").save(TARGET / f"seen-{path.name}.png")
+    # By default Pillow interpolates Lab in a coarse table, up to nine levels off its own exact result.
+    profiles = ImageCms.createProfile("LAB"), ImageCms.createProfile("sRGB")
+    exact = ImageCms.buildTransform(*profiles, "LAB", "RGB", flags=ImageCms.Flags.NOOPTIMIZE)
+    exact.apply(Image.open(TARGET / "odd-lab.tif")).save(TARGET / "seen-odd-lab.tif.png", icc_profile=None)
 
 
 def main() -> None:
@@ -92,6 +130,7 @@ def main() -> None:
     )
     v2.CenterCrop(9)(v2.Resize(int(9 / 0.8))(noise)).save(TARGET / "noise-cropped.png")
     noise.resize((9, 9), Image.Resampling.BICUBIC).save(TARGET / "noise-squashed.png")
+    write_odd_files()
 
 
 if __name__ == "__main__":

@@ -66,13 +66,24 @@ Raster with_jpeg_decoder(ByteSpan file, const Read& read) {
   jpeg_create_decompress(&info);
   info.progress = &progress;
   jpeg_mem_src(&info, octets(file), file.size());
+  jpeg_save_markers(&info, JPEG_APP0 + 1, UINT16_MAX);
   jpeg_read_header(&info, TRUE);
   return read(info);
+}
+
+/// Other segments may stand before the Exif one, and XMP has the same marker.
+int orientation_of(const jpeg_decompress_struct& info) {
+  for (const jpeg_marker_struct* marker = info.marker_list; marker != nullptr; marker = marker->next) {
+    const ByteSpan segment = std::as_bytes(std::span(marker->data, marker->data_length));
+    if (text_of(segment).starts_with("Exif")) return exif_orientation(segment);
+  }
+  return 1;
 }
 
 Raster read_jpeg_samples(jpeg_decompress_struct& info, const ReadRequest& request) {
   const bool has_inks = info.num_components == 4;
   Raster raster = raster_of(info.image_height, info.image_width, has_inks ? 4 : 3);
+  raster.orientation = orientation_of(info);
   info.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
   const double spare = request.only_checks ? DCTSIZE : request.spare_detail(raster.height, raster.width);
   while (info.scale_denom < DCTSIZE && 2 * info.scale_denom <= spare) info.scale_denom *= 2;
@@ -100,10 +111,8 @@ Raster read_jpeg_header(ByteSpan head) {
 }
 
 Raster read_jpeg(ByteSpan file, const ReadRequest& request) {
-  Raster raster =
-      with_jpeg_decoder(file, [&](jpeg_decompress_struct& info) { return read_jpeg_samples(info, request); });
-  raster.orientation = exif_orientation(file);
-  return raster;
+  return with_jpeg_decoder(file,
+                           [&](jpeg_decompress_struct& info) { return read_jpeg_samples(info, request); });
 }
 
 Bytes encode_jpeg(const ImageView& image) {

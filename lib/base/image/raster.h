@@ -40,7 +40,7 @@ class Unreadable : public std::runtime_error {
 
 /// Without samples. Refuses a size past the limit, so it comes before any are allocated.
 Raster raster_of(int64_t height, int64_t width, int channels);
-/// From a JPEG file, or an EXIF block with or without its "Exif" mark.
+/// From an EXIF block, with or without its "Exif" mark.
 int exif_orientation(ByteSpan bytes);
 inline const uint8_t* octets(ByteSpan bytes) { return reinterpret_cast<const uint8_t*>(bytes.data()); }
 

@@ -1,1 +1,1 @@
-trainctl_library(os USES text PRIVATE Boost::headers)
+trainctl_library(os USES text PRIVATE Boost::headers CURL::libcurl)

@@ -6,7 +6,7 @@
 
 namespace trainctl {
 
-/// A UTF-8 file as editors save it, without its BOM, and with any line ending as LF.
+/// A text file as editors save it, in UTF-8, without its BOM, and with any line ending as LF.
 std::string read_utf8(const fs::path& path, size_t most_bytes);
 /// The trimmed lines of such a file, which is a list of at most 1 MiB.
 std::vector<std::string> read_lines(const fs::path& path);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include "lib/base/text/terminal.h"
+#include "lib/base/text/units.h"
 #include "lib/base/text/width.h"
 
 namespace trainctl {
@@ -69,6 +70,16 @@ void Progress::images(int64_t done, int64_t total) {
   const std::string text = fmt::format("{}/{} images  {:.0f} images/s  {} left", done, total, rate,
                                        clock_time(static_cast<double>(total - done) / rate));
   width_ == 0 ? line(text) : status(text);
+}
+
+void Progress::downloaded(int64_t done, int64_t total) {
+  const double pause = width_ == 0 ? kSecondsBetweenLines : kSecondsBetweenDraws;
+  if (done == bytes_drawn_ || (done != total && since_drawn_.seconds() < pause)) return;
+  bytes_drawn_ = done;
+  since_drawn_.restart();
+  const std::string text = fmt::format("downloaded {}{}", human_bytes(static_cast<double>(done)),
+                                       total > 0 ? " of " + human_bytes(static_cast<double>(total)) : "");
+  width_ == 0 || done == total ? line(text) : status(text);
 }
 
 void Progress::status(const std::string& text) {

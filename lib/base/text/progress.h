@@ -30,6 +30,8 @@ class Progress {
   void step(int64_t number);
   /// For one pass over some images. Off a terminal, a line now and then.
   void images(int64_t done, int64_t total);
+  /// For a download, whose `total` is 0 if it is unknown.
+  void downloaded(int64_t done, int64_t total);
   /// Before anything else is printed.
   void erase_bar();
 
@@ -37,7 +39,7 @@ class Progress {
   int width_;
   Extent extent_;
   Stopwatch run_watch_, since_drawn_;
-  int64_t step_drawn_ = 0;
+  int64_t step_drawn_ = 0, bytes_drawn_ = 0;
   double images_per_second_ = 0;
   bool bar_shown_ = false;
 };

@@ -13,11 +13,6 @@ using Names = std::vector<std::string>;
 
 std::optional<int64_t> number_of(const std::string& name) { return parse_number<int64_t>(name); }
 
-bool are_their_positions(const Names& names) {
-  return std::all_of(names.begin(), names.end(),
-                     [&](const std::string& name) { return name == std::to_string(&name - names.data()); });
-}
-
 /// kNone where the model has no such class. "007" is "7", if nothing is called "007".
 std::vector<int> by_name(const Names& ours, const Names& theirs) {
   std::map<std::string_view, int> outputs;

@@ -1,7 +1,6 @@
 #include "lib/commands/evaluate/classifier.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "data/sharding.h"
@@ -59,16 +58,6 @@ std::vector<int> likeliest_classes(std::span<const float> logits, size_t count) 
   std::partial_sort(ranking.begin(), end, ranking.end(),
                     [&](int a, int b) { return std::pair(-logits[a], a) < std::pair(-logits[b], b); });
   return {ranking.begin(), end};
-}
-
-std::vector<double> probabilities(std::span<const float> logits) {
-  const double largest = *std::max_element(logits.begin(), logits.end());
-  std::vector<double> shares(logits.size());
-  std::transform(logits.begin(), logits.end(), shares.begin(),
-                 [&](double logit) { return std::exp(logit - largest); });
-  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-  for (double& share : shares) share /= total;
-  return shares;
 }
 
 }  // namespace trainctl

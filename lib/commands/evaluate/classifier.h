@@ -22,6 +22,5 @@ void classify(const TrainedModel& model, const Dataset& dataset, const Inference
 
 /// At most `count` classes, from the likeliest down; a tie goes to the first.
 std::vector<int> likeliest_classes(std::span<const float> logits, size_t count);
-std::vector<double> probabilities(std::span<const float> logits);
 
 }  // namespace trainctl

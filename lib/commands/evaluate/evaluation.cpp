@@ -24,18 +24,18 @@ int64_t Evaluation::count(int label, int predicted) const {
 }
 
 Evaluation evaluate(const TrainedModel& model, const Dataset& dataset, const std::vector<int>& outputs,
-                    const InferenceOptions& options, const Hardware& hardware, int top_k) {
+                    const LogitsSource& source, int top_k) {
   Evaluation result{.tallies = Tallies(model.graph.classes())};
-  classify(model, dataset, options, hardware, [&](int64_t index, std::span<const float> logits) {
+  source([&](int64_t index, std::span<const float> logits) {
     if (logits.empty()) return;
     const int label = outputs[dataset.label(index)];
     Metrics one;
     const int predicted = score(logits, label, top_k, one, result.tallies);
     result.totals += one;
     ++result.confusion[{label, predicted}];
-    if (predicted != label)
-      keep_if_confident(result.mistakes, {index, label, predicted,
-                                          std::exp(double{logits[predicted]} - logits[label] - one.loss)});
+    const double probability = probabilities(logits, model.card.temperature)[predicted];
+    result.guesses.push_back({probability, predicted == label});
+    if (predicted != label) keep_if_confident(result.mistakes, {index, label, predicted, probability});
   });
   check_share_read(std::llround(result.totals.examples), dataset.size(), "validation images");
   return result;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "lib/commands/evaluate/classifier.h"
+#include "lib/commands/evaluate/confidence.h"
+#include "lib/training/record/scores.h"
 #include "lib/training/record/tallies.h"
 
 namespace trainctl {
@@ -19,13 +21,17 @@ struct Evaluation {
   std::map<std::pair<int, int>, int64_t> confusion;
   /// The few most confident, from the worst down.
   std::vector<Mistake> mistakes;
+  std::vector<Guessed> guesses;
 
   int64_t count(int label, int predicted) const;
 };
 
+/// Calls the visitor for each example that it has logits of.
+using LogitsSource = std::function<void(const LogitsVisitor&)>;
+
 /// `outputs` is what match_classes gives.
 Evaluation evaluate(const TrainedModel& model, const Dataset& dataset, const std::vector<int>& outputs,
-                    const InferenceOptions& options, const Hardware& hardware, int top_k);
+                    const LogitsSource& source, int top_k);
 
 // As in scikit-learn, a class that is never predicted has a precision of 0.
 inline double precision_of(const ClassTally& t) {

@@ -6,6 +6,7 @@
 #include "lib/base/text/units.h"
 #include "lib/base/text/width.h"
 #include "lib/commands/evaluate/summary.h"
+#include "lib/commands/report/chart.h"
 #include "lib/commands/report/markup.h"
 #include "lib/commands/report/page.h"
 
@@ -27,6 +28,8 @@ tbody th,.pairs td:nth-child(2){max-width:min(16rem,40vw);overflow:hidden;text-o
 .matrix thead th{text-align:center;padding:.3rem}
 .matrix thead span{display:inline-block;writing-mode:vertical-rl;max-height:9rem;white-space:nowrap;overflow:hidden;text-overflow:ellipsis}
 .mistakes{display:grid;grid-template-columns:repeat(auto-fill,minmax(9.5rem,1fr));gap:1.2rem 1rem}
+.answered{display:flex;flex-wrap:wrap;gap:1rem 2rem;align-items:center}
+.answered svg{max-width:100%;height:auto}
 figure{margin:0;font-size:.85rem;line-height:1.3;break-inside:avoid}
 figure img{display:block;width:100%;height:auto;margin-bottom:.3rem;outline:1px solid #ddd}
 figure small{display:block;color:#555}
@@ -79,6 +82,25 @@ std::string pairs_html(const Evaluation& result, const Names& names) {
     table.rows.push_back({names[classes.first], names[classes.second], with_commas(-negated)});
   return R"(<h2>Commonest confusions</h2><p class="quiet">There are too many classes for a matrix.</p>)" +
          table_html(table, "pairs");
+}
+
+std::string answered_html(const Evaluation& result) {
+  constexpr size_t kMostPoints = 100;
+  std::vector<Guessed> guesses = result.guesses;
+  std::ranges::sort(guesses, std::greater(), &Guessed::probability);
+  std::vector<Answered> curve;
+  const size_t points = std::min(kMostPoints, guesses.size());
+  for (size_t point = 1; point <= points; ++point)
+    curve.push_back(answered_from(guesses[point * guesses.size() / points - 1].probability, guesses));
+  const double least = std::ranges::min(curve, {}, &Answered::accuracy).accuracy;
+  Chart chart("Accuracy against the share answered");
+  chart.add_axes({"images answered, %", 0, 100}, {"accuracy, %", std::min(100 * least, 99.0), 100});
+  std::string line;
+  for (const Answered& point : curve)
+    line += fmt::format("{:.1f},{:.1f} ", chart.x(100 * point.share), chart.y(100 * point.accuracy));
+  chart.add(fmt::format(R"(<polyline points="{}" fill="none" {}/>)", line, Style(0).stroke()));
+  return R"(<h2>When it is unsure</h2><p class="quiet">With <code>predict --min-probability</code>, the model answers fewer images, and more of its answers are right.</p><div class="answered">)" +
+         chart.svg() + table_html(answered_table(result), "scores") + "</div>\n";
 }
 
 /// A file with its folder's name. The page is passed on, and more would tell of its maker's machine.
@@ -140,7 +162,7 @@ std::string evaluation_page(const Evaluation& result, const TrainedModel& model,
   }
   html +=
       occurring.size() <= kWidestMatrix ? matrix_html(result, names, occurring) : pairs_html(result, names);
-  html += mistakes_html(result, model, dataset);
+  html += answered_html(result) + mistakes_html(result, model, dataset);
   return html + "<h2>By class</h2>" + table_html(class_scores(result, names), "scores") + kPageEnd;
 }
 

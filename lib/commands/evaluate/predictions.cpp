@@ -5,6 +5,7 @@
 #include "lib/base/text/text.h"
 #include "lib/base/text/width.h"
 #include "lib/commands/evaluate/classifier.h"
+#include "lib/training/record/scores.h"
 
 namespace trainctl {
 namespace {
@@ -15,8 +16,8 @@ struct Guess {
   double probability;
 };
 
-void print_line(const std::string& image, const std::vector<Guess>& guesses) {
-  std::string line = image + ":";
+void print_line(const std::string& image, const std::vector<Guess>& guesses, bool is_sure) {
+  std::string line = image + (is_sure ? ":" : ": unsure");
   for (const Guess& guess : guesses) line += fmt::format("  {} {:.1f}%", guess.name, 100 * guess.probability);
   fmt::print("{}\n", printable(line));
 }
@@ -27,20 +28,22 @@ void print_header(size_t guesses) {
   fmt::print("{}\n", header);
 }
 
-void print_row(const std::string& image, const std::vector<Guess>& guesses) {
+void print_row(const std::string& image, std::vector<Guess> guesses, bool is_sure) {
+  if (!is_sure) guesses.front().name.clear();
   std::string row = csv_text(image);
   for (const Guess& guess : guesses)
     row += fmt::format(",{},{:.6f}", csv_text(guess.name), guess.probability);
   fmt::print("{}\n", row);
 }
 
-std::string json_item(const std::string& image, const std::vector<Guess>& guesses,
+std::string json_item(const std::string& image, const std::vector<Guess>& guesses, bool is_sure,
                       std::span<const float> logits) {
   Json top = Json::array();
   for (const Guess& guess : guesses)
     top.push_back({{"class", guess.name}, {"index", guess.index}, {"probability", guess.probability}});
   Json item{{"image", image}};
   item.update(top.front());
+  if (!is_sure) item.update({{"class", ""}, {"index", nullptr}});
   item["top"] = top;
   item["logits"] = std::vector(logits.begin(), logits.end());
   return json_text(item);
@@ -49,17 +52,19 @@ std::string json_item(const std::string& image, const std::vector<Guess>& guesse
 }  // namespace
 
 void PredictionPrinter::add(const std::string& image, std::span<const float> logits) {
-  const std::vector<double> shares = probabilities(logits);
+  const std::vector<double> shares = probabilities(logits, model_.card.temperature);
   std::vector<Guess> guesses;
-  for (const int c : likeliest_classes(logits, top_k_)) guesses.push_back({class_names_[c], c, shares[c]});
+  for (const int c : likeliest_classes(logits, top_k_))
+    guesses.push_back({model_.class_names[c], c, shares[c]});
+  const bool is_sure = guesses.front().probability >= min_probability_;
   const bool is_first = count_++ == 0;
   switch (format_) {
-    case PredictionFormat::text: return print_line(as_utf8(image), guesses);
+    case PredictionFormat::text: return print_line(as_utf8(image), guesses, is_sure);
     case PredictionFormat::csv:
       if (is_first) print_header(guesses.size());
-      return print_row(as_utf8(image), guesses);
+      return print_row(as_utf8(image), guesses, is_sure);
     case PredictionFormat::json:
-      json_items_ += (is_first ? "" : ",") + json_item(as_utf8(image), guesses, logits);
+      json_items_ += (is_first ? "" : ",") + json_item(as_utf8(image), guesses, is_sure, logits);
   }
 }
 

@@ -2,7 +2,8 @@
 
 #include <span>
 #include <string>
-#include <vector>
+
+#include "lib/training/checkpoint/weights.h"
 
 namespace trainctl {
 
@@ -12,8 +13,9 @@ enum class PredictionFormat { text, json, csv };
 /// JSON.
 class PredictionPrinter {
  public:
-  PredictionPrinter(PredictionFormat format, const std::vector<std::string>& class_names, int top_k)
-      : format_(format), class_names_(class_names), top_k_(top_k) {}
+  /// An image whose likeliest class is below `min_probability` gets no class.
+  PredictionPrinter(PredictionFormat format, const TrainedModel& model, int top_k, double min_probability)
+      : format_(format), model_(model), top_k_(top_k), min_probability_(min_probability) {}
 
   void add(const std::string& image, std::span<const float> logits);
   int64_t count() const { return count_; }
@@ -21,8 +23,9 @@ class PredictionPrinter {
 
  private:
   PredictionFormat format_;
-  const std::vector<std::string>& class_names_;
+  const TrainedModel& model_;
   int top_k_;
+  double min_probability_;
   int64_t count_ = 0;
   std::string json_items_;
 };

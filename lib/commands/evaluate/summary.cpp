@@ -35,17 +35,27 @@ std::string matrix_text(const Evaluation& result, const std::vector<std::string>
 
 std::vector<std::string> headlines(const Evaluation& result, std::optional<int> top_k) {
   const Metrics& totals = result.totals;
-  std::vector lines{fmt::format("accuracy {} on {}, loss {:.4f}", percent(totals.correct / totals.examples),
-                                counted(std::llround(totals.examples), "image"),
-                                totals.loss / totals.examples)};
+  std::vector lines{fmt::format(
+      "accuracy {} on {}, loss {:.4f}", accuracy_text(totals.correct / totals.examples, totals.examples),
+      counted(std::llround(totals.examples), "image"), totals.loss / totals.examples)};
   if (top_k)
-    lines.push_back(
-        fmt::format("top-{} accuracy {}", *top_k, percent(totals.correct_top_k / totals.examples)));
+    lines.push_back(fmt::format("top-{} accuracy {}", *top_k,
+                                accuracy_text(totals.correct_top_k / totals.examples, totals.examples)));
   lines.push_back(fmt::format("as means over classes: balanced accuracy (recall) {}, precision {}, F1 {}",
                               percent(balanced_accuracy(result.tallies)),
                               percent(mean_over_classes(result.tallies, precision_of)),
                               percent(mean_over_classes(result.tallies, f1_of))));
+  lines.push_back(fmt::format("calibration error {:.3f}", calibration_error(result.guesses)));
   return lines;
+}
+
+Table answered_table(const Evaluation& result) {
+  Table table{{{"--min-probability", "answered", "accuracy of those answers"}}};
+  for (const auto& [threshold, share, accuracy] : answered_by_threshold(result.guesses)) {
+    table.rows.push_back({fmt::format("{:g}", threshold), percent(share),
+                          share > 0 ? accuracy_text(accuracy, share * result.totals.examples) : "-"});
+  }
+  return table;
 }
 
 Table class_scores(const Evaluation& result, const std::vector<std::string>& names) {
@@ -61,8 +71,9 @@ Table class_scores(const Evaluation& result, const std::vector<std::string>& nam
 
 std::string summary_text(const Evaluation& result, const std::vector<std::string>& names,
                          std::optional<int> top_k) {
-  return fmt::format("{}\n\n{}\n{}", fmt::join(headlines(result, top_k), "\n"),
-                     class_scores(result, names).as_text(), matrix_text(result, names));
+  return fmt::format("{}\n\n{}\n{}\n{}", fmt::join(headlines(result, top_k), "\n"),
+                     class_scores(result, names).as_text(), answered_table(result).as_text(),
+                     matrix_text(result, names));
 }
 
 std::string summary_json(const Evaluation& result, const std::vector<std::string>& names,
@@ -72,6 +83,10 @@ std::string summary_json(const Evaluation& result, const std::vector<std::string
             {"accuracy", totals.correct / totals.examples},
             {"loss", totals.loss / totals.examples}};
   if (top_k) json["top_k_accuracy"] = totals.correct_top_k / totals.examples;
+  json["accuracy_interval"] = accuracy_interval(totals.correct / totals.examples, totals.examples);
+  json["calibration_error"] = calibration_error(result.guesses);
+  for (const auto& [threshold, share, accuracy] : answered_by_threshold(result.guesses))
+    json["answered"].push_back({{"min_probability", threshold}, {"share", share}, {"accuracy", accuracy}});
   json["balanced_accuracy"] = balanced_accuracy(result.tallies);
   json["precision"] = mean_over_classes(result.tallies, precision_of);
   json["recall"] = balanced_accuracy(result.tallies);

@@ -11,6 +11,9 @@ std::vector<std::string> headlines(const Evaluation& result, std::optional<int> 
 /// A row for each class that has images or was predicted.
 Table class_scores(const Evaluation& result, const std::vector<std::string>& names);
 
+/// For some thresholds of probability, the share of the images that are answered, and how rightly.
+Table answered_table(const Evaluation& result);
+
 std::string summary_text(const Evaluation& result, const std::vector<std::string>& names,
                          std::optional<int> top_k);
 std::string summary_json(const Evaluation& result, const std::vector<std::string>& names,

@@ -88,8 +88,8 @@ class Checker {
     if (facts.data) own_network(run, facts).add_to(facts);
     settle_devices(run, facts);
     c = resolve(run.settings, facts);
-    // No run on another link stands for one whose codec follows its link, or whose epochs differ in their
-    // rounds.
+    // A run cannot be projected from another link if its codec follows the link, or if its epochs differ in
+    // their rounds.
     if (c.compression.is_automatic || (facts.data && !c.compression.local.repeat_each_epoch()))
       run.source.clear();
     count_gpus(run, c);
@@ -184,11 +184,25 @@ class Checker {
   /// A seed can change which examples there are, but not how many, so it matters only to a fingerprint.
   const std::optional<DataSummary>& data_of(const RunConfig& c, bool with_seed) {
     const DataSpec& spec = c.data.source;
-    const Json key{
-        spec.dataset,     spec.data_dir,    spec.data_train,      spec.data_val,
-        spec.train_limit, spec.val_limit,   spec.skip_bad_images, spec.val_dir,
-        spec.labels,      spec.val_labels,  spec.label_column,    spec.val_fraction,
-        spec.split_rules, spec.tones.range, spec.classes,         with_seed ? Json(spec.seed) : Json()};
+    const Json key{spec.dataset,
+                   spec.data_dir,
+                   spec.data_train,
+                   spec.data_val,
+                   spec.train_limit,
+                   spec.val_limit,
+                   spec.skip_bad_images,
+                   spec.val_dir,
+                   spec.labels,
+                   spec.val_labels,
+                   spec.label_column,
+                   spec.val_fraction,
+                   spec.split_rules,
+                   spec.tones.range,
+                   spec.classes,
+                   with_seed ? Json(spec.seed) : Json(),
+                   spec.class_depth.value_or(0),
+                   spec.seen.trained_on,
+                   spec.seen.spared};
     const auto [entry, is_new] = data_.try_emplace(json_text(key));
     try {
       if (is_new) entry->second = summarize(open_data(spec));

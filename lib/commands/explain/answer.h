@@ -10,7 +10,8 @@ struct Candidate {
   std::string name;
   std::string flags;  ///< That select it in `train`.
   StepCost cost;
-  /// Only a candidate that has it may be recommended. Of those that are about as fast, the least harsh is.
+  /// Only a candidate with a harshness may be recommended. Of several that are about as fast, the least harsh
+  /// wins.
   std::optional<int> harshness;
   CompressionConfig compression;
 };
@@ -33,7 +34,7 @@ struct Findings {
   /// What trains this job, but for the flags of its store and its codec. Empty for a model that trainctl
   /// lacks.
   std::string command;
-  /// Whether the candidates hold all that --gc-type auto could choose, and only those have a harshness.
+  /// Whether the candidates that have a harshness are exactly the settings that --gc-type auto could choose.
   bool gives_advice = true;
 };
 

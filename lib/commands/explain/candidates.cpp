@@ -74,8 +74,8 @@ std::string typed_word(const Settings& typed, const char* key, const char* unset
   return has(typed, key) ? typed.at(key).front() : unset;
 }
 
-/// Gives those that --gc-type auto may choose their harshness, and adds any that the typed flags have
-/// displaced.
+/// Gives a harshness to each candidate that --gc-type auto may choose, and adds any such candidate that the
+/// typed flags have displaced.
 void add_safe_candidates(std::vector<Candidate>& all, const Settings& plain, const Facts& facts) {
   for (int harshness = 0; const Settings& safe : safe_settings(resolve(plain, facts))) {
     const std::string flags = as_flags(safe);

@@ -160,7 +160,7 @@ Settings explained_settings(const Settings& typed, const Assumptions& assumed) {
   // Without --gc-type, each codec's flags go to that codec.
   if (has(typed, "gc-type")) resolve(settings, facts);
   Settings plain = uncompressed(settings);
-  // A bad file is refused before ranks are started. Of those, only rank 0 needs it.
+  // A bad file is refused before ranks are started. Once they run, only rank 0 needs the file.
   if (!assumed.tensors.empty() && launched_ranks() <= 1) buckets_of_file(assumed.tensors);
   candidates_of(plain, typed, facts);
   return plain;

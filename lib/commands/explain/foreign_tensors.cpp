@@ -24,7 +24,7 @@ void add_tensor(Bucket& bucket, const std::string& name, const std::vector<int64
   bucket.count += round_up(count, ParameterTable::kAlignment);
 }
 
-/// Whole buckets up to kTimedElements, or one of that size where the first is far larger.
+/// Whole buckets up to kTimedElements, or where the first bucket is larger, a made-up one of 1024 x 1024.
 std::vector<Bucket> sample_of(const std::vector<Bucket>& buckets) {
   std::vector<Bucket> sample;
   for (const Bucket& bucket : buckets) {

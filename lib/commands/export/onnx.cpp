@@ -70,7 +70,8 @@ void write_graph(const TrainedModel& model, onnx::GraphProto& out) {
   const Shape& image = model.graph.input_shape();
   out.set_name(model.card.spec.network);
   declare(*out.add_input(), "images", {image.c, image.h, image.w});
-  declare(*out.add_output(), "logits", {model.graph.classes()});
+  for (const char* name : {"logits", "probabilities"})
+    declare(*out.add_output(), name, {model.graph.classes()});
 
   Exporter e(model.graph);
   e.operators.back().output = "logits";
@@ -86,6 +87,9 @@ void write_graph(const TrainedModel& model, onnx::GraphProto& out) {
     operators.push_back({"Concat", {"count", e.integers({1, 1, 1})}, {{"axis", 0}}, Exporter::kBatch});
   }
   operators.insert(operators.end(), e.operators.begin(), e.operators.end());
+  const std::string temperature = e.literal({{1}, {static_cast<float>(model.card.temperature)}});
+  operators.push_back({"Div", {"logits", temperature}, {}, "calibrated"});
+  operators.push_back({"Softmax", {"calibrated"}, {{"axis", 1}}, "probabilities"});
   std::set<std::string> inputs;
   for (const Exporter::Operator& op : operators) {
     add_operator(out, op);
@@ -109,6 +113,8 @@ void add_metadata(onnx::ModelProto& file, const TrainedModel& model) {
            {"interpolation", filter_names()[static_cast<size_t>(resizing.filter)]},
            {"crop_fraction", fmt::format("{}", resizing.fraction_for(card.spec.image))},
            {"alpha", alpha_names()[static_cast<size_t>(card.tones.alpha)]},
+           {"temperature", fmt::format("{}", card.temperature)},
+           {"tta", std::to_string(card.tta)},
            {"pixel_range", json_text(card.tones.range)}}) {
     onnx::StringStringEntryProto& entry = *file.add_metadata_props();
     entry.set_key(key);

@@ -30,6 +30,7 @@ IMAGE_SHAPE = (3, {height}, {width})
 MEAN = ({mean})
 STD = ({deviation})
 CLASS_NAMES = {class_names}
+TEMPERATURE = {temperature}  # Divide the logits by it before a softmax.
 
 # Each tensor's name, shape, role and initial values.
 TENSORS = [
@@ -208,7 +209,7 @@ std::string as_pytorch(const TrainedModel& model) {
       arg("height", graph.input_shape().h), arg("width", graph.input_shape().w),
       arg("mean", of_one(model.card.normalization.mean)),
       arg("deviation", of_one(model.card.normalization.deviation)),
-      arg("class_names", json_text(model.class_names)),
+      arg("class_names", json_text(model.class_names)), arg("temperature", model.card.temperature),
       arg("tensors", tensor_rows(graph.parameters, false) + tensor_rows(graph.statistics, true)),
       arg("literals", writer.literals), arg("operators", writer.operators),
       arg("logits", exporter.operators.back().output), arg("best", kBestFile), arg("last", kModelFile));

@@ -29,7 +29,7 @@ struct Bar {
 };
 
 /// Each panel has a scale of its own, since links differ a hundredfold.
-std::vector<Chart> panels_of(const Comparison& comparison, const Facets& facets,
+std::vector<Chart> panels_of(const Comparison& comparison, const Facets& facets, const std::string& axis,
                              const std::function<Bar(const Series&)>& bar_of) {
   constexpr double kLongestBar = Chart::kWidth - 140;
   std::vector<Chart> panels;
@@ -61,7 +61,7 @@ std::vector<Chart> panels_of(const Comparison& comparison, const Facets& facets,
       chart.add_text(left + 6, top + 30,
                      (bar.parts.empty() ? "" : human_seconds(bar.seconds()) + mark) + bar.note);
     }
-    chart.extend(6);
+    chart.add_text(4, chart.extend(26) + 16, axis);
   }
   return panels;
 }
@@ -86,7 +86,8 @@ Plot time_by_part(const Comparison& comparison, const Facets& facets) {
                                         {"codec", "#ddcc77", &E::codec_seconds},
                                         {"data", "#44aa99", &E::data_seconds},
                                         {"validation and saving", "#cc6677", &E::wall_seconds, &E::seconds}}};
-  Plot plot{"time", "Where an epoch's time went", panels_of(comparison, facets, [&](const Series& series) {
+  Plot plot{"time", "Where an epoch's time went",
+            panels_of(comparison, facets, "time of an epoch", [&](const Series& series) {
               const auto mean = [&](double E::*figure) {
                 return figure == nullptr ? 0 : mean_of_epochs(comparison.columns[series.column], figure);
               };
@@ -106,7 +107,7 @@ Plot time_to_accuracy(const Comparison& comparison, const Facets& facets) {
   const Row* row = comparison.sections.back().find("time-to-target");
   if (row == nullptr) return {};
   Plot plot{"time-to-accuracy", "Training " + row->label + " accuracy",
-            panels_of(comparison, facets, [&](const Series& series) {
+            panels_of(comparison, facets, "training " + row->label + " accuracy", [&](const Series& series) {
               const Cell& cell = row->cells[series.column];
               if (std::isnan(cell.value)) return Bar{{}, cell.text};
               const size_t all = comparison.columns[series.column].runs.size();

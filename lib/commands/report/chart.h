@@ -51,7 +51,10 @@ class Chart {
   static constexpr double kLeft = 46;
   static constexpr double kRight = kWidth - 18;
 
+  /// The title is drawn above a panel.
   explicit Chart(const std::string& title, double width = kWidth);
+  /// For screen readers alone: in a paper, the caption is the title.
+  void describe(const std::string& title) { title_ = title; }
 
   /// Draws the grid. Until the next call, x() and y() are positions in it.
   void add_axes(const Axis& across, const Axis& up);

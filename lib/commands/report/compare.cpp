@@ -145,6 +145,7 @@ Comparison compare(std::vector<RunResult> runs, const CompareOptions& options, c
   comparison.columns = std::move(all.columns);
   comparison.variables = std::move(all.variables);
   comparison.warnings = std::move(all.warnings);
+  comparison.labels = Labels(options.labels, comparison.columns);
   add_sections(comparison);
   return comparison;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/commands/report/baselines.h"
+#include "lib/commands/report/labels.h"
 #include "lib/commands/report/manifest.h"
 #include "lib/commands/report/predictions.h"
 
@@ -13,6 +14,9 @@ struct Cell {
   double margin = NAN;         ///< Of a difference.
   std::optional<size_t> runs;  ///< That it comes from, in a row where that may be fewer than all.
   std::string interval;        ///< Of a time or a speed-up, for people.
+  double low = NAN,
+         high = NAN;  ///< The same for any figure, in the row's unit. They are equal for an exact one.
+  std::string word;   ///< For programs, where a row of words gives people another.
 };
 
 /// One figure, of every column.
@@ -45,12 +49,17 @@ struct Comparison {
   Variables variables;
   Baselines baselines;
   std::vector<Section> sections;
-  /// A sentence for each column but the baselines, unless they are many, and then where compression paid.
+  Labels labels;
+  /// What the reader came for, in a few sentences for each link. It stands before the tables.
+  std::vector<std::string> answer;
+  /// A sentence for each column but the baselines, unless they are many.
   std::vector<std::string> findings;
   std::vector<std::string> methods;    ///< What the intervals are.
   std::vector<std::string> footnotes;  ///< The least that must stay with a table, in a few words each.
   std::vector<std::string> warnings;
   Predictions predictions;
+
+  std::string name_of(size_t column) const { return labels.shown(columns[column].name); }
 };
 
 /// Options that are not given come from `usual`, a sweep's own, where they fit these runs.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "lib/commands/report/chart.h"
+#include "lib/commands/report/run_figures.h"
 #include "lib/training/config/options.h"
 
 namespace trainctl {
@@ -25,6 +26,17 @@ bool is_in_every_name(const std::vector<Column>& columns, const std::string& key
   });
 }
 
+/// On another link, a run differs if --gc-type auto chose otherwise, if its saves did, or if it is
+/// asynchronous.
+bool learn_alike(const Column& a, const Column& b) {
+  constexpr double kUnseenChange = 0.05;
+  const auto differ = [&](double EpochResult::*figure, double share) {
+    return std::abs(mean_of_epochs(a, figure) - mean_of_epochs(b, figure)) >
+           share * mean_of_epochs(a, figure);
+  };
+  return !differ(&EpochResult::val_accuracy, 0) && !differ(&EpochResult::bytes_per_step, kUnseenChange);
+}
+
 }  // namespace
 
 Facets::Facets(const Comparison& comparison) : comparison_(comparison) {
@@ -39,7 +51,7 @@ Facets::Facets(const Comparison& comparison) : comparison_(comparison) {
   }
   for (size_t i = 0; i < columns.size(); ++i) {
     const std::string rest = name_without(columns[i].name, keys_);
-    const std::string& name = rest.empty() ? columns[i].name : rest;
+    const std::string name = comparison.labels.shown_as_part(columns[i].name, rest);
     const auto style = static_cast<size_t>(std::find(names_.begin(), names_.end(), name) - names_.begin());
     if (style == Style::kCount) {
       leaves_some_out_ = true;
@@ -53,7 +65,7 @@ Facets::Facets(const Comparison& comparison) : comparison_(comparison) {
 std::vector<Facet> Facets::split_by(const Variables& keys, bool drops_repeats) const {
   std::vector<Facet> facets;
   for (const Series& one : series_) {
-    const std::string title = words_for(comparison_.columns[one.column], keys);
+    const std::string title = comparison_.labels.shown(words_for(comparison_.columns[one.column], keys));
     auto facet = std::find_if(facets.begin(), facets.end(), [&](const Facet& f) { return f.title == title; });
     if (facet == facets.end()) facet = facets.insert(facet, {title, {}});
     const auto is_the_same = [&](const Series& other) { return other.style == one.style; };
@@ -66,6 +78,14 @@ std::vector<Facet> Facets::split_by(const Variables& keys, bool drops_repeats) c
 std::vector<Facet> Facets::on_any_link() const {
   Variables keys = keys_;
   std::erase_if(keys, [](const std::string& key) { return meaning_of(key).is_of_the_link; });
+  const std::vector<Facet> merged = split_by(keys, false);
+  for (const Facet& facet : merged) {
+    std::map<size_t, const Column*> first_of_style;
+    for (const Series& one : facet.series) {
+      const Column& column = comparison_.columns[one.column];
+      if (!learn_alike(*first_of_style.try_emplace(one.style, &column).first->second, column)) return all();
+    }
+  }
   return split_by(keys, true);
 }
 

@@ -28,7 +28,7 @@ class Facets {
 
   /// A panel for each link, too.
   std::vector<Facet> all() const { return split_by(keys_, false); }
-  /// For what no link changes: each configuration once.
+  /// For accuracy and bytes: each configuration once, or if a link changes them, a panel for each link.
   std::vector<Facet> on_any_link() const;
   /// With the columns of all bandwidths together.
   std::vector<Facet> across_bandwidths() const;

@@ -65,7 +65,8 @@ std::vector<Field> fields_of(const Row& row) {
   Field margins{stem + "_margin_points"};
   Field runs{stem + "_runs"};
   for (const Cell& cell : row.cells) {
-    values.texts.push_back(row.holds_words ? cell.text : number_text(cell.value, row.decimals));
+    values.texts.push_back(row.holds_words ? (cell.word.empty() ? cell.text : cell.word)
+                                           : number_text(cell.value, row.decimals));
     margins.texts.push_back(number_text(cell.margin, row.decimals));
     runs.texts.push_back(std::to_string(cell.runs.value_or(0)));
   }
@@ -91,7 +92,7 @@ std::vector<Field> csv_fields(const Comparison& comparison) {
   if (comparison.baselines.groups.size() > 1) {
     Field& field = details.emplace_back(Field{"baseline", true});
     for (const size_t baseline : comparison.baselines.of_column)
-      field.texts.push_back(comparison.columns[baseline].name);
+      field.texts.push_back(comparison.name_of(baseline));
   }
   fields.insert(fields.end(), details.begin(), details.end());
   return fields;
@@ -107,8 +108,7 @@ Json json_of(const Field& field, size_t column) {
 }  // namespace
 
 std::vector<std::string> remarks(const Comparison& comparison) {
-  std::vector<std::string> lines = comparison.findings;
-  lines.insert(lines.end(), comparison.methods.begin(), comparison.methods.end());
+  std::vector<std::string> lines = comparison.methods;
   for (const std::string& warning : comparison.warnings) lines.push_back("Warning: " + warning);
   return lines;
 }
@@ -122,13 +122,15 @@ std::string as_text(const Comparison& comparison, const Presentation& presentati
     for (const Sheet& sheet : sheets_of(comparison, true))
       text += (text.empty() ? "" : "\n") + table_of(sheet, "  ").as_text();
   }
-  std::string below;
+  std::string above, below;
+  for (const std::string& line : comparison.answer) above += printable(line) + '\n';
   for (const std::string& line : remarks(comparison)) below += printable(line) + '\n';
-  return text + (below.empty() ? "" : '\n' + below);
+  return (above.empty() ? "" : above + '\n') + text + (below.empty() ? "" : '\n' + below);
 }
 
 std::string as_markdown(const Comparison& comparison, const Presentation& presentation) {
   std::vector<std::string> blocks;
+  for (const std::string& line : comparison.answer) blocks.push_back(markdown_literal(line) + '\n');
   for (const Sheet& sheet : sheets_of(comparison, presentation.in_rows)) {
     Table table = table_of(sheet);
     if (!presentation.in_rows) table.bold.clear();
@@ -142,7 +144,8 @@ std::string as_markdown(const Comparison& comparison, const Presentation& presen
 
 std::string as_csv(const Comparison& comparison, const Presentation& presentation) {
   std::vector<std::vector<std::string>> grid{{presentation.in_rows ? "name" : "figure"}};
-  for (const Column& column : comparison.columns) grid[0].push_back(csv_text(column.name));
+  for (const Column& column : comparison.columns)
+    grid[0].push_back(csv_text(comparison.labels.shown(column.name)));
   for (const Field& field : csv_fields(comparison)) {
     auto& cells = grid.emplace_back(1, field.key);
     for (const std::string& text : field.texts)
@@ -165,6 +168,7 @@ std::string as_json(const Comparison& comparison) {
   Json columns = Json::array();
   for (const Column& column : comparison.columns) {
     Json json{{"name", column.name},
+              {"label", comparison.labels.shown(column.name)},
               {"baseline", baseline_of(columns.size())},
               {"runs", Json::array()},
               {"at_epochs", Json::array()}};
@@ -192,6 +196,7 @@ std::string as_json(const Comparison& comparison) {
   return json_text({{"baseline", baseline_of(0)},
                     {"best_over", key.empty() ? Json() : Json(key)},
                     {"columns", columns},
+                    {"answer", comparison.answer},
                     {"findings", comparison.findings},
                     {"methods", comparison.methods},
                     {"warnings", comparison.warnings}},

@@ -7,9 +7,10 @@ namespace trainctl {
 struct Presentation {
   bool in_rows = false;  ///< Even where columns would fit.
   std::string caption;
+  bool is_narrow = false;  ///< For one column of a two-column page.
 };
 
-/// The findings, the methods and the warnings.
+/// The methods and the warnings.
 std::vector<std::string> remarks(const Comparison& comparison);
 
 std::string as_text(const Comparison& comparison, const Presentation& presentation = {});

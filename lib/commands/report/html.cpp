@@ -4,24 +4,29 @@
 
 #include <algorithm>
 
+#include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/commands/report/markup.h"
 #include "lib/commands/report/page.h"
 #include "lib/commands/report/plots.h"
 #include "lib/commands/report/sheet.h"
+#include "lib/training/checkpoint/hub_download.h"
+#include "lib/training/config/options.h"
+#include "models/imported_name.h"
 
 namespace trainctl {
 namespace {
 
 /// As many figures as fit beside a name, down to the width at which each row becomes a card.
 constexpr size_t kMostFiguresAcross = 8;
-constexpr size_t kMostFindingsFirst = 6;
 
 constexpr const char* kComparisonStyle = R"(
 body{max-width:76rem}
 h3{font-size:1rem;margin:1.6rem 0 .3rem;break-after:avoid}
 ul{padding-left:1.2rem}
 li{margin:.3rem 0}
+.answer{font-size:1.1rem;max-width:52rem}
+pre{white-space:pre-wrap;background:#f5f5f5;padding:.6rem .8rem;font-size:.85rem}
 .warning{border-left:4px solid #e69f00;background:#fff8e8;padding:.5rem .8rem;margin:.6rem 0}
 table{margin:.6rem 0}
 td,tbody th{white-space:normal}
@@ -140,11 +145,36 @@ std::string setting_of(const Comparison& comparison) {
         " {} {} on {}, at a global batch of {}, on {}.",
         comparison.columns.size() > 1
             ? (comparison.baselines.groups.size() > 1 ? "The first baseline, " : "The baseline, ") +
-                  baseline.name + ", is"
+                  comparison.labels.shown(baseline.name) + ", is"
             : "It is",
         run.option("network"), run.data, run.global_batch, run.hardware);
   }
   return text;
+}
+
+/// The flags that were typed for the first baseline. A page is passed on, so a path shows only its last name.
+std::string job_html(const Comparison& comparison) {
+  const size_t baseline = comparison.baselines.of_column.front();
+  const RunResult& run = comparison.columns[baseline].runs.front();
+  if (run.typed.empty()) return "";
+  std::string command = "trainctl train";
+  for (const std::string& key : run.typed) {
+    const Meaning meaning = meaning_of(key);
+    const std::string value = key == "network" ? without_folder(run.option(key)) : run.option(key);
+    if (meaning.effect == Effect::none || value.empty()) continue;
+    const bool is_path = meaning.is_input_path && !names_hub_model(value);
+    const fs::path path = (fs::path(value) / "").parent_path();
+    command += fmt::format(" --{}={}", key, shell_word(is_path ? path.filename().string() : value));
+  }
+  const std::string others =
+      comparison.variables.empty()
+          ? ""
+          : fmt::format(" The other configurations differ in --{}.", fmt::join(comparison.variables, ", --"));
+  return fmt::format(
+      "<h2>The job</h2><p>{}</p><pre>{}</pre>\n",
+      markup_text(fmt::format("{} ran on {} with this command.{}", comparison.name_of(baseline),
+                              counted(static_cast<int64_t>(std::max<size_t>(1, run.hosts)), "host"), others)),
+      markup_text(command));
 }
 
 }  // namespace
@@ -152,15 +182,16 @@ std::string setting_of(const Comparison& comparison) {
 std::string as_html(const Comparison& comparison) {
   std::string html = page_start(comparison.title.empty() ? "Comparison of runs" : comparison.title,
                                 setting_of(comparison), kComparisonStyle);
+  for (const std::string& line : comparison.answer)
+    html += fmt::format("<p class=\"answer\">{}</p>\n", markup_text(line));
   for (const std::string& warning : comparison.warnings)
     html += fmt::format("<p class=\"warning\"><b>Warning:</b> {}</p>\n", markup_text(warning));
   std::string findings;
   for (const std::string& finding : comparison.findings)
     findings += fmt::format("<li>{}</li>\n", markup_text(finding));
-  if (!findings.empty()) findings = "<ul>" + findings + "</ul>\n";
-  const bool leads = comparison.findings.size() <= kMostFindingsFirst;
-  return html + (leads ? findings : "") + sections_html(comparison) + plots_html(comparison) +
-         other_figures_html(comparison) + (leads ? "" : "<h2>Findings</h2>" + findings) + kPageEnd;
+  if (!findings.empty()) findings = "<h2>Each configuration</h2><ul>" + findings + "</ul>\n";
+  return html + sections_html(comparison) + job_html(comparison) + plots_html(comparison) +
+         other_figures_html(comparison) + findings + kPageEnd;
 }
 
 }  // namespace trainctl

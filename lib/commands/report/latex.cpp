@@ -13,8 +13,9 @@
 namespace trainctl {
 namespace {
 
-/// In points. The article class has 345 at 10 pt, and a little less in proportion at 11 and 12.
-constexpr double kPageWidth = 330;
+/// In points. The article class has 345 at 10 pt, and a little less in proportion at 11 and 12. With two
+/// columns it has 229.5 for each, and conferences' styles have a little more.
+constexpr double kPageWidth = 330, kColumnWidth = 226;
 constexpr double kMostLines = 34;
 constexpr double kBoldWidening = 1.16;
 /// In ems. A longer name wraps.
@@ -67,7 +68,7 @@ double width_of(const Sheet& sheet, const Size& size) {
   return ems * size.em + 2 * size.padding * static_cast<double>(sheet.headings.size() + 1);
 }
 
-bool fits(const Sheet& sheet, const Size& size) { return width_of(sheet, size) <= kPageWidth; }
+bool fits(const Sheet& sheet, const Size& size, double room) { return width_of(sheet, size) <= room; }
 
 std::string wrapped(const std::string& text, double ems) {
   if (latex_width(text) <= ems) return latex_text(text);
@@ -75,10 +76,11 @@ std::string wrapped(const std::string& text, double ems) {
 }
 
 /// What is too wide goes on in another table, with the names again.
-std::vector<Sheet> split_across(const Sheet& sheet) {
+std::vector<Sheet> split_across(const Sheet& sheet, double room) {
   std::vector<Sheet> parts;
   for (size_t first = 0, end = 0; first < sheet.headings.size(); first = end) {
-    for (end = first + 1; end < sheet.headings.size() && fits(sheet.part(first, end + 1), kSizes.back());)
+    for (end = first + 1;
+         end < sheet.headings.size() && fits(sheet.part(first, end + 1), kSizes.back(), room);)
       ++end;
     parts.push_back(sheet.part(first, end));
   }
@@ -123,9 +125,10 @@ std::string line_of(const Sheet::Line& line) {
   return text + " \\\\\n";
 }
 
-std::string tabular_of(const Sheet& sheet, const Size& size, const std::vector<std::string>& footnotes) {
+std::string tabular_of(const Sheet& sheet, const Size& size, double points,
+                       const std::vector<std::string>& footnotes) {
   const auto across = [&](const char* shape, const std::string& text) {
-    const double room = std::floor((kPageWidth - 2 * size.padding) / size.em / kBoldWidening);
+    const double room = std::floor((points - 2 * size.padding) / size.em / kBoldWidening);
     return fmt::format("\\multicolumn{{{}}}{{l}}{{{}{}}} \\\\\n", sheet.headings.size() + 1, shape,
                        wrapped(text, room));
   };
@@ -147,17 +150,17 @@ std::string tabular_of(const Sheet& sheet, const Size& size, const std::vector<s
   return text + "\\end{tabular}";
 }
 
-std::vector<Sheet> sheets_that_fit(const Comparison& comparison, bool by_rows) {
+std::vector<Sheet> sheets_that_fit(const Comparison& comparison, bool by_rows, double room) {
   std::vector<Sheet> sheets;
   for (const Section& section : comparison.sections) sheets.push_back(in_columns(comparison, section));
   by_rows = by_rows || !std::all_of(sheets.begin(), sheets.end(),
-                                    [](const Sheet& sheet) { return fits(sheet, kSizes[2]); });
+                                    [&](const Sheet& sheet) { return fits(sheet, kSizes[2], room); });
   for (size_t i = 0; by_rows && i < sheets.size(); ++i) {
     Figures figures = main_figures(comparison);
-    // What the other columns imply gives way first.
-    for (const char* spare : {"verdict", "epoch-time", "time-to-target"}) {
+    // What the other columns imply gives way first. Accuracy and speed always stay.
+    for (const char* spare : {"verdict", "epoch-time", "time-to-target", "difference", "bytes"}) {
       if (comparison.options.figures.empty() &&
-          !fits(in_rows(comparison, comparison.sections[i], figures), kSizes.back()))
+          !fits(in_rows(comparison, comparison.sections[i], figures), kSizes.back(), room))
         std::erase(figures, spare);
     }
     sheets[i] = in_rows(comparison, comparison.sections[i], figures);
@@ -171,14 +174,16 @@ std::vector<Sheet> sheets_that_fit(const Comparison& comparison, bool by_rows) {
 std::string as_latex(const Comparison& comparison, const Presentation& presentation) {
   std::string text = "% Needs \\usepackage{booktabs}.\n";
   const char* continued = "";
-  for (const Sheet& whole : sheets_that_fit(comparison, presentation.in_rows)) {
-    for (const Sheet& narrow : split_across(whole)) {
-      const Size& size =
-          *std::find_if(kSizes.begin(), kSizes.end() - 1, [&](const Size& s) { return fits(narrow, s); });
+  const double room = presentation.is_narrow ? kColumnWidth : kPageWidth;
+  for (const Sheet& whole :
+       sheets_that_fit(comparison, presentation.in_rows || presentation.is_narrow, room)) {
+    for (const Sheet& narrow : split_across(whole, room)) {
+      const Size& size = *std::find_if(kSizes.begin(), kSizes.end() - 1,
+                                       [&](const Size& s) { return fits(narrow, s, room); });
       for (const Sheet& sheet : split_down(narrow)) {
         const std::string table =
             fmt::format("{{{}\\setlength{{\\tabcolsep}}{{{:g}pt}}%\n{}}}\n", size.command, size.padding,
-                        tabular_of(sheet, size, comparison.footnotes));
+                        tabular_of(sheet, size, room, comparison.footnotes));
         text += presentation.caption.empty()
                     ? "\\noindent" + table + "\\par\\medskip\n\n"
                     : fmt::format(
@@ -188,7 +193,9 @@ std::string as_latex(const Comparison& comparison, const Presentation& presentat
       }
     }
   }
-  for (const std::string& line : remarks(comparison)) text += "% " + printable(line) + '\n';
+  for (const auto& lines : {comparison.answer, comparison.findings, remarks(comparison)}) {
+    for (const std::string& line : lines) text += "% " + printable(line) + '\n';
+  }
   return text;
 }
 

@@ -23,7 +23,7 @@ struct Point {
 };
 using Curve = std::vector<Point>;
 struct Line {
-  const Column* column;
+  std::string name;
   Style style;
   Curve curve;
 };
@@ -32,7 +32,7 @@ using Lines = std::vector<Line>;
 struct Quantity {
   Figure figure;
   const char* title;
-  const char* unit;
+  const char* axis;
   double scale;
   int decimals;
 
@@ -43,9 +43,12 @@ struct Quantity {
                : fmt::format("{0} ({1:.{3}f} to {2:.{3}f})", mean, point.low, point.high, decimals);
   }
 };
-constexpr Quantity kAccuracy{&EpochResult::val_accuracy, "Validation accuracy", "%", 100, 2};
-constexpr Quantity kTrainLoss{&EpochResult::train_loss, "Training loss", "cross-entropy", 1, 4};
-constexpr Quantity kValLoss{&EpochResult::val_loss, "Validation loss", "cross-entropy", 1, 4};
+constexpr Quantity kAccuracy{&EpochResult::val_accuracy, "Validation accuracy", "validation accuracy, %", 100,
+                             2};
+constexpr Quantity kTrainLoss{&EpochResult::train_loss, "Training loss", "training loss (cross-entropy)", 1,
+                              4};
+constexpr Quantity kValLoss{&EpochResult::val_loss, "Validation loss", "validation loss (cross-entropy)", 1,
+                            4};
 
 /// Whether to keep the i-th of `count`, so that about `most` are kept, the last among them.
 bool is_kept(size_t i, size_t count, size_t most) {
@@ -84,13 +87,13 @@ std::string path_of(const Chart& chart, const Curve& curve, double Point::*heigh
 }
 
 void draw_lines(Chart& chart, const Lines& lines) {
-  for (const auto& [column, style, curve] : lines) {
+  for (const auto& [name, style, curve] : lines) {
     if (std::all_of(curve.begin(), curve.end(), [](const Point& p) { return p.low == p.high; })) continue;
     chart.add(fmt::format(R"(<path class="band" d="M{}{}z" fill="{}" fill-opacity=".15"/>)",
                           path_of(chart, curve, &Point::low),
                           path_of(chart, {curve.rbegin(), curve.rend()}, &Point::high), style.colour));
   }
-  for (const auto& [column, style, curve] : lines) {
+  for (const auto& [name, style, curve] : lines) {
     chart.add(fmt::format(R"(<path d="M{}" {}/>)", path_of(chart, curve, &Point::mean), style.stroke()));
     for (size_t p = 0; p < curve.size(); ++p) {
       // On a long curve markers are few, and staggered so that they do not hide each other.
@@ -107,7 +110,7 @@ void add_epoch_probes(Chart& chart, const Lines& lines, const Quantity& quantity
   for (const Line& line : lines) {
     for (const Point& point : line.curve) {
       auto& texts = by_epoch.try_emplace(point.epoch, 1, fmt::format("epoch {}", point.epoch)).first->second;
-      texts.push_back(fmt::format("{}: {}", line.column->name, quantity.text(point)));
+      texts.push_back(fmt::format("{}: {}", line.name, quantity.text(point)));
     }
   }
   const double half = (Chart::kRight - Chart::kLeft) / static_cast<double>(by_epoch.size() + 1) / 2;
@@ -146,15 +149,15 @@ Chart by_time(const std::string& title, Lines lines, const Quantity& quantity, c
     for (Point& point : line.curve) point.x /= unit;
   }
   Chart chart(title);
-  chart.add_axes(Axis(unit_name, 0, last / unit), up);
+  chart.add_axes(Axis(fmt::format("training time, {}", unit_name), 0, last / unit), up);
   draw_lines(chart, lines);
-  for (const auto& [column, style, curve] : lines) {
+  for (const auto& [name, style, curve] : lines) {
     for (size_t p = 0; p < curve.size(); ++p) {
       const Point& point = curve[p];
       if (!is_kept(p, curve.size(), kMostProbes)) continue;
       chart.add_probe(point.x, point.mean,
-                      {column->name, fmt::format("epoch {}, after {:.1f} {}: {}", point.epoch, point.x,
-                                                 unit_name, quantity.text(point))});
+                      {name, fmt::format("epoch {}, after {:.1f} {}: {}", point.epoch, point.x, unit_name,
+                                         quantity.text(point))});
     }
   }
   return chart;
@@ -174,7 +177,8 @@ Plot line_plot(const char* name, const Comparison& comparison, const Facets& fac
       const Column& column = comparison.columns[series.column];
       Curve curve = curve_of(column, quantity, is_by_time, longest);
       for (const Point& point : curve) heights.insert(heights.end(), {point.low, point.high});
-      if (!curve.empty()) lines.push_back({&column, Style(series.style), std::move(curve)});
+      if (!curve.empty())
+        lines.push_back({comparison.name_of(series.column), Style(series.style), std::move(curve)});
     }
     if (!lines.empty()) panels.emplace_back(facet.title, std::move(lines));
   }
@@ -182,7 +186,7 @@ Plot line_plot(const char* name, const Comparison& comparison, const Facets& fac
             .title = fmt::format("{} by {}", quantity.title, is_by_time ? "training time" : "epoch"),
             .legend = legend_of(facets)};
   if (panels.empty()) return plot;
-  const Axis up(quantity.unit, least_of(heights), greatest_of(heights));
+  const Axis up(quantity.axis, least_of(heights), greatest_of(heights));
   for (const auto& [title, lines] : panels)
     plot.panels.push_back(is_by_time ? by_time(title, lines, quantity, up)
                                      : by_epoch(title, lines, quantity, up));

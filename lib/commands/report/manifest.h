@@ -16,6 +16,7 @@ struct CompareOptions {
   std::string best_over;
   std::vector<std::string> figures;  ///< --columns.
   double equal_within = 0;           ///< In points; 0 leaves it to the default.
+  std::vector<std::string> labels;
 };
 
 /// sweep.json: the runs of a sweep, in its order, with the names of their columns.

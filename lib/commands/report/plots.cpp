@@ -10,7 +10,8 @@ namespace trainctl {
 
 std::string Plot::svg() const {
   const size_t across = panels.size() == 4 ? 2 : std::min<size_t>(panels.size(), 3);
-  Chart chart(title, static_cast<double>(across) * Chart::kWidth);
+  Chart chart("", static_cast<double>(across) * Chart::kWidth);
+  chart.describe(title);
   chart.add_panels(panels);
   chart.add_legend(legend);
   chart.add_legend(marks);

@@ -14,7 +14,7 @@ struct Plot {
   /// The configurations, for where it stands alone.
   std::vector<LegendEntry> legend;
 
-  /// One image, with its title and its legend.
+  /// One image, with its legend and with no title.
   std::string svg() const;
 };
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "lib/base/text/units.h"
-#include "lib/commands/report/payoff.h"
+#include "lib/commands/report/answer_first.h"
 #include "lib/commands/report/run_figures.h"
 #include "lib/commands/report/samples.h"
 #include "lib/commands/report/timing.h"
@@ -21,22 +21,31 @@ Cell cell_of(double value, const std::string& text) {
 }
 Cell percent(double fraction) { return cell_of(100 * fraction, fmt::format("{:.2f}%", 100 * fraction)); }
 Cell seconds(double value) { return cell_of(value, fmt::format("{:.2f} s", value)); }
-Cell bytes(double count) { return cell_of(count, human_bytes(count)); }
+Cell between(Cell cell, double low, double high) {
+  cell.low = low;
+  cell.high = high;
+  return cell;
+}
+Cell around(const Cell& cell, double margin) {
+  return between(cell, cell.value - margin, cell.value + margin);
+}
+Cell bytes(double count, double margin = 0) { return around(cell_of(count, human_bytes(count)), margin); }
 
 Cell with_margin(Cell cell, double margin) {
   if (!cell.text.empty() && margin >= 0.005) cell.interval = fmt::format("± {:.2f}", margin);
-  return cell;
+  return around(cell, margin);
 }
 
 /// A ratio's interval is lopsided, which matters only when it is wide.
 Cell speedup(const Ratio& ratio) {
   constexpr double kWide = 1.25;
   Cell cell = cell_of(ratio.value, fmt::format("{:.2f}x", ratio.value));
-  if (!(ratio.high > kWide * ratio.value)) return with_margin(cell, ratio.high - ratio.value);
+  if (!(ratio.high > kWide * ratio.value))
+    return between(with_margin(cell, ratio.high - ratio.value), ratio.low, ratio.high);
   const auto bound = [](double value) { return fmt::format("{:.{}f}", value, value < 10 ? 1 : 0); };
   cell.interval =
       ratio.high < 999 ? fmt::format("({} to {})", bound(ratio.low), bound(ratio.high)) : "(uncertain)";
-  return cell;
+  return between(cell, ratio.low, ratio.high);
 }
 
 /// Says so if only some of the runs have the figure.
@@ -56,12 +65,6 @@ std::string shared_seeds_note(const Inference& difference, const Samples& ours, 
 Sample accuracy_at(const RunResult& run, size_t epoch) {
   return {run.at(epoch, &EpochResult::val_accuracy), run.at(epoch, &EpochResult::val_examples),
           swings_until(run, epoch)};
-}
-
-const char* verdict_of(const Inference& difference) {
-  if (difference.is_noise()) return "within noise";
-  if (difference.misses_swings) return "needs seeds";
-  return difference.value > 0 ? "better" : "worse";
 }
 
 class Builder {
@@ -107,13 +110,21 @@ class Builder {
         summarized_runs, [](const RunResult& run) { return accuracy_at(run, last_epoch(run)); });
     add_accuracy("final validation accuracy", "final_val_accuracy", finals,
                  [&](size_t i) { return is_comparable(i); });
-    for (size_t i = 0; i < columns_.size() && columns_.size() <= kMostSentences; ++i) {
-      if (i != base_[i] && finals[i].size() > 0 && finals[base_[i]].size() > 0 && is_comparable(i))
-        result_.findings.push_back(sentence(i, finals));
+    std::vector<Standing> standings;
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      Standing& standing = standings.emplace_back(Standing{speedup_of(i)});
+      const Samples& baseline = finals[base_[i]];
+      if (i == base_[i] || finals[i].size() == 0 || baseline.size() == 0 || !is_comparable(i)) continue;
+      const Inference difference = finals[i].minus(baseline, differences_);
+      standing.accuracy = verdict_on(difference);
+      if (columns_.size() > kMostSentences) continue;
+      const std::string base = result_.name_of(base_[i]), speed = standing.speed_clause(base);
+      result_.findings.push_back(
+          fmt::format("{} {}.{}", result_.name_of(i),
+                      standing.accuracy->clause(base + shared_seeds_note(difference, finals[i], baseline)),
+                      speed.empty() ? "" : " It " + speed + '.'));
     }
-    std::vector<Ratio> speedups;
-    for (size_t i = 0; i < columns_.size(); ++i) speedups.push_back(speedup_of(i));
-    for (const std::string& payoff : payoff_sentences(result_, speedups)) result_.findings.push_back(payoff);
+    result_.answer = answer_of(result_, standings);
   }
 
   void add_methods() {
@@ -266,7 +277,7 @@ class Builder {
     if (columns_.size() < 2) return;
     add_row({"speedup", "speed-up", "speed-up", "speedup", 3, Best::greatest}, [&](size_t i) {
       const Cell cell = speedup(speedup_of(i));
-      return i == base_[i] ? cell : marked(cell, has_projected_times(columns_[i]) ? i : base_[i]);
+      return i == base_[i] ? around(cell, 0) : marked(cell, has_projected_times(columns_[i]) ? i : base_[i]);
     });
     add_for_programs("speedup_low", [&](size_t i) { return speedup_of(i).low; });
     add_for_programs("speedup_high", [&](size_t i) { return speedup_of(i).high; });
@@ -285,7 +296,7 @@ class Builder {
     add_times(row("time", "time_to_target_s"), costs(total_seconds), true);
     const std::vector<Samples> sent = costs(total_bytes);
     add_row(row("bytes", "bytes_to_target"), [&](size_t i) {
-      return of_some(bytes(sent[i].mean()), sent[i].size(), columns_[i].runs.size());
+      return of_some(bytes(sent[i].mean(), sent[i].infer().margin), sent[i].size(), columns_[i].runs.size());
     });
     for (size_t i = 0; i < columns_.size(); ++i) {
       const auto reaches = [&](const RunResult& run) { return epochs_to_reach(run, target) > 0; };
@@ -306,11 +317,8 @@ class Builder {
     return std::max<size_t>(1, distinct.size());
   }
 
-  /// In points, or NaN. One seed a side says nothing of how far another would fall.
-  double equal_within(const Inference& d) const {
-    const double bound = std::ceil(1000 * (std::abs(d.value) + d.margin) - 1e-6) / 10;
-    return d.is_noise() && d.method != Method::two_samplings && bound <= result_.options.equal_within ? bound
-                                                                                                      : NAN;
+  Verdict verdict_on(const Inference& difference) const {
+    return {difference, result_.options.equal_within, differences_};
   }
 
   void note_method(const Inference& inference) {
@@ -322,7 +330,8 @@ class Builder {
                     const std::function<bool(size_t)>& comparable) {
     const bool is_summary = result_.sections.back().epoch == 0;
     add_row({"accuracy", label, "accuracy", key + "_percent", 2, Best::greatest}, [&](size_t i) {
-      return of_some(percent(samples[i].mean()), samples[i].size(), is_summary ? 0 : columns_[i].runs.size());
+      return of_some(around(percent(samples[i].mean()), 100 * samples[i].infer().margin), samples[i].size(),
+                     is_summary ? 0 : columns_[i].runs.size());
     });
     add_row({"accuracy", "95% interval", "", key + "_margin_points"}, [&](size_t i) {
       const Inference own = samples[i].infer();
@@ -352,36 +361,18 @@ class Builder {
              .key = key + "_verdict",
              .holds_words = true},
             [&](size_t i) {
-              const Inference& d = differences[i];
+              const Verdict verdict = verdict_on(differences[i]);
               if (i == base_[i]) return Cell{"baseline"};
-              return std::isfinite(d.margin) ? Cell{verdict_of(d)} : Cell{};
+              return verdict.is_known() ? Cell{.text = verdict.word(), .word = verdict.word_for_programs()}
+                                        : Cell{};
             });
     add_row({"verdict", "equal within", "", key + "_equal_within_points", 1}, [&](size_t i) {
-      const double bound = equal_within(differences[i]);
+      const double bound = verdict_on(differences[i]).equal_within();
       return cell_of(bound, fmt::format("{:.1f} points", bound));
     });
     if (is_blank(rows().back())) rows().back().figure.clear();
-  }
-
-  std::string sentence(size_t i, const std::vector<Samples>& finals) const {
-    const Samples& baseline = finals[base_[i]];
-    const Inference d = finals[i].minus(baseline, differences_);
-    std::string weight = !std::isfinite(d.margin) ? "and its noise is unknown"
-                         : d.is_noise()           ? "which is within noise"
-                         : d.misses_swings        ? "but one short run of each cannot settle that"
-                         : d.method == Method::two_samplings
-                             ? "more than sampling and the swings between epochs explain"
-                             : "more than noise explains";
-    if (std::isfinite(equal_within(d)))
-      weight += fmt::format(": they are equal within {:.1f} points", equal_within(d));
-    std::string text =
-        fmt::format("{} ends {:.2f} points {} {}{}, {}.", columns_[i].name, std::abs(100 * d.value),
-                    d.value < 0 ? "below" : "above", columns_[base_[i]].name,
-                    shared_seeds_note(d, finals[i], baseline), weight);
-    if (const Ratio ratio = speedup_of(i); std::isfinite(ratio.value))
-      text += fmt::format(" It is {:.2f} times as fast{}.", ratio.value,
-                          ratio.is_noise() ? ", which is within noise" : "");
-    return text;
+    add_row({.key = key + "_settling_seeds", .decimals = 0},
+            [&](size_t i) { return Cell{.value = verdict_on(differences[i]).seeds_to_settle()}; });
   }
 
   Comparison& result_;

@@ -11,21 +11,22 @@ bool lists(const Figures& figures, const std::string& figure) {
   return std::count(figures.begin(), figures.end(), figure) > 0;
 }
 
-/// In each group, the best figure is marked, unless all are as good.
+/// In each group, the best figure is marked only if its interval is clear of every other figure's.
 std::vector<Sheet::Entry> entries_of(const Comparison& comparison, const Row& row) {
   std::vector<Sheet::Entry> entries;
   for (const Cell& cell : row.cells) entries.push_back({cell.text});
   if (row.best == Row::Best::neither) return entries;
-  const double sign = row.best == Row::Best::least ? -1 : 1;
+  const auto beats = [&](const Cell& a, const Cell& b) {
+    return a.text != b.text && (row.best == Row::Best::least ? a.high < b.low : a.low > b.high);
+  };
   for (const BaselineGroup& group : comparison.baselines.groups) {
-    double best = NAN;
-    double worst = NAN;
-    for (const size_t i : group.members) {
-      best = std::fmax(best, sign * row.cells[i].value);
-      worst = std::fmin(worst, sign * row.cells[i].value);
+    std::vector<size_t> present = group.members;
+    std::erase_if(present, [&](size_t i) { return std::isnan(row.cells[i].value); });
+    for (const size_t i : present) {
+      const auto beaten =
+          std::ranges::count_if(present, [&](size_t other) { return beats(row.cells[i], row.cells[other]); });
+      entries[i].is_best = beaten > 0 && beaten + 1 == std::ssize(present);
     }
-    for (const size_t i : group.members)
-      entries[i].is_best = best > worst && sign * row.cells[i].value == best;
   }
   return entries;
 }
@@ -74,7 +75,8 @@ Figures main_figures(const Comparison& comparison) {
 
 Sheet in_columns(const Comparison& comparison, const Section& section) {
   Sheet sheet;
-  for (const Column& column : comparison.columns) sheet.headings.push_back(column.name);
+  for (const Column& column : comparison.columns)
+    sheet.headings.push_back(comparison.labels.shown(column.name));
   const Figures main = main_figures(comparison);
   for (const Row& row : section.rows) {
     const bool is_chosen = comparison.options.figures.empty() || lists(main, row.figure);
@@ -90,7 +92,7 @@ Sheet in_columns(const Comparison& comparison, const Section& section) {
   if (comparison.baselines.groups.size() > 1) {
     Sheet::Line& line = sheet.lines.emplace_back(Sheet::Line{"set against"});
     for (const size_t baseline : comparison.baselines.of_column)
-      line.entries.push_back({comparison.columns[baseline].name});
+      line.entries.push_back({comparison.name_of(baseline)});
   }
   return sheet;
 }
@@ -118,11 +120,12 @@ Sheet in_rows(const Comparison& comparison, const Section& section, const Figure
     const Column& baseline = comparison.columns[group.baseline];
     const std::string words = words_for(baseline, baselines.keys);
     if (baselines.groups.size() > 1)
-      sheet.lines.push_back({words.empty() ? "against " + baseline.name : words});
+      sheet.lines.push_back(
+          {words.empty() ? "against " + comparison.name_of(group.baseline) : comparison.labels.shown(words)});
     for (const size_t i : group.members) {
       const std::string& name = comparison.columns[i].name;
       const std::string rest = name_without(name, keys_in(words));
-      Sheet::Line& line = sheet.lines.emplace_back(Sheet::Line{rest.empty() ? name : rest});
+      Sheet::Line& line = sheet.lines.emplace_back(Sheet::Line{comparison.labels.shown_as_part(name, rest)});
       for (const auto& entries : by_figure) line.entries.push_back(entries[i]);
     }
   }

@@ -69,6 +69,18 @@ double swing_margin(const std::vector<double>& second_differences, size_t compar
                   comparisons);
 }
 
+int seeds_to_reach(double wanted, double margin, size_t seeds, bool has_spread, size_t comparisons,
+                   int most) {
+  const auto margin_a_deviation = [&](double count) { return t_margin(1 / count, count - 1, comparisons); };
+  const auto now = static_cast<double>(seeds);
+  const double normal =
+      boost::math::quantile(boost::math::normal(), upper_quantile(comparisons)) / std::sqrt(now);
+  const double deviation = margin / (has_spread ? margin_a_deviation(now) : normal);
+  int needed = static_cast<int>(seeds) + 1;
+  while (needed < most && deviation * margin_a_deviation(needed) > wanted) ++needed;
+  return needed;
+}
+
 double sampling_margin(double accuracy, double examples, size_t comparisons) {
   return boost::math::quantile(boost::math::normal(), upper_quantile(comparisons)) *
          std::sqrt(accuracy * (1 - accuracy) / examples);

@@ -26,6 +26,9 @@ Estimate estimate_difference(const std::vector<double>& a, const std::vector<dou
 /// How far one value of a smooth series may lie off its course, from the series' second differences around
 /// it. NaN for fewer than two of those.
 double swing_margin(const std::vector<double>& second_differences, size_t comparisons = 1);
+/// How many seeds would shrink a margin to `wanted`, up to `most`. The margin is of `seeds` now, by Student's
+/// t if `has_spread`, and else by the normal distribution.
+int seeds_to_reach(double wanted, double margin, size_t seeds, bool has_spread, size_t comparisons, int most);
 /// Of an accuracy that was measured on this many examples, by the normal approximation.
 double sampling_margin(double accuracy, double examples, size_t comparisons = 1);
 

@@ -52,7 +52,7 @@ void draw_spots(Chart& chart, const Spots& spots, const Comparison& comparison) 
       chart.add(fmt::format(R"(<path d="M{:.1f} {:.1f}V{:.1f}" stroke="{}"/>)", chart.x(spot.x),
                             height(spot.low), height(spot.high), style.colour));
     chart.add(style.marker(chart.x(spot.x), chart.y(spot.y), spot.is_hollow));
-    chart.add_probe(spot.x, spot.y, {comparison.columns[spot.series.column].name, spot.text});
+    chart.add_probe(spot.x, spot.y, {comparison.name_of(spot.series.column), spot.text});
   }
 }
 

@@ -124,8 +124,7 @@ class PluginCodec final : public Codec {
       if (strays.empty() || config_.worker != 0) return;
       print_note(
           fmt::format("the plugin {} had changed its {}, which no save holds. If a payload depends on that, "
-                      "this resume is "
-                      "inexact. A class Codec has its attributes saved",
+                      "this resume is inexact. A class Codec has its attributes saved",
                       config_.plugin.path, strays));
     };
     state.push_back({{"plugin", StateKey::Sharing::unshared, StateKey::Layout::opaque},

@@ -80,7 +80,8 @@ ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::s
   return state;
 }
 
-std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed) {
+std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed,
+                                          const std::vector<int>& kept) {
   if (!graph.has_classifier()) return std::nullopt;
   const Node& head = graph.classifier();
   const Parameter& weight = graph.parameters[head.weight];
@@ -89,13 +90,23 @@ std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, 
     std::vector<int64_t> dims = stored->second.dims;
     if (dims.empty()) return std::nullopt;
     outputs = std::exchange(dims.front(), weight.dims.front());
-    if (outputs == weight.dims.front() || dims != weight.dims) return std::nullopt;
+    const bool moves_none =
+        std::ranges::all_of(kept, [&](const int& row) { return row == &row - kept.data(); });
+    if ((outputs == weight.dims.front() && moves_none) || dims != weight.dims) return std::nullopt;
   }
   const std::vector<float> fresh = graph.parameters.initial_values(seed);
   for (const int index : {head.weight, head.bias}) {
     if (index == kNone) continue;
     const Parameter& p = graph.parameters[index];
-    file.tensors[p.name] = StoredTensor::of_floats(p.dims, extract_tensor(p, fresh));
+    std::vector<float> values = extract_tensor(p, fresh);
+    StoredTensor& stored = file.tensors[p.name];
+    const std::vector<float> old = stored.is_floating() ? stored.floats() : std::vector<float>();
+    const size_t width = values.size() / p.dims.front();
+    for (size_t c = 0; c < kept.size(); ++c) {
+      if (kept[c] != kNone && (kept[c] + 1) * width <= old.size())
+        std::copy_n(&old[kept[c] * width], width, &values[c * width]);
+    }
+    stored = StoredTensor::of_floats(p.dims, values);
   }
   return outputs;
 }

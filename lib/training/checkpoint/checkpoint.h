@@ -24,8 +24,10 @@ void append_values(StoredTensor& tensor, const Parameter& parameter, std::span<c
 /// Refuses, naming `source` and the tensor, unless the file has exactly the model's tensors, all finite.
 ModelState from_tensors(const Graph& graph, const TensorFile& file, const std::string& source);
 
-/// For fine-tuning: if the file's classifier has another number of outputs, or it has none, puts a new one in
-/// its place, and returns the old number.
-std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed);
+/// For fine-tuning: puts a new classifier in the place of the file's, and returns the old number of outputs,
+/// or 0 for none. `kept` gives for each of the first classes the old output that it takes over, or kNone. The
+/// old classifier stays if it has the right size and `kept` moves nothing, and nothing is returned.
+std::optional<int64_t> replace_classifier(const Graph& graph, TensorFile& file, uint64_t seed,
+                                          const std::vector<int>& kept = {});
 
 }  // namespace trainctl

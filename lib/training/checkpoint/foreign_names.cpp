@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "data/dataset.h"
 #include "lib/base/core/error.h"
 #include "lib/base/text/text.h"
 
@@ -66,6 +67,42 @@ void take_torchvision_names(TensorFile& file, const std::string& source) {
     std::vector<std::string> words = split(name, ".");
     while (words.size() > 1 && has_word("module _orig_mod", words.front())) words.erase(words.begin());
     return is_transformers ? torchvision_name(words) : fmt::format("{}", fmt::join(words, "."));
+  });
+}
+
+std::string common_prefix(const TensorFile& file) {
+  std::map<std::string, size_t> counts;
+  for (const auto& entry : file.tensors) {
+    const std::string prefix = entry.first.substr(0, entry.first.find('.') + 1);
+    if (2 * ++counts[prefix] > file.tensors.size()) return prefix;
+  }
+  return "";
+}
+
+std::string prefix_before(const std::string& name, const TensorFile& file) {
+  if (file.tensors.contains(name)) return "";
+  const std::string prefix = common_prefix(file);
+  return file.tensors.contains(prefix + name) ? prefix : "";
+}
+
+std::string take_part_named(const std::string& prefix, TensorFile& file, const std::string& source) {
+  std::vector<std::string> others;
+  std::erase_if(file.tensors, [&](const auto& entry) {
+    if (!entry.first.starts_with(prefix)) others.push_back(entry.first);
+    return !entry.first.starts_with(prefix);
+  });
+  rename_tensors(file, source, [&](const std::string& name) { return name.substr(prefix.size()); });
+  return fmt::format("the network of {} is the part whose names begin with \"{}\"{}", source, prefix,
+                     others.empty() ? "" : ", and these tensors are left out: " + some_of(others));
+}
+
+void take_current_densenet_names(TensorFile& file, const std::string& source) {
+  rename_tensors(file, source, [](std::string name) {
+    for (const char* former : {".norm.1.", ".norm.2.", ".conv.1.", ".conv.2."}) {
+      if (const size_t at = name.find(former); at != std::string::npos && name.starts_with("features.dense"))
+        name.erase(at + std::string_view(".norm").size(), 1);
+    }
+    return name;
   });
 }
 

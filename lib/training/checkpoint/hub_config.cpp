@@ -154,8 +154,7 @@ std::vector<std::string> take_hub_config(std::optional<ModelCard>& card, const f
   succeeds([&] {
     const ModelCard guess = card ? *card : card_for_imported(imported, config);
     ModelCard taken = guess;
-    is_timm ? take_timm(taken, config)
-            : take_transformers(taken, config, folder / "preprocessor_config.json");
+    is_timm ? take_timm(taken, config) : take_transformers(taken, config, folder / kPreprocessorFile);
     if (!taken.is_sound() || changes_stem(guess.spec, taken.spec))
       refuse("its images do not suit these weights");
     if (std::ssize(taken.class_names) != taken.spec.classes) taken.class_names.clear();

@@ -5,6 +5,7 @@
 namespace trainctl {
 
 constexpr const char* kHubConfigFile = "config.json";
+constexpr const char* kPreprocessorFile = "preprocessor_config.json";
 
 /// Takes the preprocessing and the class names from timm's or Transformers' files in this folder, if it has
 /// them. Returns a notice of what was taken, or of why nothing was.

@@ -15,8 +15,10 @@ class InitWeights {
   const std::optional<ModelCard>& card() const { return weights_.card; }
   /// Of the tensors, wherever their file lies. Empty with no file.
   std::string fingerprint() const;
-  /// With a new classifier, and a notice of that, where the file's has another number of outputs.
-  ModelState take(const Graph& graph, uint64_t seed, std::vector<std::string>& notices);
+  /// Where the file's classifier is for other classes than `classes`, it gets a new one, with a notice. A
+  /// class that both have keeps its weights.
+  ModelState take(const Graph& graph, uint64_t seed, const std::vector<std::string>& classes,
+                  std::vector<std::string>& notices);
 
  private:
   Weights weights_;

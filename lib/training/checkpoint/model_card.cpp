@@ -37,26 +37,33 @@ Json json_of(const DataSpec& data) {
           {"labels", data.labels},
           {"val-labels", data.val_labels},
           {"label-column", data.label_column},
-          {"split-rules", data.split_rules == SplitRules::first ? 1 : 2},
+          {"split-rules", static_cast<int>(data.split_rules) + 1},
+          {"class-depth", data.class_depth.value_or(0)},
+          {"val-fraction", data.val_fraction},
           {"held-out", data.held_out},
           {"classes", data.classes}};
 }
 
 DataSpec data_of(const Json& json, const std::string& source) {
-  return {.dataset = json.at("dataset"),
-          .data_dir = json.at("data-dir"),
-          .val_limit = whole_number<int64_t>(json.at("num-val-examples"), source),
-          .seed = whole_number<uint64_t>(json.at("seed"), source),
-          .data_train = json.at("data-train"),
-          .data_val = json.at("data-val"),
-          .skip_bad_images = json.at("skip-bad-images"),
-          .val_dir = json.value("val-dir", ""),
-          .labels = json.value("labels", ""),
-          .val_labels = json.value("val-labels", ""),
-          .label_column = json.value("label-column", ""),
-          .split_rules = json.value("split-rules", Json(1)) == 1 ? SplitRules::first : SplitRules::second,
-          .held_out = json.value("held-out", ""),
-          .classes = whole_number<int>(json.value("classes", Json(0)), source)};
+  const int rules = whole_number<int>(json.value("split-rules", Json(1)), source);
+  const int depth = whole_number<int>(json.value("class-depth", Json(0)), source);
+  return {
+      .dataset = json.at("dataset"),
+      .data_dir = json.at("data-dir"),
+      .val_limit = whole_number<int64_t>(json.at("num-val-examples"), source),
+      .seed = whole_number<uint64_t>(json.at("seed"), source),
+      .data_train = json.at("data-train"),
+      .data_val = json.at("data-val"),
+      .skip_bad_images = json.at("skip-bad-images"),
+      .val_dir = json.value("val-dir", ""),
+      .labels = json.value("labels", ""),
+      .val_labels = json.value("val-labels", ""),
+      .label_column = json.value("label-column", ""),
+      .val_fraction = json.value("val-fraction", DataSpec().val_fraction),
+      .split_rules = static_cast<SplitRules>(std::clamp(rules - 1, 0, static_cast<int>(SplitRules::third))),
+      .held_out = json.value("held-out", ""),
+      .classes = whole_number<int>(json.value("classes", Json(0)), source),
+      .class_depth = depth > 0 ? std::optional(depth) : std::nullopt};
 }
 
 }  // namespace
@@ -87,7 +94,23 @@ bool ModelCard::is_sound() const {
          within(spec.image.w, kMostImageSide) && spec.image.c == kImageChannels && mean.size() == 3 &&
          deviation.size() == 3 && *std::min_element(deviation.begin(), deviation.end()) > 0 &&
          fraction >= kLeastCropFraction && fraction <= 1 && tones.is_sound() && spec.width >= kLeastWidth &&
-         spec.width <= kMostWidth && tta >= 0 && tta <= kMostTta;
+         spec.width <= kMostWidth && tta >= 0 && tta <= kMostTta && temperature > 0;
+}
+
+bool are_their_positions(const std::vector<std::string>& names) {
+  return std::ranges::all_of(
+      names, [&](const std::string& name) { return name == std::to_string(&name - names.data()); });
+}
+
+std::optional<std::vector<int>> ModelCard::outputs_named(const std::vector<std::string>& classes) const {
+  if (class_names.empty() || are_their_positions(class_names) != are_their_positions(classes))
+    return std::nullopt;
+  std::map<std::string_view, int> output_of;
+  for (const std::string& name : class_names) output_of.emplace(name, &name - class_names.data());
+  std::vector<int> outputs;
+  outputs.reserve(classes.size());
+  for (const std::string& name : classes) outputs.push_back(output_of.try_emplace(name, kNone).first->second);
+  return outputs;
 }
 
 std::string ModelCard::to_text() const {
@@ -107,6 +130,8 @@ std::string ModelCard::to_text() const {
             {"width", spec.width},
             {"tta", tta}};
   if (resizing.crop_fraction) json["crop-fraction"] = *resizing.crop_fraction;
+  if (temperature != 1) json["temperature"] = temperature;
+  if (!trained_on.empty()) json["trained-on"] = trained_on;
   if (data) json["data"] = json_of(*data);
   if (validation) {
     json["validation"] = {{"accuracy", validation->accuracy},
@@ -142,6 +167,8 @@ ModelCard ModelCard::from_text(std::string_view text, const std::string& source,
     card.spec.graph = std::move(graph);
     card.spec.width = json.value("width", 1.0);
     card.tta = whole(json.value("tta", Json(0)));
+    card.temperature = json.value("temperature", 1.0);
+    card.trained_on = json.value("trained-on", "");
     if (json.contains("data")) card.data = data_of(json["data"], source);
     if (const Json then = json.value("validation", Json()); !then.is_null())
       card.validation = {then.at("accuracy"), whole(then.at("tta")), then.at("bfloat16"),

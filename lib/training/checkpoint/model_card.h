@@ -39,14 +39,23 @@ struct ModelCard {
   Tones tones;
   int tta = 0;
   std::optional<Validation> validation;
+  /// Logits are divided by it before they become probabilities.
+  double temperature = 1;
+  std::string trained_on;  ///< As in SeenImages.
 
   /// Whether trainctl can build the model and prepare its images.
   bool is_sound() const;
+  /// For each of these classes, the output that has its name, or kNone. Nothing where one side only numbers
+  /// its classes, so that names cannot be compared.
+  std::optional<std::vector<int>> outputs_named(const std::vector<std::string>& classes) const;
   std::string to_text() const;
   /// The text leaves out the graph, which is stored beside it.
   static ModelCard from_text(std::string_view text, const std::string& source,
                              std::shared_ptr<const Graph> graph = {});
 };
+
+/// Whether the names are 0, 1, 2 and so on, or there are none.
+bool are_their_positions(const std::vector<std::string>& names);
 
 /// The graph in a safetensors file's metadata, or null. Earlier releases stored none.
 std::shared_ptr<const Graph> graph_in(const std::map<std::string, std::string>& metadata,

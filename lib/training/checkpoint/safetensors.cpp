@@ -76,8 +76,7 @@ TensorFile read(const fs::path& path, Extent extent) {
         path.string());
   }
   if (start.size() <= kLengthBytes || start.back() != std::byte{'{'}) {
-    refuse("{} is not a safetensors file. Convert PyTorch weights with safetensors.torch.save_file",
-           path.string());
+    refuse("{} is not a safetensors file. Pass one, or a state_dict that torch.save wrote", path.string());
   }
   if (load<uint64_t>(start) > kHeaderLimit)
     refuse("{} is not a safetensors file, or its header is past the limit of {}. Save it again",

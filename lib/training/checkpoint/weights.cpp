@@ -3,33 +3,49 @@
 #include "lib/base/core/error.h"
 #include "lib/training/checkpoint/foreign_names.h"
 #include "lib/training/checkpoint/hub_config.h"
+#include "lib/training/checkpoint/hub_download.h"
 #include "models/imported_name.h"
 
 namespace trainctl {
 namespace {
 
-fs::path file_in(const fs::path& path) {
-  if (!fs::is_directory(path)) return path;
-  for (const char* name : {kBestFile, kModelFile}) {
-    if (fs::exists(path / name)) return path / name;
+void recognize_foreign(Weights& weights, const std::string& imported) {
+  take_torchvision_names(weights.file, weights.path);
+  take_current_densenet_names(weights.file, weights.path);
+  // An imported ViT has its module's names, and perhaps a mask token.
+  if (imported.empty()) take_published_vit_names(weights.file, weights.path);
+  weights.card = card_of(weights.file, weights.path);
+}
+
+/// Looks for a network of the zoo inside the modules that wrap it. The tensors stay as they are if there is
+/// none.
+void look_inside_wrappers(Weights& weights) {
+  constexpr int kDeepestWrapping = 3;
+  Weights inner = weights;
+  for (int depth = 0; depth < kDeepestWrapping && !inner.card; ++depth) {
+    const std::string prefix = common_prefix(inner.file);
+    if (prefix.empty()) return;
+    inner.notices.push_back(take_part_named(prefix, inner.file, inner.path));
+    recognize_foreign(inner, "");
   }
-  refuse("{} has no {} or {}. Pass the safetensors file itself", path.string(), kBestFile, kModelFile);
+  if (inner.card) weights = std::move(inner);
 }
 
 }  // namespace
 
 Weights read_weights(const fs::path& path, const std::string& network) {
-  Weights weights{file_in(path)};
-  weights.file = read_safetensors(weights.path);
+  Weights weights{weight_file_in(names_hub_model(path.native()) ? fetch_hub_model(path.native()) : path)};
+  weights.file = read_weight_file(weights.path);
   // The names in trainctl's own checkpoints are those of their graphs, whatever they look like.
-  const bool is_foreign = !has_own_card(weights.file);
+  if (has_own_card(weights.file)) {
+    weights.card = card_of(weights.file, weights.path);
+    return weights;
+  }
   const std::string imported = is_imported(network) ? network : "";
-  if (is_foreign) take_torchvision_names(weights.file, weights.path);
-  // An imported ViT has its module's names, and perhaps a mask token.
-  if (is_foreign && imported.empty()) take_published_vit_names(weights.file, weights.path);
-  weights.card = card_of(weights.file, weights.path);
-  if (is_foreign)
-    weights.notices = take_hub_config(weights.card, fs::path(weights.path).parent_path(), imported);
+  recognize_foreign(weights, imported);
+  if (!weights.card && imported.empty()) look_inside_wrappers(weights);
+  for (std::string& notice : take_hub_config(weights.card, fs::path(weights.path).parent_path(), imported))
+    weights.notices.push_back(std::move(notice));
   return weights;
 }
 

@@ -2,11 +2,9 @@
 
 #include "lib/training/checkpoint/checkpoint.h"
 #include "lib/training/checkpoint/model_card.h"
+#include "lib/training/checkpoint/weight_files.h"
 
 namespace trainctl {
-
-constexpr const char* kModelFile = "model.safetensors";
-constexpr const char* kBestFile = "best.safetensors";
 
 /// A checkpoint of trainctl's, or weights as people download them.
 struct Weights {
@@ -16,9 +14,9 @@ struct Weights {
   std::vector<std::string> notices;
 };
 
-/// `path` is a safetensors file, a run's folder for its best one, or a downloaded model's folder. `network`
-/// is
-/// --network, if it was given: weights for an imported network need not be those of a network of the zoo.
+/// `path` is a file of weights, a run's folder for its best one, a downloaded model's folder, or
+/// hf:OWNER/NAME. `network` is --network, if it was given: weights for an imported network need not be those
+/// of one of the zoo.
 Weights read_weights(const fs::path& path, const std::string& network = "");
 
 /// Weights that can classify.

@@ -11,7 +11,7 @@ constexpr const char* kChosenKey = "chosen";
 
 /// Whether the flag chooses a codec or local steps, or tunes them.
 bool is_of_compression(const std::string& key);
-/// Without those flags.
+/// Without the flags of compression.
 Settings uncompressed(Settings settings);
 
 /// The settings that have cost no accuracy in runs like this uncompressed one, from the gentlest, which is no

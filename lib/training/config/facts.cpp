@@ -19,7 +19,13 @@ DataSummary summarize(const Data& data) {
           data.train->typical_aspect(),
           data.held_out,
           hexadecimal(data.content.value_or(both)),
-          hexadecimal(data.val->fingerprint())};
+          hexadecimal(data.val->fingerprint()),
+          data.test ? data.test->size() : 0,
+          data.validates_on_test,
+          data.holds_nothing_out,
+          data.has_seen_images,
+          data.trained_on,
+          data.pixel_range};
 }
 
 }  // namespace trainctl

@@ -21,6 +21,11 @@ struct DataSummary {
   /// Unlike `fingerprint`, it is the same under every seed.
   std::string content;
   std::string val_fingerprint;
+  int64_t test_examples = 0;
+  // As in Data.
+  bool validates_on_test = false, holds_nothing_out = false, has_seen_images = false;
+  std::string trained_on;
+  std::vector<int> pixel_range;
 };
 DataSummary summarize(const Data& data);
 
@@ -37,6 +42,8 @@ struct Facts {
   /// Of a network that is not in the zoo. It depends on the data's classes and the images' size.
   std::shared_ptr<const Graph> graph;
   std::string network_fingerprint;
+  /// For a resumed run, which has no `weights`: what its initial ones had seen.
+  SeenImages seen;
 };
 
 }  // namespace trainctl

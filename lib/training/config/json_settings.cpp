@@ -5,6 +5,7 @@
 #include "lib/base/core/error.h"
 #include "lib/base/text/text.h"
 #include "lib/training/checkpoint/hub_config.h"
+#include "lib/training/checkpoint/hub_download.h"
 #include "lib/training/config/migration.h"
 #include "lib/training/config/mxnet_flags.h"
 #include "lib/training/config/options.h"
@@ -43,7 +44,7 @@ std::string text_of_value(const Json& value, const std::string& key, const Origi
 }
 
 std::string located(const std::string& path, const Origin& origin) {
-  if (path.empty()) return path;
+  if (path.empty() || names_hub_model(path)) return path;
   const char* home = std::getenv("HOME");
   if (path.starts_with("~/") && home != nullptr) return home + path.substr(1);
   const fs::path absolute = fs::absolute(origin.folder / path);

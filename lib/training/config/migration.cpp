@@ -11,6 +11,7 @@ namespace trainctl {
 namespace {
 
 constexpr const char* kFirstSplits = "first-splits";
+constexpr const char* kSecondSplits = "second-splits";
 constexpr int kFormerWorkerBatch = 128;
 
 std::string word_in(const Json& config, const char* key) { return as_typed(config.value(key, Json()), ""); }
@@ -23,6 +24,10 @@ bool has_round_past_an_epoch(const Json& config) {
   });
 }
 
+bool may_read_image_files(const Json& config) {
+  return has_word("auto folder recordio", word_in(config, "dataset"));
+}
+
 struct FormerRule {
   const char* name;
   bool FormerRules::*is_kept;
@@ -30,8 +35,8 @@ struct FormerRule {
 };
 
 constexpr std::array kFormerRules{
-    FormerRule{kFirstSplits, &FormerRules::first_splits,
-               [](const Json& c) { return has_word("auto folder recordio", word_in(c, "dataset")); }},
+    FormerRule{kFirstSplits, &FormerRules::first_splits, may_read_image_files},
+    FormerRule{kSecondSplits, &FormerRules::second_splits, may_read_image_files},
     FormerRule{"rms-level", &FormerRules::rms_level,
                [](const Json& c) {
                  if (word_in(c, "gc-type") == "auto") return true;  // It may choose 1bit.
@@ -88,14 +93,12 @@ Json migrated(Json record) {
     *feedback = feedback->get<bool>() ? 1.0 : 0.0;
   if (config.contains(kFormerRulesKey)) return record;
   // 83baf1d did not have these flags, and behaved as these values do.
-  const Json unrecorded{{"recipe", "none"},
-                        {"resize", "crop"},
-                        {"interpolation", "bilinear"},
-                        {"alpha", "drop"},
-                        {"split-rules", "1"}};
+  const Json unrecorded{{"recipe", "none"}, {"resize", "crop"},      {"interpolation", "bilinear"},
+                        {"alpha", "drop"},  {"best-by", "accuracy"}, {"split-rules", "1"}};
   config.insert(unrecorded.begin(), unrecorded.end());
   config[kFormerRulesKey] = to_text(listed([&](const FormerRule& rule) {
-    return rule.is_kept != &FormerRules::first_splits || word_in(config, "split-rules") == "1";
+    const bool had_first_splits = word_in(config, "split-rules") == "1";
+    return rule.is_kept != (had_first_splits ? &FormerRules::second_splits : &FormerRules::first_splits);
   }));
   drop_idle_former_rules(config);
   if (config.value("sample-classes", Json()) == 1 && !lists_as_typed(record, "lazy-update"))
@@ -127,7 +130,9 @@ std::optional<Settings> setting_of_retired_flag(const std::string& key, const Js
 Settings former_defaults_of(const Json& record) {
   const Json config = config_in(record);
   Settings former;
-  if (names_rule(config, kFirstSplits)) former[kFormerRulesKey] = {kFirstSplits};
+  for (const char* splits : {kFirstSplits, kSecondSplits}) {
+    if (names_rule(config, splits)) former[kFormerRulesKey] = {splits};
+  }
   const bool took_former_batch =
       config.at("batch-size") == kFormerWorkerBatch && config.at("num-workers") > 1 &&
       std::ranges::none_of(std::array{"batch-size", "device-batch-size", "global-batch-size"},

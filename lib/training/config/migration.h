@@ -18,7 +18,8 @@ void drop_idle_former_rules(Json& config);
 constexpr std::string_view kChangedDefaults =
     "recipe resize interpolation alpha optimizer mom global-batch-size lr-base-batch warmup-epochs "
     "outer-momentum gc-feedback "
-    "lazy-update freeze-statistics former-rules";
+    "lazy-update freeze-statistics former-rules best-by freeze fit-classifier num-epochs lr body-lr-factor "
+    "crop-fraction crop-scale val-fraction label-smoothing lr-schedule";
 
 Json migrated(Json record);
 /// The tensors of a resume.safetensors.

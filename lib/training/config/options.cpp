@@ -24,7 +24,7 @@ constexpr Range kThreads{1, 1024};
 
 constexpr std::string_view kData = "dataset data-dir data-train";
 constexpr std::string_view kExamples =
-    "dataset data-dir data-train data-val val-dir labels val-labels label-column val-fraction";
+    "dataset data-dir data-train data-val val-dir labels val-labels label-column class-depth val-fraction";
 constexpr Meaning kOfTheRecipe{.follows = kRecipeKey};
 constexpr std::string_view kLayout = "kv-store num-workers gpus num-gpus cpu-replicas accumulate batch-size";
 constexpr std::string_view kShareDeciders =
@@ -107,9 +107,9 @@ std::vector<Option> model_options(ModelConfig& m) {
                    "Skip the last residual block for this share of examples, and earlier blocks for fewer"),
        {}},
       {number_flag("--num-classes", m.spec.classes, kCount, "Outputs of the classifier (the data's classes)"),
-       {.follows = "dataset data-dir data-train labels label-column", .belongs_to = kData}},
+       {.follows = "dataset data-dir data-train labels label-column class-depth", .belongs_to = kData}},
       {text_flag("--init-weights", m.init_weights, "FILE",
-                 "Start from this safetensors file, or a run's or a model's folder"),
+                 "Start from this file of weights, a run's or a model's folder, or hf:OWNER/NAME"),
        {.is_input_path = true}},
   };
 }
@@ -118,15 +118,17 @@ std::vector<Option> tuning_options(TuningConfig& t) {
   return {
       {enum_flag(
            "--recipe", t.recipe, recipe_names(),
-           "Defaults that suit the data (fine-tune if --init-weights gets a new classifier, and --optimizer, "
-           "--lr and --lr-base-batch are not given; else airbench for that network, and transformer for "
+           "Defaults that suit the data (fine-tune with --init-weights, unless --lr or --lr-base-batch is "
+           "given; else airbench for that network, and transformer for "
            "vit-cifar)"),
-       {.follows = "init-weights dataset data-dir data-train labels label-column num-examples",
+       {.follows = "init-weights dataset data-dir data-train labels label-column class-depth num-examples",
         .carry = Carry::pinned,
         .always_named = true,
         .order = -9}},
-      {word_flag("--freeze", t.freeze, "N|body|none", {"body", "none"},
-                 "Leave the first N stages, or all but the classifier, as they are"),
+      {word_flag("--freeze", t.freeze, "N|body|all|none", {"body", "all", "none"},
+                 "Leave the first N stages, or all but the classifier, as they are; all takes no step, and "
+                 "only fits "
+                 "the classifier"),
        kOfTheRecipe},
       {boolean_flag("--freeze-statistics", t.freezes_statistics,
                     "BatchNorm uses its running statistics in training too, and keeps them"),
@@ -148,7 +150,9 @@ std::vector<Option> data_options(RunConfig& c) {
   return {
       {choice_flag("--dataset", d.source.dataset, dataset_names(), "Kind of data"),
        {.belongs_to = kData, .always_named = true, .order = 4}},
-      {text_flag("--data-dir", d.source.data_dir, "DIR", "The data's folder, or its parent"), path(7)},
+      {text_flag("--data-dir", d.source.data_dir, "DIR",
+                 "The data's folder, its parent, or an archive of it"),
+       path(7)},
       {text_flag("--data-train", d.source.data_train, "FILE", "Training images, as a RecordIO file"),
        path(8)},
       {text_flag("--data-val", d.source.data_val, "FILE", "Validation images, as a RecordIO file"), path(9)},
@@ -162,9 +166,13 @@ std::vector<Option> data_options(RunConfig& c) {
       {text_flag("--label-column", d.source.label_column, "NAME",
                  "The labels' column there, by name or from 1"),
        {.belongs_to = kData}},
-      {number_flag("--val-fraction", d.source.val_fraction, {0, 1, true, true},
-                   "Share of each class that is held out, where the data has no validation part"),
-       {.belongs_to = "dataset data-dir data-train data-val val-dir val-labels"}},
+      {number_flag("--class-depth", d.source.class_depth, {1, 16},
+                   "Where class folders hold folders: how many levels down the classes are"),
+       {.belongs_to = kData}},
+      {number_flag("--val-fraction", d.source.val_fraction, kFraction,
+                   "Share of each class that is held out, where the data has no validation part; 0 is for "
+                   "--freeze all"),
+       {.follows = kRecipeKey, .belongs_to = "dataset data-dir data-train data-val val-dir val-labels"}},
       {switch_flag("--skip-bad-images", d.source.skip_bad_images, "Count unreadable images and go on")},
       {number_flag("--num-examples", d.source.train_limit, kAtLeastOne,
                    "Train on at most the first N examples"),
@@ -200,16 +208,21 @@ std::vector<Option> image_options(DataConfig& d, Shape& image) {
       {number_flag("--crop-fraction", resizing.crop_fraction, {kLeastCropFraction, 1},
                    "Share of each side that validation takes (as for --init-weights, or 0.875 of large "
                    "images and all of small ones)"),
-       {.follows = kImages, .only_with = {"resize", "crop"}}},
+       {.follows = "recipe image-shape init-weights dataset data-dir data-train",
+        .only_with = {"resize", "crop"}}},
       {enum_flag("--alpha", d.source.tones.alpha, alpha_names(),
                  "Lay transparent images on white, or ignore their alpha")},
       {number_flag("--pixel-range", d.source.tones.range, {0, UINT16_MAX},
-                   "The values of black and white in images of more than 8 bits (the format's)")},
+                   "The values of black and white in images of more than 8 bits (the format's, or those in "
+                   "use if they are few)"),
+       {.follows = kData}},
       {boolean_flag("--random-crop", d.augmentation.random_crop, "Crop training images at random")},
       {number_flag("--crop-scale", d.augmentation.crop_scale, {.high = 1, .low_open = true},
                    "Least and most area of a large image's random crop"),
        kOfTheRecipe},
-      {boolean_flag("--random-mirror", d.augmentation.random_mirror, "Mirror half of the training images")},
+      {boolean_flag("--random-mirror", d.augmentation.random_mirror,
+                    "Mirror half of the training images (1, but 0 for MNIST's files)"),
+       {.follows = kData}},
       {number_flag("--pad-size", d.augmentation.pad, {0, 64},
                    "Border added to a small image before the crop"),
        kOfTheRecipe},
@@ -317,8 +330,9 @@ std::vector<Option> optimization_options(OptimizerConfig& o, Layout& l) {
           "Validate and save a moving average of the model, which keeps this share in each step; 0 is off")},
       {number_flag("--patience", o.patience, kCount,
                    "Stop after N epochs with no better validation accuracy")},
-      {enum_flag("--best-by", o.best_by, {"accuracy", "balanced", "last"}, "What makes an epoch the best"),
-       kOfTheRecipe},
+      {enum_flag("--best-by", o.best_by, {"accuracy", "balanced", "last"},
+                 "What makes an epoch the best (accuracy; last where the validation images are a test set)"),
+       {.follows = "recipe patience dataset data-dir data-train"}},
   };
 }
 
@@ -618,7 +632,7 @@ Meaning meaning_of(const std::string& key) {
 }
 
 std::vector<std::string> dataset_names() {
-  return {"auto", "cifar10", "cifar100", "folder", "recordio", "shapes", "shapes50k", "weaves"};
+  return {"auto", "cifar10", "cifar100", "folder", kMnistName, "recordio", "shapes", "shapes50k", "weaves"};
 }
 
 }  // namespace trainctl

@@ -1,33 +1,15 @@
 #include "lib/training/config/recipe.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/engine/optim/optimizer.h"
+#include "lib/training/config/fine_tuning.h"
 #include "lib/training/config/options.h"
 
 namespace trainctl {
 namespace {
-
-using Flags = std::vector<std::pair<std::string, std::string>>;
-
-/// The nearest global batch that the layout can split, and that the examples fill if any does.
-int fitting_batch(int64_t wanted, const RunConfig& c, const Settings& given, int64_t examples) {
-  const Layout& l = c.layout;
-  const int64_t unit =
-      int64_t{l.workers} * l.devices_per_worker() * l.passes * (is_typed(given, "bn-group") ? l.bn_group : 1);
-  return static_cast<int>(std::max(unit, std::min(round_up(wanted, unit), examples / unit * unit)));
-}
-
-bool wants_fine_tuning(const Settings& given, const RunConfig& c, const Facts& facts) {
-  if (has(given, kRecipeKey)) return c.tuning.recipe == Recipe::fine_tune;
-  const int64_t classes =
-      has(given, "num-classes") ? c.model.spec.classes : std::ssize(facts.data->class_names);
-  return facts.weights && facts.weights->spec.classes != classes && !has(given, "optimizer") &&
-         !has(given, "lr") && !has(given, "lr-base-batch");
-}
 
 /// The recipe that is named, or else that of the network.
 std::string wanted_recipe(const Settings& given, const RunConfig& c) {
@@ -47,68 +29,17 @@ std::string smaller_batch_notice(const DataSummary& data, int batch, int usual) 
                      counted(data.train_examples, "training image"), batch, usual);
 }
 
-bool gives_steps(const Settings& given) { return has(given, "lr-step-epochs") || has(given, "lr-factor"); }
-
-bool is_lopsided(std::vector<int64_t> counts) {
-  std::erase(counts, 0);
-  const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
-  return !counts.empty() && *most >= 2 * *least;
-}
-
-/// docs/reference/fine-tuning.md gives the reasons.
-Flags fine_tuning(const Settings& given, const RunConfig& c, const DataSummary& data) {
-  constexpr double kStepsWanted = 80;
-  constexpr int kFewestEpochs = 4;
-  constexpr int kMostEpochs = 20;
-  constexpr int64_t kImagesThatTellEpochsApart = 500;
-  const int64_t examples = data.train_examples;
-  const int64_t usual_batch = examples < 100 ? 8 : examples < 2000 ? 16 : examples < 20'000 ? 32 : 64;
-  const int batch =
-      gives_batch(given) ? c.layout.global_batch : fitting_batch(usual_batch, c, given, examples);
-  const auto steps_an_epoch = static_cast<double>(std::max<int64_t>(1, examples / batch));
-  const int epochs = has(given, "num-epochs")
-                         ? c.optimizer.schedule.epochs
-                         : std::clamp(static_cast<int>(std::lround(kStepsWanted / steps_an_epoch)),
-                                      kFewestEpochs, kMostEpochs);
-  const bool normalizes = !has(given, "optimizer") || type_of(c.optimizer.rule.kind).normalizes;
-  const bool is_weighted =
-      has(given, "class-weights") ? c.optimizer.class_weighting != "none" : is_lopsided(data.class_counts);
-  const bool trusts_validation = data.val_examples >= kImagesThatTellEpochsApart || c.optimizer.patience;
-  const bool has_norms = has_batch_norm(c.model.spec);
-
-  Flags flags{
-      {"fit-classifier", !c.model.spec.graph || c.model.spec.graph->has_classifier() ? "1" : "0"},
-      {"optimizer", "adamw"},
-      {"lr",
-       fmt::format("{:.2g}", (normalizes && c.optimizer.rule.kind != OptimizerKind::muon ? 1.5e-3 : 1e-2) *
-                                 std::sqrt(std::min(batch, 64) / 16.0))},
-      {"body-lr-factor", "0.1"},
-      {"num-epochs", std::to_string(epochs)},
-      {"warmup-epochs", fmt::format("{:g}", epochs / 10.0)},
-      {"label-smoothing", "0.1"},
-      {"best-by", !trusts_validation ? "last"
-                  : is_weighted      ? "balanced"
-                                     : "accuracy"}};
-  if (!gives_batch(given)) flags.emplace_back("global-batch-size", std::to_string(batch));
-  if (!gives_steps(given)) flags.emplace_back("lr-schedule", "cosine");
-  if (has_norms) flags.emplace_back("freeze-statistics", "1");
-  if (!is_small_image(c.model.spec.image) && c.data.augmentation.random_crop)
-    flags.emplace_back("crop-scale", "0.6,1");
-  if (is_weighted) flags.emplace_back("class-weights", "balanced");
-  return flags;
-}
-
 /// docs/reference/airbench.md has the whole recipe.
-Flags airbench(const Settings& given, const RunConfig& c, const Facts& facts,
-               std::vector<std::string>& notices) {
+RecipeFlags airbench(const Settings& given, const RunConfig& c, const Facts& facts,
+                     std::vector<std::string>& notices) {
   constexpr int kBatch = 2000;
   constexpr int kFewestSteps = 10, kSmallestBatch = 16;
   const DataSummary& data = *facts.data;
-  Flags flags{{"optimizer", "muon"},
-              {"num-epochs", "8"},
-              {"label-smoothing", "0.2"},
-              {"tta", "2"},
-              {"dtype", facts.is_bfloat16_faster ? "bfloat16" : "float32"}};
+  RecipeFlags flags{{"optimizer", "muon"},
+                    {"num-epochs", "8"},
+                    {"label-smoothing", "0.2"},
+                    {"tta", "2"},
+                    {"dtype", facts.is_bfloat16_faster ? "bfloat16" : "float32"}};
   if (!has(given, "optimizer") || c.optimizer.rule.kind == OptimizerKind::muon)
     flags.emplace_back("lr", "0.24");
   if (!gives_steps(given)) flags.emplace_back("lr-schedule", "linear");
@@ -132,10 +63,10 @@ Flags airbench(const Settings& given, const RunConfig& c, const Facts& facts,
 }
 
 /// docs/reference/models.md gives the reasons.
-Flags transformer(const Settings& given, const RunConfig& c) {
-  Flags flags{{"optimizer", "adamw"},
-              {"warmup-epochs", fmt::format("{:g}", c.optimizer.schedule.epochs / 10.0)},
-              {"label-smoothing", "0.1"}};
+RecipeFlags transformer(const Settings& given, const RunConfig& c) {
+  RecipeFlags flags{{"optimizer", "adamw"},
+                    {"warmup-epochs", fmt::format("{:g}", c.optimizer.schedule.epochs / 10.0)},
+                    {"label-smoothing", "0.1"}};
   if (!has(given, "optimizer") || c.optimizer.rule.kind == OptimizerKind::adamw)
     flags.insert(flags.end(), {{"lr", "0.001"}, {"wd", "0.05"}});
   if (!gives_steps(given)) flags.emplace_back("lr-schedule", "cosine");
@@ -143,6 +74,15 @@ Flags transformer(const Settings& given, const RunConfig& c) {
 }
 
 }  // namespace
+
+int fitting_batch(int64_t wanted, const RunConfig& c, const Settings& given, int64_t examples) {
+  const Layout& l = c.layout;
+  const int64_t unit =
+      int64_t{l.workers} * l.devices_per_worker() * l.passes * (is_typed(given, "bn-group") ? l.bn_group : 1);
+  return static_cast<int>(std::max(unit, std::min(round_up(wanted, unit), examples / unit * unit)));
+}
+
+bool gives_steps(const Settings& given) { return has(given, "lr-step-epochs") || has(given, "lr-factor"); }
 
 bool may_get_a_batch(const Settings& given) {
   const std::string recipe = wanted_recipe(given, as_given(given));
@@ -161,9 +101,9 @@ DataDefaults add_recipe(Settings& given, const RunConfig& c, const Facts& facts)
   if (recipe == "none") return added;
   if (fine_tunes && c.model.init_weights.empty())
     refuse("--recipe fine-tune needs weights to start from. Add --init-weights");
-  const Flags flags = fine_tunes                ? fine_tuning(given, c, *facts.data)
-                      : recipe == kAirbenchName ? airbench(given, c, facts, added.notices)
-                                                : transformer(given, c);
+  const RecipeFlags flags = fine_tunes                ? fine_tuning(given, c, facts)
+                            : recipe == kAirbenchName ? airbench(given, c, facts, added.notices)
+                                                      : transformer(given, c);
   for (const auto& [key, value] : flags) {
     if (add(given, key, value)) added.of_recipe += fmt::format(" --{} {}", key, value);
   }

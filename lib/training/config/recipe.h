@@ -5,6 +5,14 @@
 
 namespace trainctl {
 
+/// Keys and values, in the order in which they are printed.
+using RecipeFlags = std::vector<std::pair<std::string, std::string>>;
+
+/// The nearest global batch that the layout can split, and that the examples fill if any does.
+int fitting_batch(int64_t wanted, const RunConfig& config, const Settings& given, int64_t examples);
+/// Whether a flag asks for a step schedule.
+bool gives_steps(const Settings& given);
+
 struct DataDefaults {
   std::string of_recipe;  ///< As flags.
   std::vector<std::string> notices;

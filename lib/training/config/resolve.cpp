@@ -7,6 +7,7 @@
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 #include "lib/engine/optim/optimizer.h"
+#include "lib/training/config/fine_tuning.h"
 #include "lib/training/config/options.h"
 #include "lib/training/config/recipe.h"
 #include "lib/training/config/resolve_compression.h"
@@ -166,11 +167,17 @@ RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   RunConfig c = as_given(given);
   c.data.source.seed = c.data.augmentation.seed = c.seed;
   if (has(given, "num-classes")) c.data.source.classes = c.model.spec.classes;
-  if (c.former.first_splits) c.data.source.split_rules = SplitRules::first;
+  c.data.source.split_rules = c.former.first_splits    ? SplitRules::first
+                              : c.former.second_splits ? SplitRules::second
+                                                       : SplitRules::third;
+  if (const auto& card = facts.weights; c.data.source.split_rules == SplitRules::third)
+    c.data.source.seen =
+        card ? SeenImages{card->trained_on, card->data.value_or(DataSpec()).held_out} : facts.seen;
   c.model.init_fingerprint = facts.weights_fingerprint;
   // MXNet's way to turn them off.
   if (c.output.top_k == 0) c.output.top_k.reset();
   if (c.output.save_period == 0) c.output.save_period.reset();
+  resolve_fit(c, given);
   resolve_network(c.model, given, facts);
   resolve_images(c, given, facts);
   refuse_misplaced_flags(c, given);
@@ -204,6 +211,7 @@ RunConfig resolve(const Settings& typed, const Facts& facts) {
     c.tuning.added = defaults.of_recipe;
     c.notices.insert(c.notices.end(), defaults.notices.begin(), defaults.notices.end());
     resolve_data(c, given, *facts.data);
+    check_held_out_share(c);
     check_balance(c.layout);
     resolve_threads(c, given, *facts.data, facts.core_share);
   }
@@ -223,8 +231,14 @@ ModelCard model_card(const RunConfig& c, const DataSummary& data) {
   ModelSpec spec = c.model.spec;
   spec.network = without_folder(spec.network);
   spec.graph = std::make_shared<Graph>(build_model(spec));
-  return {spec, c.data.normalization,         data.class_names, source,
-          0,    c.data.augmentation.resizing, source.tones,     c.data.tta};
+  return {.spec = spec,
+          .normalization = c.data.normalization,
+          .class_names = data.class_names,
+          .data = source,
+          .resizing = c.data.augmentation.resizing,
+          .tones = source.tones,
+          .tta = c.data.tta,
+          .trained_on = data.trained_on};
 }
 
 PlanOptions plan_options(const RunConfig& c, const Target& target, std::optional<int> device) {

@@ -4,6 +4,7 @@
 
 #include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
+#include "lib/training/config/fine_tuning.h"
 
 namespace trainctl {
 namespace {
@@ -30,7 +31,7 @@ void refuse_idle_flags(const RunConfig& c, const Settings& given, const DataSumm
     refuse("--alternate-mirror has no effect under --random-mirror 0. Drop one of them");
   if (std::max(a.reflects && a.random_crop ? a.pad : 0, c.data.tta / kMostTta) >= std::min(image.h, image.w))
     refuse("images of {}x{} pixels are too small to reflect. Lower --pad-size or --tta", image.h, image.w);
-  if (is_typed(given, "val-fraction") && data.held_out.empty())
+  if (is_typed(given, "val-fraction") && data.held_out.empty() && !data.holds_nothing_out)
     refuse(
         "--val-fraction is for data with no validation part, and this has one. Drop it, or use "
         "--num-val-examples");
@@ -61,6 +62,26 @@ void resolve_class_weights(RunConfig& c, const DataSummary& data) {
   }
   if (*std::max_element(weights.begin(), weights.end()) == 0)
     refuse("--class-weights are all 0, so nothing would be learned. Raise one");
+}
+
+/// A score that has chosen the epoch is no test of it.
+void keep_test_from_choosing(RunConfig& c, const Settings& given) {
+  if (!has(given, "best-by") && !c.optimizer.patience) c.optimizer.best_by = BestBy::last;
+  if (c.optimizer.best_by != BestBy::last)
+    c.notices.emplace_back(
+        "the validation images are the data's test set, and they choose the best epoch, so its score "
+        "flatters");
+}
+
+void suggest_weights(RunConfig& c, const DataSummary& data) {
+  constexpr int64_t kEnoughToStartAnew = 100'000;
+  if (!data.large_images || data.train_examples >= kEnoughToStartAnew || !c.model.init_weights.empty() ||
+      c.data.source.data_dir.empty())
+    return;
+  c.notices.push_back(fmt::format(
+      "{} teach a new network little. Pretrained weights do far better: trainctl train --data-dir {} "
+      "--init-weights {}",
+      counted(data.train_examples, "photo"), shell_word(c.data.source.data_dir), kRecommendedWeights));
 }
 
 void resolve_sample(RunConfig& c) {
@@ -111,14 +132,20 @@ void resolve_data(RunConfig& c, const Settings& given, const DataSummary& data) 
   if (c.model.spec.classes < classes)
     refuse("--num-classes {} is below the data's {}. Drop the flag", c.model.spec.classes, classes);
   if (data.train_examples == 0) refuse("the data has no usable training image. See `trainctl data check`");
+  if (!data.pixel_range.empty()) c.data.source.tones.range = data.pixel_range;
+  // A mirrored digit is another digit, or none.
+  if (data.name == kMnistName && !has(given, "random-mirror")) c.data.augmentation.random_mirror = false;
+  if (data.validates_on_test) keep_test_from_choosing(c, given);
+  suggest_weights(c, data);
   refuse_idle_flags(c, given, data);
   resolve_class_weights(c, data);
   resolve_sample(c);
-  for (const std::string& notice :
-       balance_notices(data.class_names, data.class_counts, !c.optimizer.class_weights.empty()))
+  // A fitted classifier gives every class the same weight.
+  const bool is_weighted = !c.optimizer.class_weights.empty() || c.tuning.only_fits();
+  for (const std::string& notice : balance_notices(data.class_names, data.class_counts, is_weighted))
     c.notices.push_back(notice);
   const Layout& l = c.layout;
-  c.optimizer.schedule.steps_per_epoch = data.train_examples / l.global_batch;
+  c.optimizer.schedule.steps_per_epoch = c.tuning.only_fits() ? 1 : data.train_examples / l.global_batch;
   if (l.global_batch <= data.train_examples) return;
   const int64_t parts = int64_t{l.devices_per_worker()} * l.passes;
   const int64_t fitting = data.train_examples / l.workers / parts * parts;

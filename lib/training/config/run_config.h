@@ -33,6 +33,9 @@ struct TuningConfig {
   std::vector<double> body_rate_factors{1};
   /// The flags that the recipe added, as they would be typed.
   std::string added;
+
+  /// No step is taken: the classifier that is fitted to the frozen body's features is the result.
+  bool only_fits() const { return freeze == "all"; }
 };
 
 enum class BestBy { accuracy, balanced, last };
@@ -119,6 +122,7 @@ constexpr double kFormerAdamBeta = 0.9;
 /// Rules of earlier releases, which a run that began under one of them keeps.
 struct FormerRules {
   bool first_splits = false;       ///< SplitRules::first.
+  bool second_splits = false;      ///< SplitRules::second.
   bool rms_level = false;          ///< Quantizer::takes_rms.
   bool fixed_adam_beta = false;    ///< Adam takes kFormerAdamBeta, whatever --mom is.
   bool epochs_end_rounds = false;  ///< No round of local steps spans epochs.

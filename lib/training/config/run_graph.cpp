@@ -10,11 +10,13 @@ namespace {
 
 int frozen_stages(const std::string& freeze, const Graph& graph, const std::string& network) {
   const int body = static_cast<int>(graph.stages.size()) - 1;
-  const int count = freeze == "body" ? body : freeze == "none" ? 0 : parse_number<int>(freeze).value_or(-1);
+  const int count = has_word("body all", freeze) ? body
+                    : freeze == "none"           ? 0
+                                                 : parse_number<int>(freeze).value_or(-1);
   if (count < 0 || count > body) {
     refuse(
-        "--freeze {} does not fit {}, which has {} stages before its classifier: {}. Use 1 to {}, body or "
-        "none",
+        "--freeze {} does not fit {}, which has {} stages before its classifier: {}. Use 1 to {}, body, all "
+        "or none",
         freeze, network, body, fmt::join(std::span(graph.stages).first(body), ", "), body);
   }
   return count;

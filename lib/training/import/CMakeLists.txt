@@ -1,8 +1,6 @@
 trainctl_library(import USES checkpoint plan os)
 
-# The executable carries the Python side as text, so that no host needs a file of ours.
-file(READ start.py script)
-file(CONFIGURE OUTPUT start.inc CONTENT "R\"python(@script@)python\"\n" @ONLY)
+embed_python(trainctl_import start)
 file(GLOB modules CONFIGURE_DEPENDS trainctl_import/*.py)
 set(entries "")
 foreach(module IN LISTS modules)
@@ -11,5 +9,4 @@ foreach(module IN LISTS modules)
   string(APPEND entries "{\"${name}\", R\"python(${script})python\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT modules.inc CONTENT "@entries@" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS start.py ${modules})
-target_include_directories(trainctl_import PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${modules})

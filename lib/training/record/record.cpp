@@ -15,12 +15,6 @@
 namespace trainctl {
 namespace {
 
-struct EpochKey {
-  const char* name;
-  double EpochResult::*figure;
-  bool is_whole = false;
-};
-
 using E = EpochResult;
 constexpr std::array<EpochKey, 26> kEpochKeys{{
     {"epoch", &E::epoch, true},
@@ -95,6 +89,8 @@ Json layout_in(const Json& record, size_t epochs, int64_t steps) {
 }
 
 }  // namespace
+
+std::span<const EpochKey> epoch_keys() { return kEpochKeys; }
 
 RunRecord::RunRecord(const RunConfig& config, const DataSummary& data, int64_t parameters, Json system)
     : json_{{"format", kResultFormat},
@@ -181,7 +177,8 @@ void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const T
   }
   if (const DataSpec& data = config.data.source; data.skip_bad_images) {
     const auto offered = static_cast<double>(r.steps * config.layout.global_batch + data.val_limit);
-    epoch.skipped_images = offered - r.train.examples - r.val.examples;
+    // The one step of --freeze all reads more than a batch.
+    epoch.skipped_images = std::max(0.0, offered - r.train.examples - r.val.examples);
   }
   epochs_.push_back(epoch_of(json_["epochs"].emplace_back(json_of(epoch))));
   if (const int tta = config.tta_of(number); tta > 0) json_["epochs"].back()["tta"] = tta;
@@ -189,6 +186,20 @@ void RunRecord::add_epoch(const RunConfig& config, const EpochReport& r, const T
   const auto figure = best_by == BestBy::balanced ? &E::val_balanced_accuracy : &E::val_accuracy;
   if (best_epoch() == 0 || best_by == BestBy::last || epoch.*figure > epochs_[best_epoch() - 1].*figure)
     json_["best_epoch"] = number;
+}
+
+void RunRecord::add_final_scores(const FinalScores& scores, const Lap& lap) {
+  if (scores.temperature) json_["temperature"] = *scores.temperature;
+  if (scores.test) {
+    json_["test_examples"] = std::llround(scores.test->examples);
+    json_["test_accuracy"] = scores.test->correct / scores.test->examples;
+    json_["test_accuracy_interval"] = accuracy_interval(json_["test_accuracy"], scores.test->examples);
+  }
+  Json& last = json_["epochs"].back();
+  if (!last.contains("wall_s")) return;  // An earlier release ran that epoch, and counted only its steps.
+  last["wall_s"] = last["wall_s"].get<double>() + lap.seconds;
+  last["other_bytes"] = last.value("other_bytes", int64_t{0}) + lap.other_bytes;
+  epochs_.back() = epoch_of(last);
 }
 
 int RunRecord::best_epoch() const {
@@ -221,13 +232,14 @@ RunResult read_result(const fs::path& file) {
     Json config = result.at("config");
     if (!config.empty()) config.insert(kDefaults.begin(), kDefaults.end());
     run.config = flags_as_text(config);
+    run.typed = result.value("typed", std::vector<std::string>());
     if (const Json data = result.value("dataset", Json::object()); !data.empty()) {
       run.data = fmt::format("{} with {} training and {} validation images", data.value("name", "data"),
                              with_commas(data.value("train_examples", int64_t{0})),
                              with_commas(data.value("val_examples", int64_t{0})));
       run.fingerprint = data.value("fingerprint", "");
       run.content = data.value("content", "");
-      if (!has_word("folder recordio", data.value("name", "")))
+      if (!is_of_image_files(data.value("name", "")))
         run.config.erase("alpha");  // Only image files have transparency.
     }
     if (config.value("balance", false)) run.config.erase("shares");  // They are a measurement.

@@ -4,6 +4,7 @@
 #include "lib/training/config/resolve.h"
 #include "lib/training/record/epoch_report.h"
 #include "lib/training/record/run_result.h"
+#include "lib/training/record/scores.h"
 #include "lib/training/record/tallies.h"
 
 namespace trainctl {
@@ -18,6 +19,8 @@ class RunRecord {
   /// The starts of a run and of its resumes add up.
   void add_start(const Lap& lap);
   void add_epoch(const RunConfig& config, const EpochReport& report, const Tallies& tallies);
+  /// The lap that found the scores counts as part of the last epoch.
+  void add_final_scores(const FinalScores& scores, const Lap& lap);
   const Json& json() const { return json_; }
   const std::vector<EpochResult>& epochs() const { return epochs_; }
   /// By --best-by, and the first of equals; 0 before any.

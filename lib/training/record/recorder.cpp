@@ -63,10 +63,15 @@ void Recorder::announce() {
   const DataSpec& data = config_.data.source;
   const Layout& l = config_.layout;
   const OptimizerConfig& o = config_.optimizer;
-  progress_.line(fmt::format(
-      "{} ({} parameters) on {}: {} training and {} validation images, {} classes, {}x{} pixels",
-      model.network, with_commas(graph_.parameters.count()), data.dataset, with_commas(data.train_limit),
-      with_commas(data.val_limit), card_.class_names.size(), model.image.h, model.image.w));
+  progress_.line(
+      fmt::format("{} ({} parameters) on {}: {} training and {} validation images, {} classes, {}x{} pixels",
+                  model.network, with_commas(graph_.parameters.count()), data.dataset,
+                  with_commas(data.train_limit), data_.holds_nothing_out ? "no" : with_commas(data.val_limit),
+                  card_.class_names.size(), model.image.h, model.image.w));
+  if (is_of_image_files(data_.name)) progress_.line("classes: " + printable(some_of(card_.class_names)));
+  if (data_.test_examples > 0)
+    progress_.line(
+        fmt::format("{} are kept for one score at the end", counted(data_.test_examples, "test image")));
   const Json& system = record_.json().at("system");
   std::string layout = system.at("devices").at(0).get<std::string>();
   if (!l.uses_gpus()) layout += fmt::format(", {} a worker", counted(system.at("threads"), "thread"));
@@ -81,10 +86,11 @@ void Recorder::announce() {
   if (const std::optional<Link> link = config_.link.emulated())
     progress_.line(fmt::format("emulated links of {}, latency {}", human_bandwidth(link->bytes_per_second),
                                human_seconds(link->latency)));
-  progress_.line(fmt::format(
-      "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
-      o.schedule.base_rate,
-      o.base_batch ? fmt::format(" = {:g} x {} / {}", o.rate, l.global_batch, *o.base_batch) : ""));
+  if (!config_.tuning.only_fits())
+    progress_.line(fmt::format(
+        "{}; {} an epoch; rate {:g}{}", l.batch_arithmetic(), counted(o.schedule.steps_per_epoch, "step"),
+        o.schedule.base_rate,
+        o.base_batch ? fmt::format(" = {:g} x {} / {}", o.rate, l.global_batch, *o.base_batch) : ""));
   if (o.sampled_classes > 0)
     progress_.line(fmt::format(
         "a step samples {} of {} classes, with {} updates; training's loss and accuracy are among those",
@@ -139,7 +145,7 @@ void Recorder::save_last_model(const std::optional<ModelState>& model) const {
 // crash behind it a resume writes the other files from it.
 void Recorder::save_run(const Snapshot& state, const std::optional<KeptState>& kept) {
   const std::optional<ModelState> model = std::exchange(unsaved_model_, std::nullopt);
-  SavedRun run{record_.json(), partial_, kept};
+  SavedRun run{record_.json(), partial_, kept, config_.data.source.seen};
   // A resume may start from another working directory.
   for (const auto& item : run.record["config"].items()) {
     const Meaning meaning = meaning_of(item.key());
@@ -191,6 +197,9 @@ void Recorder::print_epoch() {
       fmt::format("epoch {}/{}  lr {:g}  loss {:.4f}  train {:.2f}%  val {:.2f}%  {:.1f} s  {:.0f} images/s",
                   epochs_done(), config_.optimizer.schedule.epochs, e.rate, e.train_loss,
                   100 * e.train_accuracy, 100 * e.val_accuracy, e.seconds, e.images_per_second);
+  if (config_.tuning.only_fits())
+    line = fmt::format("fitted  train {:.2f}%  val {:.2f}%  {:.1f} s  {:.0f} images/s",
+                       100 * e.train_accuracy, 100 * e.val_accuracy, e.seconds, e.images_per_second);
   if (!config_.optimizer.class_weights.empty() || config_.optimizer.best_by == BestBy::balanced)
     line += fmt::format("  val balanced {:.2f}%", 100 * e.val_balanced_accuracy);
   if (config_.output.top_k)
@@ -219,6 +228,24 @@ void Recorder::interrupted(const EpochReport& report, const JobState& state) {
                   partial_.steps, epochs_done() + 1, shell_word(folder_.path())));
 }
 
+ModelState Recorder::kept_model() const {
+  const fs::path file = folder_.path() / kBestFile;
+  return from_tensors(graph_, read_safetensors(file), file);
+}
+
+void Recorder::scored(const FinalScores& scores, const Lap& lap) {
+  record_.add_final_scores(scores, lap);
+  if (!scores.temperature) return;
+  const fs::path best = folder_.path() / kBestFile;
+  TensorFile file = read_safetensors(best);
+  ModelCard card = card_of(file, best).value();
+  card.temperature = *scores.temperature;
+  attach_card(file, card);
+  write_safetensors(best, file);
+  if (record_.best_epoch() == epochs_done()) write_safetensors(folder_.path() / kModelFile, file);
+  progress_.line(fmt::format("probabilities are calibrated with a temperature of {:g}", card.temperature));
+}
+
 void Recorder::finished() {
   record_.set_status("finished");
   if (config_.layout.is_distributed()) {
@@ -239,9 +266,15 @@ void Recorder::finished() {
   double seconds = record_.json().value("fit_s", 0.0);
   for (const EpochResult& epoch : record_.epochs()) seconds += epoch.seconds;
   // fmt::print would throw on a closed terminal, and so turn a finished run into a failed one.
-  std::cout << fmt::format("validation accuracy {:.2f}% after {} and {:.1f} s of training; results in {}\n",
-                           100 * record_.epochs().back().val_accuracy, counted(epochs_done(), "epoch"),
-                           seconds, folder_.path().string());
+  if (const Json& json = record_.json(); json.contains("test_accuracy"))
+    std::cout << fmt::format("test accuracy {} on {}, for the model of epoch {}\n",
+                             accuracy_text(json["test_accuracy"], json["test_examples"]),
+                             counted(json["test_examples"], "image"), record_.best_epoch());
+  const EpochResult& last = record_.epochs().back();
+  std::cout << fmt::format("{}validation accuracy {} after {} and {:.1f} s of training; results in {}\n",
+                           data_.holds_nothing_out ? "cross-" : "",
+                           accuracy_text(last.val_accuracy, last.val_examples),
+                           counted(epochs_done(), "epoch"), seconds, folder_.path().string());
 }
 
 void Recorder::failed(const std::exception& error) {

@@ -2,6 +2,7 @@
 
 #include "lib/base/text/progress.h"
 #include "lib/training/checkpoint/checkpoint.h"
+#include "lib/training/record/cross_validation.h"
 #include "lib/training/record/record.h"
 #include "lib/training/record/resume.h"
 #include "lib/training/record/run_folder.h"
@@ -34,6 +35,13 @@ class Recorder {
   bool is_save_due() const;
   void part_of_epoch(const EpochReport& report, const JobState& state);
   void interrupted(const EpochReport& report, const JobState& state);
+  void cross_validated(const CrossValidation& found) const {
+    write_cross_validation(folder_.path(), found, data_.val_fingerprint);
+  }
+  /// The model of best.safetensors, once the last epoch is recorded.
+  ModelState kept_model() const;
+  /// The temperature goes into the kept model's checkpoint.
+  void scored(const FinalScores& scores, const Lap& lap);
   void finished();
   /// What the last save that was written relies on.
   const std::optional<KeptState>& kept() const { return kept_; }

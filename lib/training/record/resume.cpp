@@ -13,6 +13,7 @@ namespace trainctl {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, loss, correct, correct_top_k, examples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, pushed, pulled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptState, run, save, ranks, place)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SeenImages, trained_on, spared)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lap, seconds, other_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorTally, sum, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StoreReport, codec_seconds, wait_seconds, traffic, errors)
@@ -57,6 +58,7 @@ void write_resume_file(const fs::path& folder, const Graph& graph, const Snapsho
              {"record", run.record},
              {"partial", Json(nlohmann::json(run.partial))}};
   if (run.kept) saved[kKeptKey] = Json(nlohmann::json(*run.kept));
+  if (!(run.seen.trained_on + run.seen.spared).empty()) saved["seen"] = Json(nlohmann::json(run.seen));
   file.metadata[kMetadataKey] = json_text(saved);
   write_safetensors(folder / kResumeFile, file);
 }
@@ -74,6 +76,7 @@ SavedRun read_saved_run(const fs::path& folder) {
     check_counts(saved, source);
     SavedRun run{migrated(saved.at("record")), nlohmann::json(saved.at("partial")).get<EpochReport>()};
     if (saved.contains(kKeptKey)) run.kept = nlohmann::json(saved[kKeptKey]).get<KeptState>();
+    if (saved.contains("seen")) run.seen = nlohmann::json(saved["seen"]).get<SeenImages>();
     return run;
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}). {}", source, error.what(), kStartAgain);

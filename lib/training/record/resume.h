@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/dataset.h"
 #include "lib/base/text/json.h"
 #include "lib/training/checkpoint/snapshot.h"
 #include "lib/training/record/epoch_report.h"
@@ -26,6 +27,7 @@ struct SavedRun {
   /// The steps of the next epoch that were already done.
   EpochReport partial;
   std::optional<KeptState> kept;
+  SeenImages seen;  ///< By the initial weights, which a resume does not read.
 };
 
 void write_resume_file(const fs::path& folder, const Graph& graph, const Snapshot& state,

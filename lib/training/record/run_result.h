@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,14 @@ struct EpochResult {
   double saving_seconds() const { return std::max(0.0, wall_seconds - seconds - val_seconds); }
 };
 
+/// A figure of an epoch, under its key in result.json.
+struct EpochKey {
+  const char* name;
+  double EpochResult::*figure;
+  bool is_whole = false;
+};
+std::span<const EpochKey> epoch_keys();
+
 /// The part of a result.json, or of an MXNet log, that comparisons use.
 struct RunResult {
   fs::path path;     ///< Its folder, or the log.
@@ -36,6 +45,7 @@ struct RunResult {
   fs::path sweep;
   std::string status, error;
   std::map<std::string, std::string> config;  ///< Without the options that are unset.
+  std::vector<std::string> typed;             ///< The keys that the user gave.
   std::string data, fingerprint, hardware, global_batch, plugin_checksum, network_fingerprint;
   std::string content, weights_fingerprint;  ///< Of the data under any seed, and of --init-weights.
   std::vector<EpochResult> epochs;

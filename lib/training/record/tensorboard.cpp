@@ -81,34 +81,32 @@ std::string tag_of(const std::string& key) {
   return key.ends_with("_s") ? "speed/" + key : key;
 }
 
-std::string epoch_record(const Json& epoch, double time) {
-  ProtoMessage values;
-  for (const auto& item : epoch.items()) {
-    if (item.key() == "epoch" || item.key() == "steps" || item.key().ends_with("_examples") ||
-        !item.value().is_number())
-      continue;
-    values.add(
-        value,
-        ProtoMessage().add(tag, tag_of(item.key())).add(simple_value, item.value().get<float>()).text());
-  }
-  return record_of(ProtoMessage()
-                       .add(wall_time, time)
-                       .add(step, epoch.at("epoch").get<int64_t>())
-                       .add(summary, values.text()));
-}
-
 double duration_of(const Json& epoch) {
   return epoch.value("wall_s", epoch.at("time_s").get<double>() + epoch.at("val_time_s").get<double>());
 }
 
 }  // namespace
 
+std::string EventFile::record_of_epoch(const Json& epoch, double time) {
+  ProtoMessage values;
+  for (const auto& item : epoch.items()) {
+    if (item.key() == "steps" || item.key().ends_with("_examples") || !item.value().is_number()) continue;
+    values.add(
+        value,
+        ProtoMessage().add(tag, tag_of(item.key())).add(simple_value, item.value().get<float>()).text());
+  }
+  return record_of(ProtoMessage()
+                       .add(wall_time, time)
+                       .add(step, steps_ += epoch.at("steps").get<int64_t>())
+                       .add(summary, values.text()));
+}
+
 EventFile::EventFile(const fs::path& folder, const Json& epochs)
     : path_(folder / fmt::format("{}{:.0f}{}", kPrefix, unix_time(), kSuffix)) {
   double time = unix_time();
   for (const Json& epoch : epochs) time -= duration_of(epoch);
   std::string records = record_of(ProtoMessage().add(wall_time, time).add(file_version, "brain.Event:2"));
-  for (const Json& epoch : epochs) records += epoch_record(epoch, time += duration_of(epoch));
+  for (const Json& epoch : epochs) records += record_of_epoch(epoch, time += duration_of(epoch));
   write_file_atomically(path_, {bytes_of(records)});
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
@@ -119,7 +117,7 @@ EventFile::EventFile(const fs::path& folder, const Json& epochs)
 }
 
 void EventFile::append(const Json& epoch) {
-  if (!(stream_ << epoch_record(epoch, unix_time()) << std::flush))
+  if (!(stream_ << record_of_epoch(epoch, unix_time()) << std::flush))
     fail("cannot write {}. Make room on its disk, and go on with --resume", path_.string());
 }
 

@@ -7,7 +7,7 @@
 
 namespace trainctl {
 
-/// A run's figures as TensorBoard scalars, with the epoch as their step.
+/// A run's figures as TensorBoard scalars, at the number of steps that it has taken by the end of each epoch.
 class EventFile {
  public:
   /// Starts a file in `folder` with the epochs so far, in place of any that an earlier start wrote.
@@ -17,7 +17,10 @@ class EventFile {
   void append(const Json& epoch);
 
  private:
+  std::string record_of_epoch(const Json& epoch, double time);
+
   fs::path path_;
+  int64_t steps_ = 0;
   std::ofstream stream_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lib/base/text/text.h"
 #include "lib/base/text/units.h"
 
 namespace trainctl {
@@ -21,9 +20,6 @@ std::string likely_cause(const RunConfig& c, const DataSummary& data, const Epoc
   const bool has_learned = last.train_accuracy > (1 + commonest) / 2;
   if (std::count(data.class_counts.begin(), data.class_counts.end(), 0) > 0)
     return "Some classes have no training image. Shuffle the data, or raise --num-examples";
-  for (const std::string& notice : data.notices) {
-    if (has_word(notice, "--pixel-range")) return "The likely cause is that " + notice;
-  }
   if (const CodecConfig& codec = c.compression.codec;
       codec.kind != CodecKind::none && codec.threshold && !has_learned) {
     return fmt::format(
@@ -33,10 +29,8 @@ std::string likely_cause(const RunConfig& c, const DataSummary& data, const Epoc
         c.compression.threshold);
   }
   if (is_pretrained && c.tuning.recipe == Recipe::none && !has_learned) {
-    return fmt::format(
-        "A rate of {:g} may not suit pretrained weights. Use --recipe fine-tune, without --lr and "
-        "--optimizer",
-        c.optimizer.schedule.base_rate);
+    return fmt::format("A rate of {:g} may not suit pretrained weights. Use --recipe fine-tune, without --lr",
+                       c.optimizer.schedule.base_rate);
   }
   if (!c.tuning.fits_classifier && steps < kFewSteps) {
     return fmt::format("The likely cause is that it took only {}. Raise --num-epochs, lower --batch-size{}",

@@ -5,23 +5,28 @@
 #include "data/sharding.h"
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/units.h"
-#include "lib/training/replica/replica.h"
-#include "lib/training/train/devices.h"
+#include "lib/training/replica/views.h"
 #include "lib/training/train/discriminant.h"
+#include "lib/training/train/inference_pass.h"
 
 namespace trainctl {
 namespace {
 
-/// More images move a class's mean too little to be worth their time.
-int64_t images_a_class(size_t classes) {
-  return std::clamp<int64_t>(50'000 / static_cast<int64_t>(classes), 1, 100);
+constexpr int kFolds = 5;
+
+/// Where steps follow, more than a hundred images move a class's mean too little to be worth their time.
+int64_t most_images_a_class(const JobSite& s) {
+  if (s.roster.data.holds_nothing_out) return s.roster.data.train_examples;
+  const int64_t most = std::max<int64_t>(1, 50'000 / std::ssize(s.roster.data.class_names));
+  return s.config.tuning.only_fits() ? most : std::min<int64_t>(most, 100);
 }
 
-std::vector<int64_t> sample_of(const Data& data, uint64_t seed) {
-  std::vector<int64_t> taken(data.class_names.size());
-  std::vector<int64_t> sample = epoch_order(data.train->size(), true, seed, 0);
+std::vector<int64_t> fitting_sample(const JobSite& s) {
+  if (!s.group.is_worker()) return {};
+  std::vector<int64_t> taken(s.data.class_names.size());
+  std::vector<int64_t> sample = epoch_order(s.data.train->size(), true, s.config.seed, 0);
   std::erase_if(sample, [&](int64_t example) {
-    return ++taken[data.train->label(example)] > images_a_class(taken.size());
+    return ++taken[s.data.train->label(example)] > most_images_a_class(s);
   });
   return sample;
 }
@@ -39,54 +44,65 @@ Graph body_of(Graph graph) {
   return graph;
 }
 
-/// This worker's share. `body` ends in a loss as any model does, so the examples pass as of class 0.
-LabelledFeatures extract(const Graph& body, const ModelState& model, const JobSite& s) {
-  if (!s.group.is_worker()) {
-    s.group.barrier();
-    return {};
-  }
-  const RunConfig& c = s.config;
-  const std::vector<int64_t> sample = sample_of(s.data, c.seed);
-  std::vector<int64_t> mine =
-      validation_shard(std::ssize(sample), {s.group.worker_index(), s.group.workers()});
-  for (int64_t& place : mine) place = sample[place];
+/// Each class's images are dealt to the folds in the data's order, which no layout changes.
+std::vector<int> folds_of(const LabelledRows& features, const std::vector<int64_t>& examples, int classes) {
+  std::vector<size_t> order(examples.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t row) { return examples[row]; });
+  std::vector<int> dealt(classes), folds(order.size());
+  for (const size_t row : order) folds[row] = (features.labels[row] + dealt[features.labels[row]]++) % kFolds;
+  return folds;
+}
 
-  RunConfig alone = c;
-  alone.layout.cpu_replicas = 1;  // One replica, with the threads of all.
-  std::unique_ptr<Device> device = make_worker_device(alone, 0, s.roster.place_on_host, s.hardware);
-  const PlanOptions plan{.training = false,
-                         .batch = c.layout.pass_size(),
-                         .pixels = c.data.normalization.as_statistics(),
-                         .target = device->info().target,
-                         .bfloat16 = c.devices.bfloat16};
-  Replica replica(std::move(device), body, plan);
-  replica.load(model);
-  Shape shape = body.input_shape();
-  shape.n = plan.batch;
-  Loader loader(*s.data.train, mine, shape, {.resizing = c.data.augmentation.resizing},
-                c.devices.data_threads);
-  LabelledFeatures found;
-  for (int64_t done = 0; done < loader.batches(); ++done) {
-    Batch& batch = loader.next();
-    std::vector<int> labels;
-    for (ExampleInfo& example : batch.examples) labels.push_back(std::exchange(example.label, 0));
-    replica.infer(batch);
-    const std::vector<float> features = replica.logits();
-    for (size_t row = 0; row < labels.size(); ++row) {
-      if (labels[row] < 0) continue;
-      const auto own = std::span(features).subspan(row * body.classes(), body.classes());
-      found.labels.push_back(labels[row]);
-      found.features.insert(found.features.end(), own.begin(), own.end());
+LabelledRows cross_validate(const LabelledRows& features, const std::vector<int64_t>& examples, int classes,
+                            bool has_bias) {
+  const std::vector<int> folds = folds_of(features, examples, classes);
+  if (std::ranges::count(folds, folds.front()) == std::ssize(folds))
+    refuse("the images are too few to score a classifier. Give each class at least two");
+  std::vector<LinearClassifier> without_fold;
+  for (int fold = 0; fold < kFolds; ++fold) {
+    LabelledRows rest;
+    for (size_t i = 0; i < folds.size(); ++i) {
+      if (folds[i] != fold) rest.add(features.labels[i], features.row(i));
     }
+    without_fold.push_back(fit_discriminant(rest, classes, has_bias));
   }
-  // Closing a device waits for its whole card, which breaks a capture by any thread of the process.
-  s.group.barrier();
-  return found;
+  LabelledRows logits;
+  for (size_t i = 0; i < folds.size(); ++i)
+    logits.add(features.labels[i], without_fold[folds[i]].logits_of(features.row(i)));
+  return logits;
+}
+
+FitScores scores_of(const LinearClassifier& fitted, const LabelledRows& features,
+                    const std::vector<int64_t>& examples, const JobSite& s) {
+  constexpr size_t kMostCrossValidated = 2000;  // A larger set has enough validation images of its own.
+  FitScores scores;
+  Tallies unused;
+  for (size_t i = 0; i < features.labels.size(); ++i)
+    score(fitted.logits_of(features.row(i)), features.labels[i], s.config.output.top_k.value_or(1),
+          scores.train, unused);
+  if (features.labels.size() <= kMostCrossValidated || s.roster.data.holds_nothing_out)
+    scores.cross_validation = {examples,
+                               cross_validate(features, examples, s.graph.classes(), !fitted.bias.empty())};
+  return scores;
+}
+
+void install(LinearClassifier fitted, const Graph& graph, ModelState& model) {
+  const Node& head = graph.classifier();
+  const Node& last = graph.nodes.back();
+  for (float& weight : fitted.weights) weight /= last.factor;
+  insert_tensor(graph.parameters[head.weight], fitted.weights, model.weights);
+  if (head.bias == kNone) return;
+  // Softmax ignores a shift, and a ReLU behind the classifier then cuts off little.
+  constexpr float kAboveZero = 10;
+  for (float& bias : fitted.bias) bias += &head == &last ? 0 : kAboveZero;
+  insert_tensor(graph.parameters[head.bias], fitted.bias, model.weights);
 }
 
 }  // namespace
 
-void fit_classifier(ModelState& model, const JobSite& s) {
+std::optional<FitScores> fit_classifier(ModelState& model, const JobSite& s,
+                                        const std::function<bool()>& should_stop) {
   if (!s.graph.has_classifier())
     refuse(
         "--fit-classifier needs a network that ends in one linear layer, and {} does not. Use "
@@ -95,31 +111,32 @@ void fit_classifier(ModelState& model, const JobSite& s) {
   if (s.group.is_root()) {
     const std::vector<int64_t>& counts = s.roster.data.class_counts;
     int64_t images = 0;
-    for (const int64_t count : counts) images += std::min(count, images_a_class(counts.size()));
+    for (const int64_t count : counts) images += std::min(count, most_images_a_class(s));
     tell(fmt::format("fitting the classifier to {}\n", counted(images, "image")));
   }
-  for (std::vector<float>* values : {&model.weights, &model.statistics})
-    *values = values_of<float>(s.group.broadcast(copy_of(bytes_of(*values))));
-  const Graph body = body_of(s.graph);
-  const LabelledFeatures mine = extract(body, model, s);
-  const LabelledFeatures all{s.group.gather_joined(mine.labels), s.group.gather_joined(mine.features)};
-  if (!s.group.is_root()) return;
+  share_model(model, s.group);
+  LabelledRows mine;
+  std::vector<int64_t> my_examples;
+  infer_each({body_of(s.graph), model, s.data.train.get(), fitting_sample(s)}, s,
+             [&](int64_t example, std::span<const float> features) {
+               mine.add(s.data.train->label(my_examples.emplace_back(example)), features);
+               return !should_stop();
+             });
+  if (std::ranges::count(s.group.all_gather(std::vector<int>{should_stop() ? 1 : 0}), 1) > 0)
+    return std::nullopt;
+  const LabelledRows all{s.group.gather_joined(mine.labels), s.group.gather_joined(mine.values)};
+  const std::vector<int64_t> examples = s.group.gather_joined(my_examples);
+  if (!s.group.is_root()) return FitScores{};
   if (all.labels.empty()) refuse("no training image can be read. See `trainctl data check`");
-  if (!std::isfinite(std::accumulate(all.features.begin(), all.features.end(), 0.0)))
+  if (!std::isfinite(std::accumulate(all.values.begin(), all.values.end(), 0.0)))
     refuse(
         "the starting weights give features that are not finite. Check --init-weights, --rgb-mean and "
         "--rgb-std");
 
-  const Node& head = s.graph.classifier();
-  const Node& last = s.graph.nodes.back();
-  LinearClassifier fitted = fit_discriminant(all, s.graph.classes(), head.bias != kNone);
-  for (float& weight : fitted.weights) weight /= last.factor;
-  insert_tensor(s.graph.parameters[head.weight], fitted.weights, model.weights);
-  if (head.bias == kNone) return;
-  // Softmax ignores a shift, and a ReLU behind the classifier then cuts off little.
-  constexpr float kAboveZero = 10;
-  for (float& bias : fitted.bias) bias += &head == &last ? 0 : kAboveZero;
-  insert_tensor(s.graph.parameters[head.bias], fitted.bias, model.weights);
+  const LinearClassifier fitted =
+      fit_discriminant(all, s.graph.classes(), s.graph.classifier().bias != kNone);
+  install(fitted, s.graph, model);
+  return s.config.tuning.only_fits() ? scores_of(fitted, all, examples, s) : FitScores{};
 }
 
 }  // namespace trainctl

@@ -5,7 +5,7 @@
 
 namespace trainctl {
 
-/// Their times are left infinite.
+/// The bytes that each round of the codec sends for the bucket. Every time in the result is infinite.
 std::vector<RoundCost> bytes_of_rounds(const CodecConfig& codec, const Bucket& bucket);
 
 /// Times a codec, and the adding of its payloads, on the gradients in `source`. Compute and update times are

@@ -4,14 +4,23 @@
 
 namespace trainctl {
 
-LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes, bool has_bias) {
+std::vector<float> LinearClassifier::logits_of(std::span<const float> features) const {
+  const Eigen::Map<const Eigen::VectorXf> row(features.data(), std::ssize(features));
+  std::vector<float> logits = bias;
+  logits.resize(weights.size() / features.size());
+  for (size_t c = 0; c < logits.size(); ++c)
+    logits[c] += row.dot(Eigen::Map<const Eigen::VectorXf>(&weights[c * features.size()], row.size()));
+  return logits;
+}
+
+LinearClassifier fit_discriminant(const LabelledRows& examples, int classes, bool has_bias) {
   constexpr float kShrinkage = 0.9F;
   constexpr float kDeviation = 2;
   constexpr float kBiasWithoutExamples = -10;
   using Matrix = Eigen::MatrixXf;  // A column for each example or class.
   const auto count = std::ssize(examples.labels);
-  const auto width = std::ssize(examples.features) / count;
-  const Eigen::Map<const Matrix> features(examples.features.data(), width, count);
+  const auto width = std::ssize(examples.values) / count;
+  const Eigen::Map<const Matrix> features(examples.values.data(), width, count);
 
   const Eigen::VectorXf centre = features.rowwise().mean();
   Matrix spread = features.colwise() - centre;
@@ -47,6 +56,7 @@ LinearClassifier fit_discriminant(const LabelledFeatures& examples, int classes,
     for (int c = 0; c < classes; ++c)
       Eigen::Map<Eigen::VectorXf>(&fitted.weights[c * width], width) += fitted.bias[c] / length * centre;
   }
+  if (!has_bias) fitted.bias.clear();
   return fitted;
 }
 

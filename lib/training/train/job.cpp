@@ -13,10 +13,12 @@
 #include "lib/training/config/choice.h"
 #include "lib/training/config/recorded.h"
 #include "lib/training/record/recorder.h"
+#include "lib/training/replica/views.h"
 #include "lib/training/train/automatic_codec.h"
 #include "lib/training/train/balance.h"
 #include "lib/training/train/classifier_fit.h"
 #include "lib/training/train/device_choice.h"
+#include "lib/training/train/final_scores.h"
 #include "lib/training/train/own_network.h"
 #include "lib/training/train/saves.h"
 #include "lib/training/train/server_role.h"
@@ -113,12 +115,18 @@ class Job {
     facts.weights = broadcast_card(group_, init_weights_.card());
     facts.weights_fingerprint = init_weights_.fingerprint();  // Only rank 0 has a use for it.
     facts.plugin = broadcast_plugin(group_, flags);
+    if (flags.output.resume) {
+      const Json seen =
+          broadcast_json(group_, saved_ ? Json{saved_->seen.trained_on, saved_->seen.spared} : Json());
+      facts.seen = {seen.at(0), seen.at(1)};
+    }
     const RunConfig early = resolve(given_, facts);
-    if (group_.is_worker()) data_ = open_data(early.data.source);
-    roster_ = exchange_roster(group_, group_.is_worker() ? summarize(data_) : DataSummary{});
-    facts.data = roster_.data;
-    facts.core_share = roster_.core_share;
+    take_data(early.data.source, facts);
     if (is_imported(early.model.spec.network)) share_own_network(facts);
+    // Only once the recipe has seen how few the images are can it ask for all of them.
+    if (DataSpec source = early.data.source;
+        std::exchange(source.val_fraction, 0) > 0 && resolve(given_, facts).data.source.val_fraction == 0)
+      take_data(source, facts);
     const DeviceChoice devices =
         choose_devices(given_, facts, {roster_.place_on_host, group_.is_worker() ? 1 : 0}, group_, hardware_);
     given_ = devices.settings;
@@ -134,6 +142,13 @@ class Job {
     note(roster_.notices);
     if (saved_) note(check_resumable(saved_->record, config_, roster_.data.fingerprint));
     if (group_.is_root() && !config_.link.project_from.empty()) projection_.emplace(config_, roster_.data);
+  }
+
+  void take_data(const DataSpec& source, Facts& facts) {
+    if (group_.is_worker()) data_ = open_data(source);
+    roster_ = exchange_roster(group_, group_.is_worker() ? summarize(data_) : DataSummary{});
+    facts.data = roster_.data;
+    facts.core_share = roster_.core_share;
   }
 
   /// A resumed run keeps its choice, whatever its link now is.
@@ -188,9 +203,9 @@ class Job {
     ModelState model = !group_.is_root() ? ModelState{}
                        : imported && config_.model.init_weights.empty()
                            ? std::move(*imported)
-                           : init_weights_.take(graph_, config_.seed, notices_);
+                           : init_weights_.take(graph_, config_.seed, roster_.data.class_names, notices_);
     if (config_.model.init_weights.empty()) note(fit_whitening(model, graph_, config_, data_, group_));
-    if (config_.tuning.fits_classifier) {
+    if (config_.tuning.fits_classifier && !config_.tuning.only_fits()) {
       const Stopwatch watch;
       fit_classifier(model, site());
       fit_seconds_ = watch.seconds();
@@ -304,30 +319,68 @@ class Job {
       commit_save();
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
-      EpochReport report = gather_reports(role_->train_epoch(next.epoch, next.steps_done, hooks));
-      if (config_.layout.is_distributed()) report.network_seconds = gather_least_waits();
-      if (trace_) trace_->update();
-      if (config_.data.source.skip_bad_images) check_skipped();
+      EpochReport report = config_.tuning.only_fits() ? fit(next) : take_steps(next, hooks);
       // The statistics travel beside the signals, which spares a slow link a round trip.
       Snapshot statistics = gather_buffers(group_, state_, is_joined_to_validate);
       const Verdict verdict = judge(next, report);
       if (verdict.signal != 0 || !verdict.ends_epoch) {
         const JobState state = gather_state_after(report, verdict);
-        if (recorder_ && verdict.signal == 0) recorder_->part_of_epoch(report, state);
-        if (verdict.signal == 0) continue;
+        if (verdict.signal == 0) {
+          if (recorder_) recorder_->part_of_epoch(report, state);
+          continue;
+        }
         if (recorder_) recorder_->interrupted(report, state);
         commit_save();
         return kExitSignalBase + verdict.signal;
       }
       statistics.join_replicas(config_.layout.shares);
       Snapshot::unpack(group_.broadcast(statistics.pack())).restore(state_);
-      report.add(gather_reports(role_->validate(config_.tta_of(next.epoch))));
-      const Tallies tallies = gather_tallies();
+      const Tallies tallies = validate(next.epoch, report);
       const JobState state = gather_state_after(report, verdict);
       if (recorder_) recorder_->epoch(report, tallies, state);
     }
+    // The calibration of a run that is resumed after its fit needs the logits of that fit.
+    if (config_.tuning.only_fits() && !cross_validated_) fit({});
+    if (has_final_scores(site())) {
+      const FinalScores scores = final_scores(recorder_ ? recorder_->kept_model() : ModelState{},
+                                              cross_validated_.value_or(LabelledRows()), site());
+      if (recorder_) recorder_->scored(scores, take_lap());
+    }
     if (recorder_) recorder_->finished();
     return 0;
+  }
+
+  EpochReport take_steps(const Position& from, const StepHooks& hooks) {
+    EpochReport report = gather_reports(role_->train_epoch(from.epoch, from.steps_done, hooks));
+    if (config_.layout.is_distributed()) report.network_seconds = gather_least_waits();
+    if (trace_) trace_->update();
+    if (config_.data.source.skip_bad_images) check_skipped();
+    return report;
+  }
+
+  /// The fit counts as its epoch's one step. A run that was stopped just after that step fits again.
+  EpochReport fit(const Position& from) {
+    const Stopwatch watch;
+    ModelState model = gather_buffers(group_, state_, is_of_the_model).model();
+    std::optional<FitScores> scores = fit_classifier(model, site(), [&] { return stop_.read() != 0; });
+    if (!scores) return {};
+    Snapshot::unpack(group_.broadcast(Snapshot::of_model(std::move(model)).pack())).restore(state_);
+    if (recorder_ && roster_.data.holds_nothing_out) recorder_->cross_validated(scores->cross_validation);
+    cross_validated_ = std::move(scores->cross_validation.logits);
+    return {.train = scores->train, .steps = 1 - from.steps_done, .seconds = watch.seconds()};
+  }
+
+  /// Adds the validation's figures to the report. With no image held out, they are those of cross-validation.
+  Tallies validate(int epoch, EpochReport& report) {
+    if (!roster_.data.holds_nothing_out) {
+      report.add(gather_reports(role_->validate(config_.tta_of(epoch))));
+      return gather_tallies();
+    }
+    Tallies tallies;
+    const LabelledRows& logits = cross_validated_.value();
+    for (size_t i = 0; i < logits.labels.size(); ++i)
+      score(logits.row(i), logits.labels[i], config_.output.top_k.value_or(1), report.val, tallies);
+    return tallies;
   }
 
   /// Only workers know the examples' classes, and only together which were skipped.
@@ -401,6 +454,7 @@ class Job {
   State state_;
   std::optional<Saves> saves_;
   std::optional<Trace> trace_;
+  std::optional<LabelledRows> cross_validated_;  // Set once --freeze all has fitted. Only rank 0's has rows.
   // Rank 0's.
   std::vector<std::string> notices_;
   InitWeights init_weights_;

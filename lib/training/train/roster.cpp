@@ -14,7 +14,8 @@ namespace trainctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, name, train_examples, val_examples, class_names, fingerprint,
                                    notices, skipped_images, large_images, streams, class_counts, aspect,
-                                   held_out, content, val_fingerprint)
+                                   held_out, content, val_fingerprint, test_examples, validates_on_test,
+                                   holds_nothing_out, has_seen_images, trained_on, pixel_range)
 
 namespace {
 

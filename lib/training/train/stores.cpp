@@ -31,7 +31,7 @@ Stores among_devices(const RunConfig& config, const std::vector<StoreSite>& site
   return stores;
 }
 
-/// The stores that `make` gives for these sites. Under local steps those sum the changes of rounds instead,
+/// The stores that `make` gives for these sites. Under local steps these stores sum the changes of rounds,
 /// and each site meets the other workers in its group.
 Stores in_any_rounds(const LocalSteps& steps, const std::vector<StoreSite>& sites,
                      const std::vector<Group>& groups, Store::Sums sums,
