@@ -77,6 +77,20 @@ class ArchiveReader {
   std::vector<char> buffer_ = std::vector<char>(1 << 16);
 };
 
+/// libarchive accepts a plain tar file that was cut between two entries. A whole one ends in a block of
+/// zeros.
+void refuse_unfinished_tar(const fs::path& path) {
+  constexpr size_t kBlock = 512;
+  const InputFile file(path);
+  if (lower_case(path.extension().string()) != ".tar" || file.size() == 0 || file.size() % kBlock != 0)
+    return;
+  const Bytes end = file.read(file.size() - kBlock, kBlock);
+  const bool is_plain = text_of(file.read(0, kBlock)).find("ustar") != std::string_view::npos;
+  if (is_plain && end != Bytes(kBlock))
+    refuse("cannot unpack {}, which is cut or damaged: it lacks its end. Copy or download it again",
+           path.string());
+}
+
 }  // namespace
 
 std::string stem_of_archive(const fs::path& file) {
@@ -111,6 +125,7 @@ void unpack(const fs::path& archive, const fs::path& folder, const Placing& plac
           archive.string(), printable(stored));
     return placed ? std::optional(folder / *placed) : std::nullopt;
   };
+  refuse_unfinished_tar(archive);
   ArchiveReader reader(archive, {archive_read_support_format_tar, archive_read_support_format_zip_seekable});
   while (archive_entry* entry = reader.next()) {
     const char* original = archive_entry_hardlink(entry);

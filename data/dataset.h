@@ -64,6 +64,8 @@ struct SeenImages {
   std::string trained_on;
   /// In place of that: the Data::held_out of their run, whose other images were all trained on.
   std::string spared;
+  /// With neither of those, only their classes tell whether some data may be theirs.
+  std::vector<std::string> classes;
 };
 
 struct Data {
@@ -131,6 +133,8 @@ struct DataSpec {
   int classes = 0;
   /// How many folders deep the classes lie.
   std::optional<int> class_depth;
+  /// The depth is that of a checkpoint's run, and this data need not have class folders.
+  bool inherits_class_depth = false;
   SeenImages seen;
 
   std::array<std::string*, 6> paths() {

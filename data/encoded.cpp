@@ -108,25 +108,13 @@ class EncodedDataset final : public Dataset {
     return is_whole_ ? std::optional(sum_of_fingerprints_) : std::nullopt;
   }
 
-  /// Over a sample of the images that have more than 8 bits.
-  std::optional<SampleRange> deep_range() const {
-    constexpr size_t kSampled = 64;
+  /// The items that have more than 8 bits.
+  std::vector<int64_t> deep_items() const {
     std::vector<int64_t> deep;
     for (int64_t index = 0; index < size(); ++index) {
-      if (facts_[index].is_deep) deep.push_back(index);
+      if (facts_[index].is_deep) deep.push_back(used_.items[index]);
     }
-    std::optional<SampleRange> all;
-    Random random(0);
-    for (size_t i = 0; i < std::min(kSampled, deep.size()); ++i) {
-      std::swap(deep[i], deep[i + random.below(static_cast<int64_t>(deep.size() - i))]);
-      try {
-        const SampleRange one = sample_range(file(deep[i]), name(deep[i]));
-        const SampleRange old = all.value_or(one);
-        all = {std::min(old.least, one.least), std::max(old.most, one.most), std::max(old.white, one.white)};
-      } catch (const BadImage&) {  // It is reported when it is read.
-      }
-    }
-    return all;
+    return deep;
   }
 
  private:
@@ -150,9 +138,31 @@ uint64_t sum_of_names(const Selection& offered) {
   return sum;
 }
 
+/// Over a sample of the images, which does not depend on their order.
+std::optional<SampleRange> range_in(Selection deep) {
+  constexpr size_t kSampled = 64;
+  std::vector<int64_t>& items = deep.items;
+  std::ranges::sort(items);
+  std::optional<SampleRange> all;
+  Random random(0);
+  for (size_t i = 0; i < std::min(kSampled, items.size()); ++i) {
+    std::swap(items[i], items[i + random.below(static_cast<int64_t>(items.size() - i))]);
+    try {
+      const SampleRange one = sample_range(deep.store->read(items[i]), deep.store->name(items[i]));
+      const SampleRange old = all.value_or(one);
+      all = {std::min(old.least, one.least), std::max(old.most, one.most), std::max(old.white, one.white)};
+    } catch (const BadImage&) {  // It is reported when it is read.
+    }
+  }
+  return all;
+}
+
 /// Empty unless deep images use so little of their range that 8 bits of it would hardly show them.
-std::vector<int> narrow_range(const EncodedDataset& train, Data& data) {
-  const std::optional<SampleRange> range = train.deep_range();
+std::vector<int> narrow_range(const EncodedDataset& train, const EncodedDataset& val, Data& data) {
+  Selection deep{train.used().store, train.deep_items()};
+  // Held-out images count too, so that the range is the same under every seed.
+  if (!data.held_out.empty()) std::ranges::copy(val.deep_items(), std::back_inserter(deep.items));
+  const std::optional<SampleRange> range = range_in(deep);
   if (!range || 4 * (range->most - range->least) >= range->white) return {};
   // The images that were not sampled may reach a little further.
   const int room = (range->most - range->least) / 16 + 1;
@@ -199,8 +209,8 @@ void open_encoded(Data& data, Parts parts, const DataSpec& spec) {
   auto testing = test.store && spec.wants_test_examples()
                      ? std::make_unique<EncodedDataset>(test, 0, spec, data)
                      : nullptr;
-  if (spec.tones.range.empty() && spec.split_rules == SplitRules::third) {
-    data.pixel_range = narrow_range(*training, data);
+  if (spec.tones.range.empty() && spec.split_rules == SplitRules::third && spec.wants_training_examples()) {
+    data.pixel_range = narrow_range(*training, *validation, data);
     for (EncodedDataset* part : {training.get(), validation.get(), testing.get()}) {
       if (part != nullptr) part->set_pixel_range(data.pixel_range);
     }

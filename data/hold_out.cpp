@@ -142,6 +142,11 @@ std::vector<bool> draw_held_out(const Selection& all, const std::vector<bool>& i
 }  // namespace
 
 Selection hold_out(Selection& train, const DataSpec& spec, Data& data) {
+  if (spec.held_out.empty() && spec.seen.classes == data.class_names)
+    refuse(
+        "the weights of --init-weights were trained on these classes, and do not say on which images, so "
+        "held-out images could flatter them. Pass images that they were not trained on, such as a test "
+        "folder, as --val-dir");
   const std::vector<bool> is_seen = find_seen(train, spec.seen);
   const std::vector<bool> held =
       spec.held_out.empty() ? draw_held_out(train, is_seen, spec) : recall(train, spec.held_out, data);

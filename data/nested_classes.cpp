@@ -61,7 +61,7 @@ void refuse_if_nested(const Listing& train) {
 
 void settle_class_depth(Splits& splits, const DataSpec& spec) {
   if (splits.train.is_list) {
-    if (spec.class_depth)
+    if (spec.class_depth && !spec.inherits_class_depth)
       refuse("--class-depth is for class folders, and the labels come from {}. Drop it",
              splits.train.source.string());
     return;

@@ -111,7 +111,8 @@ Data open_data(const DataSpec& spec) {
   if (data.name.starts_with("shapes") || data.name == "weaves")
     data.content = fingerprint(bytes_of(data.name));
   if (data.name != "folder" &&
-      (spec.class_depth || !(spec.val_dir + spec.labels + spec.val_labels + spec.label_column).empty())) {
+      ((spec.class_depth && !spec.inherits_class_depth) ||
+       !(spec.val_dir + spec.labels + spec.val_labels + spec.label_column).empty())) {
     refuse(
         "--val-dir, --labels, --val-labels, --label-column and --class-depth are for image files under "
         "--data-dir, "
@@ -124,7 +125,9 @@ Data open_data(const DataSpec& spec) {
   }
   if (spec.use == DataSpec::Use::test_part) {
     if (!data.test && !data.validates_on_test)
-      refuse("the data has no labelled test part. Drop --test, or pass other images as --data-dir");
+      refuse(
+          "the data has no labelled test part besides the validation images. Drop --test, or pass other "
+          "images as --data-dir");
     if (data.test) data.val = std::move(data.test);
   }
   return data;

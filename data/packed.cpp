@@ -15,16 +15,24 @@
 namespace trainctl {
 namespace {
 
+constexpr const char* kUnlabelled = "unlabelled";
+
 bool is_parquet(const fs::path& file) { return lower_case(file.extension().string()) == ".parquet"; }
 
-/// By the last part of the shard's path that names a split, as in train-0000.tar or test/0000.parquet.
-std::string split_of_shard(const fs::path& relative) {
+/// By the last part of the shard's path that names a split, as in train-0000.tar or test/0000.parquet. A
+/// folder inside the shard may be a class such as "test tube", so it counts only if it has a split's exact
+/// name.
+std::string split_of_shard(const fs::path& relative, const fs::path& inside = {}) {
   using enum SplitName::Role;
   SplitName::Role role = train;
   for (const fs::path& part : relative) {
     if (const SplitName::Role named = split_name(part.string()).role; named != none) role = named;
   }
-  return role == train ? "train" : role == val ? "val" : role == test ? "test" : "unlabelled";
+  for (const fs::path& part : inside) {
+    if (const SplitName named = split_name(part.string()); named.role != none && named.is_exact())
+      role = named.role;
+  }
+  return role == train ? "train" : role == val ? "val" : role == test ? "test" : kUnlabelled;
 }
 
 fs::path from_parquet(const fs::path& top, const std::vector<fs::path>& files) {
@@ -43,18 +51,31 @@ fs::path from_parquet(const fs::path& top, const std::vector<fs::path>& files) {
 }
 
 /// In a shard of WebDataset, KEY.cls holds the class of the image KEY.jpg. Moves such images from `shard`
-/// into `top`/`split`, and returns their rows for a list of labels.
-std::string take_samples(const fs::path& shard, const fs::path& top, const std::string& split,
+/// into the folders of their splits in `top`, and returns their rows for a list of labels. The shard's other
+/// images, such as KEY.mask.png, go into a folder that is reported as left out.
+std::string take_samples(const fs::path& shard, const fs::path& top, const fs::path& relative,
                          size_t number) {
-  std::string rows;
-  for (size_t index = 0; const fs::path image : images_under(shard).paths) {
+  std::map<fs::path, std::vector<fs::path>> images_by_label_file;
+  for (const fs::path image : images_under(shard).paths) {
     const std::string name = image.filename();
-    const fs::path label = shard / image.parent_path() / (name.substr(0, name.find('.')) + ".cls");
-    if (!fs::exists(label)) continue;
-    const std::string moved = fmt::format("{}/{:05}-{:09}.jpg", split, number, index++);
-    fs::create_directory(top / split);
-    fs::rename(shard / image, top / moved);
-    rows += fmt::format("{},{}\n", moved, csv_text(std::string(trimmed(read_utf8(label, 1 << 10)))));
+    images_by_label_file[shard / image.parent_path() / (name.substr(0, name.find('.')) + ".cls")].push_back(
+        image);
+  }
+  std::string rows;
+  if (std::ranges::none_of(images_by_label_file, [](const auto& entry) { return fs::exists(entry.first); }))
+    return rows;
+  for (size_t index = 0; const auto& [file, images] : images_by_label_file) {
+    const std::string label = fs::exists(file) ? std::string(trimmed(read_utf8(file, 1 << 10))) : "-1";
+    const fs::path sample =
+        std::ranges::min(images, {}, [](const fs::path& image) { return image.native().size(); });
+    for (const fs::path& image : images) {
+      const bool is_labelled = image == sample && label != "-1";
+      const std::string split = is_labelled ? split_of_shard(relative, image.parent_path()) : kUnlabelled;
+      const std::string moved = fmt::format("{}/{:05}-{:09}.jpg", split, number, index++);
+      fs::create_directory(top / split);
+      fs::rename(shard / image, top / moved);
+      if (is_labelled) rows += fmt::format("{},{}\n", moved, csv_text(label));
+    }
   }
   return rows;
 }
@@ -75,7 +96,7 @@ fs::path from_archives(const fs::path& top, const std::vector<fs::path>& files) 
       const fs::path own = folder / ".unpacking";
       fs::create_directory(own);
       unpack(file, own);
-      const std::string rows = take_samples(own, folder, split_of_shard(relative), number);
+      const std::string rows = take_samples(own, folder, relative, number);
       samples += rows;
       const fs::path target =
           files.size() == 1 ? folder : folder / relative.parent_path() / stem_of_archive(file);

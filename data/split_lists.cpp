@@ -112,7 +112,9 @@ std::vector<Listing> lists_over_folders(const Splits& by_folders, const DataSpec
   const bool names_its_split = split_name(training->source.stem().string()).role != Role::none;
   if (rename_classes(lists, class_folder)) {
     const bool covers_folders = training->images() == by_folders.train.images();
-    const bool adds_no_split = by_folders.val || lists.size() == 1;
+    const bool adds_no_split =
+        by_folders.val ||
+        (names_its_split ? 1 : std::ranges::count(lists, Role::train, role_of)) == std::ssize(lists);
     // A list of another name that agrees with the folders may only describe some of the images.
     if (adds_no_split && (covers_folders || !names_its_split)) return {};
     for (const std::optional<Listing>& part : {by_folders.val, by_folders.test}) {
@@ -123,9 +125,9 @@ std::vector<Listing> lists_over_folders(const Splits& by_folders, const DataSpec
   std::set<std::string> folders;
   for (const auto& entry : names_by_label({*training}, class_folder))
     folders.insert(entry.second.begin(), entry.second.end());
-  // Where one folder holds all the listed images, the folders are no classes.
-  const bool has_one_folder =
-      folders.size() == 1 && (names_its_split || 2 * training->images() > by_folders.train.images());
+  // Where one folder holds all the images of a split, the folders are no classes. A list of another name may
+  // only say more about one class.
+  const bool has_one_folder = folders.size() == 1 && (names_its_split || by_folders.train.files.size() == 1);
   if (rename_classes(lists, folder_name) || has_one_folder || !spec.label_column.empty()) return lists;
   refuse(
       "{} can be read in two ways: by its {} with --class-depth 1, or by the {} of {} with that file as "

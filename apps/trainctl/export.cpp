@@ -29,17 +29,21 @@ int export_model(const ExportOptions& options) {
   const std::string content = is_onnx ? as_onnx(model) : as_pytorch(model);
   write_file_atomically(options.file, {bytes_of(content)});
   const ModelSpec& spec = model.card.spec;
-  fmt::print("{}: {}, {}\ninput   images  float32, N x 3 x {} x {}, {}\noutput  logits  float32, N x {}\n",
-             printable(options.file), printable(spec.network),
-             human_bytes(static_cast<double>(content.size())), spec.image.h, spec.image.w,
-             is_onnx ? "RGB from 0 to 255" : "RGB from 0 to 1, less MEAN and over STD", spec.classes);
-  if (is_onnx) fmt::print("output  probabilities  float32, N x {}\n", spec.classes);
-  if (!is_onnx) fmt::print("weights load({}) returns the module with them\n", json_text(options.checkpoint));
-  fmt::print("prepare {}\n", preparation_of(model.card));
+  std::vector lines{
+      fmt::format("{}: {}, {}", printable(options.file), printable(spec.network),
+                  human_bytes(static_cast<double>(content.size()))),
+      fmt::format("input   images  float32, N x 3 x {} x {}, {}", spec.image.h, spec.image.w,
+                  is_onnx ? "RGB from 0 to 255" : "RGB from 0 to 1, less MEAN and over STD"),
+      fmt::format("output  logits  float32, N x {}", spec.classes),
+      is_onnx ? fmt::format("output  probabilities  float32, N x {}", spec.classes)
+              : fmt::format("weights load({}) returns the module with them", json_text(options.checkpoint)),
+      "prepare " + preparation_of(model.card)};
   if (is_onnx)
-    fmt::print(
-        "\n# This gives the answers of `trainctl predict`. It needs numpy, onnxruntime and pillow.\n{}",
-        onnx_usage(model.card, options.file));
+    lines.emplace_back(
+        "This script gives the answers of `trainctl predict`. It needs numpy, onnxruntime and pillow.");
+  // For an ONNX file, the whole output is a script that can be saved and run.
+  for (const std::string& line : lines) fmt::print("{}{}\n", is_onnx ? "# " : "", line);
+  if (is_onnx) fmt::print("{}", onnx_usage(model.card, options.file));
   return 0;
 }
 

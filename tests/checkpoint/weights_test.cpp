@@ -186,6 +186,12 @@ TEST_F(ForeignWeights, WhatOnlyTimmsConfigShowsIsRefused) {
   EXPECT_EQ(read_trained_model(box.path()).graph.classes(), 2);
 }
 
+TEST_F(ForeignWeights, ABlurredResNetIsNotTakenForAPlainOne) {
+  write(foreign_weights({"resnet18", 2}));
+  EXPECT_THAT(refusal_of_config(R"({"architecture": "resnetblur18"})"),
+              HasSubstr("--network timm:resnetblur18"));
+}
+
 TEST_F(ForeignWeights, AnImportedNetworkTakesAnyConfigsPreprocessing) {
   write(foreign_weights({"resnet8"}), {{"conv", "attention"}});
   EXPECT_THAT(refusal_of_config(R"({"architecture": "swin", "num_classes": 5, "pretrained_cfg": {

@@ -334,6 +334,18 @@ TEST_F(Downloads, FoldersThatAListContradictsAreNoClasses) {
   EXPECT_EQ(found({.class_depth = 1}), "part_0 5+1 part_1 5+1 ");
 }
 
+TEST_F(Downloads, ListsAboutSomeImagesDoNotReplaceTheClassFolders) {
+  write_classes(box, "set", {6, 3});
+  box.write("set/blurry.txt", "cat/0.ppm\ncat/1.ppm\ndog/0.ppm\ndog/1.ppm\n");
+  box.write("set/reviewed.txt", "cat/2.ppm\ncat/1.ppm\ndog/2.ppm\ndog/1.ppm\n");
+  EXPECT_EQ(found(), "cat 5+1 dog 2+1 ");
+  for (const char* list : {"set/blurry.txt", "set/reviewed.txt"}) fs::remove(box / list);
+  std::string ages = "file,age\n";
+  for (int i = 0; i < 6; ++i) ages += fmt::format("cat/{}.ppm,{}\n", i, i < 3 ? "young" : "old");
+  box.write("set/ages.csv", ages);
+  EXPECT_THAT(refusal(), HasSubstr("can be read in two ways"));
+}
+
 TEST_F(Downloads, EveryImageAndListThatIsNotUsedIsReported) {
   write_classes(box, "set/train", {3, 3});
   write_classes(box, "set/val", {1, 1});
@@ -361,10 +373,14 @@ TEST_F(Downloads, AFileOfNamesNamesNumberedLabels) {
                                            {1, "classes.txt", "snow owl\ncat"},
                                            {1, "classes.txt", "2 cat\n1 snow owl\n"},
                                            {9, "label_names.csv", "name,id\nsnow owl,9\ncat,10\n"},
-                                           {0, "labels.json", R"(["snow owl", "cat"])"},
+                                           {0, "classes.csv", "My birds\nid,name\n0.0,snow owl\n1.0,cat\n"},
+                                           {0, "labels.json", R"(["snow owl", " cat"])"},
                                            {1, "cat_to_name.json", R"({"2": "cat", "1": "snow owl"})"}})
     EXPECT_EQ(with(first, file, names), "snow owl 1+1 cat 3+1 ") << names;
   EXPECT_EQ(with(0, "classes.txt", "a\nb\nc\n"), "0 1+1 1 3+1 ");
+  EXPECT_EQ(with(1, "classes.txt", "a\nb\nc\n"), "1 1+1 2 3+1 ") << "the names could count from 0 or from 1";
+  for (const char* list : {"id,label\n0,1\n1,0\n", "id,label\n0,b\n1,a\n2,b\n"})
+    EXPECT_EQ(with(0, "other_labels.csv", list), "0 1+1 1 3+1 ") << list;
   box.write("set/classes.txt", "a\nb\n");
   box.write("set/names.txt", "b\na\n");
   EXPECT_THAT(refusal(), HasSubstr("both name the classes"));

@@ -102,6 +102,27 @@ open("shards/classes.json", "w").write('{"2": "dog", "10": "cat"}')
   EXPECT_EQ(occurrences(run(box, "trainctl predict run photos/dog --top-k 1").out, ":  dog"), 6);
 }
 
+TEST_F(ForeignData, AShardKeepsItsSplitsAndReportsImagesWithoutAClass) {
+  write_classes(box, "photos", {6, 6});
+  python(R"(
+with tarfile.open("shard.tar", "w") as tar:
+    for index in range(12):
+        key = f"{'test' if index < 4 else 'train'}/{index}"
+        open("label", "w").write("-1" if index == 11 else str(index % 2))
+        if index != 10:
+            tar.add("label", f"{key}.cls")
+        for ending in ("ppm", "mask.ppm") if index == 4 else ("ppm",):
+            tar.add(f"photos/{['cat', 'dog'][index % 2]}/{index // 2}.ppm", f"{key}.{ending}")
+with tarfile.open("shard.tar") as tar:
+    open("cut.tar", "wb").write(open("shard.tar", "rb").read(tar.getmembers()[16].offset))
+)");
+  const Outcome checked = run(box, "trainctl data check shard.tar");
+  EXPECT_THAT(checked.out + checked.err,
+              AllOf(HasSubstr("2 classes, 4 training and 2 validation images, and 4 test images"),
+                    HasSubstr("left out 3 images")));
+  expect_refusal("trainctl data check cut.tar", "cut or damaged");
+}
+
 TEST_F(ForeignData, PickledCifarIsTheBinaryOneAndRunsNoCode) {
   write_cifar10(box, 4);
   python(R"(

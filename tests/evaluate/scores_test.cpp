@@ -156,9 +156,41 @@ TEST_F(HonestScores, FiveImagesAClassAreAllTrainedOnAndCrossValidated) {
   expect_refusal(start + "--freeze all --lr 0.1", "--lr would do nothing");
   expect_refusal(start + "--val-fraction 0 --num-epochs 2", "add --freeze all");
   expect_refusal("trainctl train --data-dir photos --init-weights run", "none can score them");
+  EXPECT_EQ(run(box, "trainctl train --config run --freeze none --output-dir steps").status, 0);
+  EXPECT_EQ(read_json(box / "steps/result.json")["config"]["optimizer"], "adamw");
   write_classes(box, "photos", {2, 2}, {"cat/new", "dog/new"});
   expect_refusal("trainctl eval run", "would flatter it");
   EXPECT_EQ(tune("grown", "", "run")["dataset"]["val_examples"], 2);
+}
+
+TEST_F(HonestScores, CopiesOfAnImageShareAFoldAndSeedsOfAFitAddNoEvidence) {
+  write_classes(box, "photos", {5, 5});
+  for (const char* copy : {"0", "0 (1)", "0 (2)"})
+    box.write(fmt::format("photos/cat/{}.ppm", copy), tinted_ppm(2, 99));
+  tune("seed0", "");
+  const auto logits =
+      values_of<float>(read_safetensors(box / "seed0/cross-validation.safetensors").tensors["logits"].bytes);
+  // Only the classifier of one fold gives the same logits for the same image.
+  EXPECT_EQ(std::set(logits.begin(), logits.end()).size(), 2 * (12 - 2));
+
+  tune("seed1", "--seed 1");
+  const auto accuracy_cell = [&](const std::string& runs) {
+    const std::string table = run(box, "trainctl compare --rows --columns accuracy " + runs).out;
+    return table.substr(table.find("% ± "), 10);
+  };
+  EXPECT_EQ(accuracy_cell("seed0 seed1"), accuracy_cell("seed0"));
+}
+
+TEST_F(HonestScores, WeightsThatDoNotSayWhatTheySawNeedValidationImagesForTheirOwnClasses) {
+  for (const char* part : {"photos/train", "photos/test"}) write_classes(box, part, {8, 8});
+  tune("first", "--num-epochs 1 --val-dir photos/test");
+  TensorFile released = read_safetensors(box / "first/best.safetensors");
+  nlohmann::json card = nlohmann::json::parse(released.metadata["trainctl"]);
+  ASSERT_EQ(card.erase("trained-on"), 1);
+  released.metadata["trainctl"] = card.dump();
+  write_safetensors(box / "released.safetensors", released);
+  expect_refusal("trainctl train --data-dir photos --init-weights released.safetensors", "as --val-dir");
+  tune("second", "--val-dir photos/test", "released.safetensors");
 }
 
 TEST_F(HonestScores, ProbabilitiesUseTheTemperatureAndAnUnsureImageGetsNoClass) {

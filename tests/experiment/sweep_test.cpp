@@ -98,6 +98,7 @@ TEST_F(Sweep, LinksAreProjectedFromTheFastestAndTheFolderRepeatsItAll) {
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(occurrences(outcome.err, "timing "), 2);
   EXPECT_THAT(outcome.out, HasSubstr("Times marked * are projected"));
+  EXPECT_THAT(outcome.out, HasSubstr("times as fast, by projected times."));
   EXPECT_FALSE(exists("runs/e/gc-type=none_bandwidth=20mbit-seed0/model.safetensors"));
   ASSERT_EQ(run(box, "trainctl compare runs/e --plots plots").status, 0);
   EXPECT_EQ(occurrences(read_text(box / "plots/speedup-by-bandwidth.svg"), "class=\"predicted\""), 2 + 1);
@@ -159,7 +160,11 @@ TEST_F(Cli, TensorboardGetsOneFileWithEveryEpochEvenAfterAResume) {
   }
   ASSERT_EQ(records.size(), 4);
   EXPECT_THAT(records[0], HasSubstr("brain.Event:2"));
-  const auto accuracy = read_json(box / "run/result.json")["epochs"][2]["val_accuracy"].get<float>();
+  const auto last = read_json(box / "run/result.json")["epochs"][2];
+  // The step follows the event's time, which is a tag and eight bytes.
+  EXPECT_EQ(records[3].substr(9, 2), std::string({'\x10', static_cast<char>(3 * last["steps"].get<int>())}));
+  EXPECT_GT(last["steps"], 1);
+  const auto accuracy = last["val_accuracy"].get<float>();
   EXPECT_THAT(records[3], HasSubstr("accuracy/val\x15" + std::string(text_of(bytes_of_value(accuracy)))));
 }
 

@@ -93,6 +93,16 @@ TEST_F(Study, EachLinkGetsASentenceOnWhetherCompressionPaid) {
   EXPECT_TRUE(as_text(comparison).starts_with(comparison.answer[0]));
 }
 
+TEST_F(Study, TwoSpellingsOfANetworksPathAreOneNetwork) {
+  for (const auto& [codec, network] :
+       {std::pair{"none", fs::absolute("net.py:Net").string()}, {"1bit", "net.py:Net"}})
+    write_result(
+        box, fmt::format("runs/{}", codec), {0.5},
+        nlohmann::json{{"network_fingerprint", "1"}, {"config", {{"gc-type", codec}, {"network", network}}}}
+            .dump());
+  EXPECT_THAT(compared({}).variables, ::testing::ElementsAre("gc-type"));
+}
+
 TEST_F(Study, OnlyAFigureThatIsClearOfAllOthersIsBold) {
   const auto bold_rows = [&](double of_1bit, double of_2bit) {
     for (const auto& [codec, accuracy] : {std::pair{"none", 0.8}, {"1bit", of_1bit}, {"2bit", of_2bit}})

@@ -54,8 +54,7 @@ def largest_error(folder: Path, number: int, flags: str) -> float:
         [answer["logits"] for answer in json.loads(trainctl("predict", run, folder / "new", "--json"))]
     )
     set_temperature(run / "best.safetensors", float(np.median(np.ptp(logits, axis=1))) / 2)
-    printed = trainctl("export", run, folder / "my model.onnx")
-    script = printed[printed.index("\n# ") :]
+    script = trainctl("export", run, folder / "my model.onnx")
     answers = json.loads(trainctl("predict", run, folder / "new", "--json"))
     probabilities = [answer["probability"] for answer in answers]
     assert np.ptp(probabilities) > 5 * TOLERANCE, f"the answers hardly depend on the image: {flags}"

@@ -160,7 +160,7 @@ std::string plugin_check_text(const Json& findings) {
   std::string text = fmt::format(
       "{}\n{} passes the round trip on a gradient of {}\nbytes: {} of {}, {:.1f} times fewer. Each worker "
       "receives every "
-      "worker's\nerror: {:.3g}\nspeed: {} to encode, and {} to decode each worker's\n",
+      "worker's payload\nerror: {:.3g}\nspeed: {} to encode, and {} to decode each worker's payload\n",
       table.as_text(), printable(findings.at("plugin").get<std::string>()),
       findings.at("network").get<std::string>(), human_bytes(bytes), human_bytes(plain), plain / bytes,
       findings.at("error").get<double>(), human_seconds(findings.at("encode_s")),

@@ -75,8 +75,10 @@ Data open_evaluation_data(const DataSpec& given, bool takes_test, const ModelCar
   }
   flags.seed = card.data->seed;
   flags.classes = card.data->classes;
-  if (!flags.class_depth && flags.labels.empty() && !flags.data_dir.empty())
+  if (!flags.class_depth && flags.labels.empty() && !flags.data_dir.empty()) {
     flags.class_depth = card.data->class_depth;
+    flags.inherits_class_depth = true;
+  }
   DataSpec own = located(*card.data, checkpoint);
   std::error_code absent;
   const bool is_own =

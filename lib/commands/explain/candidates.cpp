@@ -81,7 +81,8 @@ void add_safe_candidates(std::vector<Candidate>& all, const Settings& plain, con
     const std::string flags = as_flags(safe);
     auto found = std::ranges::find(all, flags, &Candidate::flags);
     if (found == all.end()) {
-      found = all.insert(found, {safe.at("gc-type").front() + ", as auto has it",
+      found = all.insert(found, {safe.at("gc-type").front() +
+                                     (safe.contains("gc-pull") ? ", requantized" : "") + ", as auto has it",
                                  flags,
                                  {},
                                  {},

@@ -70,7 +70,8 @@ class Answerer {
     const auto baseline = [&](size_t i) { return comparison_.name_of(comparison_.baselines.of_column[i]); };
     const auto account = [&](size_t i) {
       const std::string speed = standings_[i].speed_clause(baseline(i));
-      return fmt::format("{} {}{}.", comparison_.name_of(i), speed.empty() ? "" : speed + ". It ",
+      return fmt::format("{} {}{}.", comparison_.name_of(i),
+                         speed.empty() ? "" : speed + basis_of_speed(i) + ". It ",
                          standings_[i].accuracy->clause(baseline(i)));
     };
     std::vector<std::string> lines;
@@ -86,6 +87,14 @@ class Answerer {
  private:
   std::string short_name(size_t i) const {
     return comparison_.labels.shown(name_without(columns_[i].name, link_));
+  }
+
+  /// What a reader must know before quoting a speed-up.
+  std::string basis_of_speed(size_t i) const {
+    const Column &own = columns_[i], &baseline = columns_[comparison_.baselines.of_column[i]];
+    return fmt::format(
+        "{}{}", own.option("bandwidth") == baseline.option("bandwidth") ? "" : ", on another link",
+        has_projected_times(own) || has_projected_times(baseline) ? ", by projected times" : "");
   }
 
   /// A codec that is known to cost accuracy is the answer only if every codec does.
@@ -114,11 +123,11 @@ class Answerer {
     } else {
       const Ratio& gain = standing.speedup;
       has_paid_ = has_paid_ || gain.low > 1;
-      line = fmt::format("Compression {} {}: {}, and {} was {:.2f} times as fast.",
+      line = fmt::format("Compression {} {}: {}, and {} was {:.2f} times as fast{}.",
                          gain.value <= 1 ? "did not pay"
                          : gain.low > 1  ? "paid"
                                          : "may have paid",
-                         place_of(plain), waiting, short_name(best), gain.value);
+                         place_of(plain), waiting, short_name(best), gain.value, basis_of_speed(best));
     }
     // A link changes no weight, so each codec's accuracy is told once.
     if (!standing.accuracy || !told_.insert(short_name(best)).second) return line;

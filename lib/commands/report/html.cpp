@@ -161,7 +161,8 @@ std::string job_html(const Comparison& comparison) {
   for (const std::string& key : run.typed) {
     const Meaning meaning = meaning_of(key);
     const std::string value = key == "network" ? without_folder(run.option(key)) : run.option(key);
-    if (meaning.effect == Effect::none || value.empty()) continue;
+    const bool may_be_private = key == "mpirun-arg" || key == "net-interface";
+    if (meaning.effect == Effect::none || value.empty() || may_be_private) continue;
     const bool is_path = meaning.is_input_path && !names_hub_model(value);
     const fs::path path = (fs::path(value) / "").parent_path();
     command += fmt::format(" --{}={}", key, shell_word(is_path ? path.filename().string() : value));

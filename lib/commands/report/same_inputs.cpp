@@ -47,6 +47,17 @@ void unify(std::vector<RunResult>& runs, const Input& input) {
   }
 }
 
+/// A repeat records the absolute path of a network's file. Only the place counts, since two classes of one
+/// file may have the same layers.
+void unify_networks(std::vector<RunResult>& runs) {
+  std::map<std::string, std::string> first_spelling;
+  for (RunResult& run : runs) {
+    if (run.network_fingerprint.empty()) continue;
+    const std::string place = place_of(run, {{"network"}, &RunResult::network_fingerprint});
+    run.config["network"] = first_spelling.try_emplace(place, run.option("network")).first->second;
+  }
+}
+
 }  // namespace
 
 void unify_inputs(std::vector<RunResult>& runs) {
@@ -54,6 +65,7 @@ void unify_inputs(std::vector<RunResult>& runs) {
         {{"data-dir", "data-train", "data-val", "val-dir", "labels", "val-labels"}, &RunResult::content});
   unify(runs, {{"init-weights"}, &RunResult::weights_fingerprint});
   unify(runs, {{"gc-plugin"}, &RunResult::plugin_checksum});
+  unify_networks(runs);
 }
 
 }  // namespace trainctl

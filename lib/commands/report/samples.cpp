@@ -28,10 +28,12 @@ void Samples::add(const std::string& seed, const Sample& sample) {
   values_.push_back(sample.value);
   val_examples_ = sample.val_examples;
   swings_ = sample.swings;
+  ignores_seed_ = sample.ignores_seed;
 }
 
 double Samples::sampling(size_t comparisons) const {
-  return sampling_margin(mean(), val_examples_ * static_cast<double>(size()), comparisons);
+  return sampling_margin(mean(), val_examples_ * static_cast<double>(ignores_seed_ ? 1 : size()),
+                         comparisons);
 }
 
 double Samples::noise(size_t comparisons) const {
@@ -62,7 +64,9 @@ Inference Samples::minus(const Samples& baseline, size_t comparisons) const {
   const double combined = has_seeds ? std::hypot(sampling(comparisons), baseline.sampling(comparisons))
                                     : std::hypot(noise(comparisons), baseline.noise(comparisons));
   const double floor = std::fmax(combined, few_images() + baseline.few_images());
-  difference.misses_swings = !has_seeds && std::isnan(swing_margin(swings_) + swing_margin(baseline.swings_));
+  difference.ignores_seed = ignores_seed_ && baseline.ignores_seed_;
+  difference.misses_swings = !has_seeds && !difference.ignores_seed &&
+                             std::isnan(swing_margin(swings_) + swing_margin(baseline.swings_));
   difference.is_floored = floor > difference.margin;
   difference.margin = std::fmax(difference.margin, floor);
   return difference;

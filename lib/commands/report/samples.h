@@ -18,6 +18,8 @@ struct Inference : Estimate {
 
   /// A side has one seed, and too few epochs to show how its accuracy swings. The margin is then too narrow.
   bool misses_swings = false;
+  /// On both sides, another seed would only repeat the result.
+  bool ignores_seed = false;
 
   bool is_noise() const { return std::abs(value) <= margin; }
 };
@@ -26,6 +28,7 @@ struct Sample {
   double value = NAN;
   double val_examples = NAN;   ///< If the value is an accuracy.
   std::vector<double> swings;  ///< Then also swings_until its epoch.
+  bool ignores_seed = false;   ///< Another seed repeats the run, and is no further evidence.
 };
 
 /// One figure of a configuration, from each of its seeds that has it.
@@ -54,6 +57,7 @@ class Samples {
   std::vector<double> values_;
   double val_examples_ = NAN;
   std::vector<double> swings_;
+  bool ignores_seed_ = false;
 };
 
 }  // namespace trainctl

@@ -64,7 +64,7 @@ std::string shared_seeds_note(const Inference& difference, const Samples& ours, 
 
 Sample accuracy_at(const RunResult& run, size_t epoch) {
   return {run.at(epoch, &EpochResult::val_accuracy), run.at(epoch, &EpochResult::val_examples),
-          swings_until(run, epoch)};
+          swings_until(run, epoch), run.option("freeze") == "all"};
 }
 
 class Builder {

@@ -21,6 +21,8 @@ Verdict::Verdict(const Inference& difference, double tolerance, size_t compariso
     equal_within_ = bound;
     return;
   }
+  is_inconclusive_ = true;
+  if (d.ignores_seed) return;
   // The margin must either come clear of zero, or fit within the tolerance.
   const double wanted = std::max(std::abs(d.value), tolerance / 100 - std::abs(d.value));
   const bool has_spread = d.runs > 1 && !d.is_floored && d.method != Method::one_against_many;
@@ -28,9 +30,7 @@ Verdict::Verdict(const Inference& difference, double tolerance, size_t compariso
 }
 
 const char* Verdict::word() const {
-  return std::isfinite(equal_within_)      ? "equal"
-         : std::isfinite(seeds_to_settle_) ? "inconclusive"
-                                           : word_for_programs();
+  return std::isfinite(equal_within_) ? "equal" : is_inconclusive_ ? "inconclusive" : word_for_programs();
 }
 
 const char* Verdict::word_for_programs() const {
@@ -46,7 +46,9 @@ std::string Verdict::clause(const std::string& baseline) const {
                                       is_known() ? fmt::format(" ± {:.2f}", 100 * difference_.margin) : "",
                                       points() < 0 ? "below" : "above", baseline);
   if (!is_known()) return gap + ", with an unknown margin";
-  if (std::isnan(seeds_to_settle_)) return gap;
+  if (!is_inconclusive_) return gap;
+  if (difference_.ignores_seed)
+    return gap + ", which is inconclusive: only more validation images would settle it";
   if (seeds_to_settle_ >= kMostSeedsAdvised)
     return fmt::format(
         "{}, which is inconclusive: the runs scatter too much for even {} seeds, so try longer runs", gap,

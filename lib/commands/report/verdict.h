@@ -18,13 +18,14 @@ class Verdict {
   const char* word_for_programs() const;
   /// In points, or NaN unless it is equal.
   double equal_within() const { return equal_within_; }
-  /// Of each configuration; NaN unless it is inconclusive.
+  /// Of each configuration; NaN unless it is inconclusive, and seeds can help.
   double seeds_to_settle() const { return seeds_to_settle_; }
   /// Such as "ends 1.20 ± 0.40 points below BASELINE".
   std::string clause(const std::string& baseline) const;
 
  private:
   Inference difference_;
+  bool is_inconclusive_ = false;
   double equal_within_ = NAN, seeds_to_settle_ = NAN;
 };
 

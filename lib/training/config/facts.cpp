@@ -25,7 +25,8 @@ DataSummary summarize(const Data& data) {
           data.holds_nothing_out,
           data.has_seen_images,
           data.trained_on,
-          data.pixel_range};
+          data.pixel_range,
+          data.test ? hexadecimal(data.test->fingerprint()) : ""};
 }
 
 }  // namespace trainctl

@@ -26,6 +26,7 @@ struct DataSummary {
   bool validates_on_test = false, holds_nothing_out = false, has_seen_images = false;
   std::string trained_on;
   std::vector<int> pixel_range;
+  std::string test_fingerprint;
 };
 DataSummary summarize(const Data& data);
 

@@ -91,7 +91,13 @@ Json migrated(Json record) {
   if (has_word("adam adamw muon", word_in(config, "optimizer"))) config.emplace("gc-feedback", true);
   if (const auto feedback = config.find("gc-feedback"); feedback != config.end() && feedback->is_boolean())
     *feedback = feedback->get<bool>() ? 1.0 : 0.0;
-  if (config.contains(kFormerRulesKey)) return record;
+  if (config.contains(kFormerRulesKey)) {
+    if (config.contains("class-depth") || names_rule(config, kFirstSplits)) return record;
+    // --class-depth came with the third rules of splits.
+    config[kFormerRulesKey] = fmt::format("{},{}", word_in(config, kFormerRulesKey), kSecondSplits);
+    drop_idle_former_rules(config);
+    return record;
+  }
   // 83baf1d did not have these flags, and behaved as these values do.
   const Json unrecorded{{"recipe", "none"}, {"resize", "crop"},      {"interpolation", "bilinear"},
                         {"alpha", "drop"},  {"best-by", "accuracy"}, {"split-rules", "1"}};

@@ -156,8 +156,11 @@ Settings repeated(const Json& record, const Settings& typed, const Origin& origi
     return std::any_of(changed.begin(), changed.end(),
                        [&](const std::string& key) { return has_word(keys, key); });
   };
-  // A recipe stays, and is worked out again for other data.
-  if (config_in(record).at(kRecipeKey) != "none" && any_changed(meaning_of(kRecipeKey).follows))
+  // A recipe stays, and is worked out again for other data, or where a fit alone turns into steps or back.
+  const bool changes_fit = changed.contains("freeze") &&
+                           (config_in(record).at("freeze") == "all") != as_given(typed).tuning.only_fits();
+  if (config_in(record).at(kRecipeKey) != "none" &&
+      (changes_fit || any_changed(meaning_of(kRecipeKey).follows)))
     changed.insert(kRecipeKey);
   // But a network's own recipe comes and goes with that network.
   if (changed.contains("network") && !lists_as_typed(record, kRecipeKey) &&

@@ -162,6 +162,14 @@ void check_mixing(const DataConfig& data) {
         data.mixing.mixup > 0 ? "--mixup" : "--cutmix");
 }
 
+SeenImages seen_by(const ModelCard& card) {
+  if (!card.data) return {};
+  const bool has_no_marks = card.trained_on.empty() && card.data->held_out.empty();
+  return {
+      card.trained_on, card.data->held_out,
+      has_no_marks && is_of_image_files(card.data->dataset) ? card.class_names : std::vector<std::string>()};
+}
+
 /// All that does not wait for the data's size.
 RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
   RunConfig c = as_given(given);
@@ -171,8 +179,7 @@ RunConfig resolve_model_and_layout(const Settings& given, const Facts& facts) {
                               : c.former.second_splits ? SplitRules::second
                                                        : SplitRules::third;
   if (const auto& card = facts.weights; c.data.source.split_rules == SplitRules::third)
-    c.data.source.seen =
-        card ? SeenImages{card->trained_on, card->data.value_or(DataSpec()).held_out} : facts.seen;
+    c.data.source.seen = card ? seen_by(*card) : facts.seen;
   c.model.init_fingerprint = facts.weights_fingerprint;
   // MXNet's way to turn them off.
   if (c.output.top_k == 0) c.output.top_k.reset();

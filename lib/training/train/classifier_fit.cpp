@@ -1,8 +1,10 @@
 #include "lib/training/train/classifier_fit.h"
 
+#include <map>
 #include <numeric>
 
 #include "data/sharding.h"
+#include "lib/base/core/fingerprint.h"
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/units.h"
 #include "lib/training/replica/views.h"
@@ -44,13 +46,21 @@ Graph body_of(Graph graph) {
   return graph;
 }
 
-/// Each class's images are dealt to the folds in the data's order, which no layout changes.
+/// Each class's images are dealt to the folds in the data's order, which no layout changes. Copies of an
+/// image have the same features and share a fold, since each would give the other's answer away.
 std::vector<int> folds_of(const LabelledRows& features, const std::vector<int64_t>& examples, int classes) {
   std::vector<size_t> order(examples.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t row) { return examples[row]; });
   std::vector<int> dealt(classes), folds(order.size());
-  for (const size_t row : order) folds[row] = (features.labels[row] + dealt[features.labels[row]]++) % kFolds;
+  std::map<uint64_t, int> fold_of_image;
+  for (const size_t row : order) {
+    const int label = features.labels[row];
+    const auto [image, is_new] = fold_of_image.try_emplace(
+        fingerprint(std::as_bytes(features.row(row)), label), (label + dealt[label]) % kFolds);
+    dealt[label] += is_new ? 1 : 0;
+    folds[row] = image->second;
+  }
   return folds;
 }
 

@@ -196,6 +196,12 @@ class Job {
       part->keep_in_memory(bytes / images * part->size());
   }
 
+  /// Under earlier rules, a classifier kept its rows by their positions.
+  std::vector<std::string> classes_to_match() const {
+    return config_.data.source.split_rules == SplitRules::third ? roster_.data.class_names
+                                                                : std::vector<std::string>();
+  }
+
   /// Of a new run, on rank 0.
   ModelState starting_model() {
     if (config_.output.resume) return {};
@@ -203,7 +209,7 @@ class Job {
     ModelState model = !group_.is_root() ? ModelState{}
                        : imported && config_.model.init_weights.empty()
                            ? std::move(*imported)
-                           : init_weights_.take(graph_, config_.seed, roster_.data.class_names, notices_);
+                           : init_weights_.take(graph_, config_.seed, classes_to_match(), notices_);
     if (config_.model.init_weights.empty()) note(fit_whitening(model, graph_, config_, data_, group_));
     if (config_.tuning.fits_classifier && !config_.tuning.only_fits()) {
       const Stopwatch watch;
@@ -319,7 +325,8 @@ class Job {
       commit_save();
       const auto next = load<Position>(group_.broadcast(packed(recorder_ ? recorder_->next() : Position{})));
       if (next.epoch == 0) break;
-      EpochReport report = config_.tuning.only_fits() ? fit(next) : take_steps(next, hooks);
+      EpochReport report =
+          config_.tuning.only_fits() ? fit(next, [&] { return stop_.read() != 0; }) : take_steps(next, hooks);
       // The statistics travel beside the signals, which spares a slow link a round trip.
       Snapshot statistics = gather_buffers(group_, state_, is_joined_to_validate);
       const Verdict verdict = judge(next, report);
@@ -340,7 +347,7 @@ class Job {
       if (recorder_) recorder_->epoch(report, tallies, state);
     }
     // The calibration of a run that is resumed after its fit needs the logits of that fit.
-    if (config_.tuning.only_fits() && !cross_validated_) fit({});
+    if (config_.tuning.only_fits() && !cross_validated_) fit({}, [] { return false; });
     if (has_final_scores(site())) {
       const FinalScores scores = final_scores(recorder_ ? recorder_->kept_model() : ModelState{},
                                               cross_validated_.value_or(LabelledRows()), site());
@@ -359,10 +366,10 @@ class Job {
   }
 
   /// The fit counts as its epoch's one step. A run that was stopped just after that step fits again.
-  EpochReport fit(const Position& from) {
+  EpochReport fit(const Position& from, const std::function<bool()>& should_stop) {
     const Stopwatch watch;
     ModelState model = gather_buffers(group_, state_, is_of_the_model).model();
-    std::optional<FitScores> scores = fit_classifier(model, site(), [&] { return stop_.read() != 0; });
+    std::optional<FitScores> scores = fit_classifier(model, site(), should_stop);
     if (!scores) return {};
     Snapshot::unpack(group_.broadcast(Snapshot::of_model(std::move(model)).pack())).restore(state_);
     if (recorder_ && roster_.data.holds_nothing_out) recorder_->cross_validated(scores->cross_validation);

@@ -15,7 +15,8 @@ namespace trainctl {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, name, train_examples, val_examples, class_names, fingerprint,
                                    notices, skipped_images, large_images, streams, class_counts, aspect,
                                    held_out, content, val_fingerprint, test_examples, validates_on_test,
-                                   holds_nothing_out, has_seen_images, trained_on, pixel_range)
+                                   holds_nothing_out, has_seen_images, trained_on, pixel_range,
+                                   test_fingerprint)
 
 namespace {
 
@@ -29,7 +30,10 @@ Json merge_roster(const Group& group, const Json& ranks) {
     ++workers_in_pool[ranks[rank].at("pool").get<std::string>()];
   for (size_t rank = group.servers(); rank < ranks.size(); ++rank) {
     const Json& worker = ranks[rank];
-    if (worker.at("data").at("fingerprint") != first.at("data").at("fingerprint")) {
+    const auto differs = [&](const char* key) {
+      return worker.at("data").at(key) != first.at("data").at(key);
+    };
+    if (differs("fingerprint") || differs("test_fingerprint")) {
       refuse(
           "the data of rank {} on {} differs from that of rank {} on {}. Put the same files at --data-dir on "
           "every worker",
