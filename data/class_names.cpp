@@ -47,7 +47,8 @@ std::optional<int64_t> class_number(std::string_view cell) {
 
 /// A name on each line, or rows of a number and a name in either order, perhaps under a title and a header.
 NameByNumber names_in_text(const std::string& text, const std::set<int64_t>& labels) {
-  const Csv csv = parse_csv(text);
+  const size_t first_digit = text.find_first_of("0123456789");
+  const Csv csv = parse_csv(std::string_view(text).substr(text.rfind('\n', first_digit) + 1));
   NameByNumber names;
   for (CsvRow row : csv.rows) {
     while (!row.empty() && row.back().empty()) row.pop_back();

@@ -176,24 +176,18 @@ TEST(CudnnPlans, AFusedConvolutionIsRejected) {
   EXPECT_THROW(cuda::Convolution::of(op::ConvForward{.moments = op::Moments{}}), Error);
 }
 
-TEST(CudnnPlans, AVariantPackGivesEachOperandItsOwnAddress) {
-  alignas(16) std::array<float, 16> memory{};
-  const cuda::Descriptor pack = cuda::variant_pack(&memory[0], &memory[4], &memory[8], &memory[12]);
-  const auto read = [&](cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, auto& values) {
+// cuDNN gives back only a pack's workspace. The simulated cards check the operands' addresses.
+TEST(CudnnPlans, AVariantPackIsFinalizedWithItsWorkspace) {
+  const auto workspace_of = [](const cuda::Descriptor& pack) {
     int64_t count = 0;
-    ASSERT_EQ(cudnnBackendGetAttribute(pack.get(), name, type, std::ssize(values), &count, values.data()),
-              CUDNN_STATUS_SUCCESS);
-    ASSERT_EQ(count, std::ssize(values));
+    void* workspace = nullptr;
+    const cudnnStatus_t status =
+        cudnnBackendGetAttribute(pack.get(), CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1,
+                                 &count, static_cast<void*>(&workspace));
+    return status == CUDNN_STATUS_SUCCESS ? workspace : nullptr;
   };
-  std::array<int64_t, 3> ids{};
-  std::array<void*, 3> addresses{};
-  std::array<void*, 1> workspace{};
-  read(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids);
-  read(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses);
-  read(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace);
-  EXPECT_EQ(ids, (std::array<int64_t, 3>{'x', 'w', 'y'}));
-  EXPECT_EQ(addresses, (std::array<void*, 3>{&memory[0], &memory[4], &memory[8]}));
-  EXPECT_EQ(workspace[0], &memory[12]);
+  alignas(16) std::array<float, 16> memory{};
+  EXPECT_EQ(workspace_of(cuda::variant_pack(&memory[0], &memory[4], &memory[8], &memory[12])), &memory[12]);
 }
 
 }  // namespace

@@ -158,7 +158,8 @@ TEST_F(HonestScores, FiveImagesAClassAreAllTrainedOnAndCrossValidated) {
   expect_refusal("trainctl train --data-dir photos --init-weights run", "none can score them");
   EXPECT_EQ(run(box, "trainctl train --config run --freeze none --output-dir steps").status, 0);
   EXPECT_EQ(read_json(box / "steps/result.json")["config"]["optimizer"], "adamw");
-  write_classes(box, "photos", {2, 2}, {"cat/new", "dog/new"});
+  for (int i = 0; i < 4; ++i)
+    box.write(fmt::format("photos/{}/0{}.ppm", animals()[i % 2], i), tinted_ppm(i % 2, 50 + i));
   expect_refusal("trainctl eval run", "would flatter it");
   EXPECT_EQ(tune("grown", "", "run")["dataset"]["val_examples"], 2);
 }

@@ -39,7 +39,7 @@ TEST(Hostfile, WhatIsUnclearIsRefusedByLine) {
     EXPECT_THAT(refusal(name), HasSubstr("not a host name"));
   EXPECT_THAT(refusal("a slots=2000000000"), HasSubstr("limit"));
   EXPECT_THAT(refusal("# none\n"), HasSubstr("names no host"));
-  EXPECT_THAT(refusal(std::string("\xFF\xFEh\0", 4)), HasSubstr("UTF-16"));
+  EXPECT_THAT(refusal(std::string("h\0\n\0", 4)), HasSubstr("UTF-16"));
 }
 
 TEST(Hostfile, Placement) {

@@ -1,5 +1,6 @@
 #include "lib/base/text/text.h"
 #include "lib/training/checkpoint/safetensors.h"
+#include "lib/training/config/migration.h"
 #include "tests/support/cli.h"
 #include "tests/support/plugins.h"
 
@@ -175,6 +176,16 @@ TEST_F(Release13e9cf8, RunsResumeUnderTheRulesThatTheyBeganWith) {
   expect_resume("sampled", "", 2.903226, 4.076455);
   expect_resume("fine-tuning", "", 1.056609, 0.221379);
   expect_resume("shares", "", 2.306241, 2.262222);
+}
+
+TEST(Migration, ARecordFromBeforeClassDepthKeepsItsSplits) {
+  const auto rules_of = [](const char* config) {
+    return migrated(Json{{"config", Json::parse(config)}})["config"]["former-rules"];
+  };
+  EXPECT_EQ(rules_of(R"({"dataset": "folder", "former-rules": null})"), "second-splits");
+  EXPECT_EQ(rules_of(R"({"dataset": "folder", "former-rules": "first-splits"})"), "first-splits");
+  EXPECT_EQ(rules_of(R"({"dataset": "folder", "former-rules": null, "class-depth": null})"), nullptr);
+  EXPECT_EQ(rules_of(R"({"dataset": "cifar10", "former-rules": null})"), nullptr);
 }
 
 TEST_F(Release13e9cf8, OnlyARepeatOfItsRunKeepsTheFormerLevel) {

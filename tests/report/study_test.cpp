@@ -121,10 +121,11 @@ TEST_F(Study, LabelsStayTextInEveryFormAndMustNameSomething) {
               ::testing::ContainsRegex(R"(slow.*=[^<]*b[^>]*\\\$.*\\&)"));
   EXPECT_THAT(as_csv(comparison), HasSubstr(",'=<b>$_& slow,"));
   const std::string page = as_html(comparison);
-  EXPECT_THAT(page, ::testing::AllOf(HasSubstr(">=&lt;b&gt;$_&amp;</th>"), ::testing::Not(HasSubstr("=<b>")),
-                                     ::testing::Not(HasSubstr("gc-type=1bit"))));
+  EXPECT_THAT(page,
+              ::testing::AllOf(HasSubstr(">=&#60;b&#62;$_&#38;</th>"), ::testing::Not(HasSubstr("=<b>")),
+                               ::testing::Not(HasSubstr("gc-type=1bit"))));
   for (const Plot& plot : plots_of(comparison, Facets(comparison))) {
-    EXPECT_THAT(plot.svg(), ::testing::AllOf(HasSubstr("=&lt;b&gt;$_&amp;"),
+    EXPECT_THAT(plot.svg(), ::testing::AllOf(HasSubstr("=&#60;b&#62;$_&#38;"),
                                              ::testing::Not(HasSubstr(">" + plot.title + "<"))))
         << plot.name;
   }
@@ -170,11 +171,12 @@ TEST_F(Study, ByEpochHasARowForEachRunAndEpoch) {
 TEST_F(Study, ThePageShowsTheJobWithoutItsPaths) {
   write_result(box, "runs/a", {0.5}, R"({"typed": ["network", "data-dir", "output-dir"],
     "config": {"data-dir": "/home/me/my <photos>/", "output-dir": "/home/me/a"}})");
-  EXPECT_THAT(as_html(compared()),
-              ::testing::AllOf(
-                  ::testing::ContainsRegex(
-                      "<pre>trainctl train --network=resnet20 --data-dir=[^ ]+my &lt;photos&gt;[^ ]+</pre>"),
-                  ::testing::Not(HasSubstr("/home/me"))));
+  EXPECT_THAT(
+      as_html(compared()),
+      ::testing::AllOf(
+          ::testing::ContainsRegex(
+              "<pre>trainctl train --network=resnet20 --data-dir=[^ ]+my &#60;photos&#62;[^ ]+</pre>"),
+          ::testing::Not(HasSubstr("/home/me"))));
 }
 
 TEST_F(Study, ABaselineAgreesInEveryOtherFlagThatAppliesToBoth) {

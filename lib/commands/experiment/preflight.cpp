@@ -81,7 +81,11 @@ class Checker {
 
     const fs::path folder = output_ / run.folder;
     const bool has_begun = fs::exists(folder / kResultFile) || fs::exists(folder / kResumeFile);
-    facts.data = data_of(c, has_begun);
+    // Other weights hold out other images, and are then the cause to name.
+    if (const auto other = begun_by_weights_.find(c.model.init_weights);
+        other != begun_by_weights_.end() && has_other_weights(other->second->record, c))
+      refuse_input(c.model.init_weights, *other->second);
+    facts.data = data_of(resolve(with_former_defaults(run.settings, former_defaults_), facts), has_begun);
     keep_defaults(run, facts);
     // The kept defaults may split the data otherwise.
     facts.data = data_of(resolve(run.settings, facts), has_begun);
@@ -133,16 +137,14 @@ class Checker {
     return entry->second;
   }
 
+  [[noreturn]] static void refuse_input(const std::string& input, const Begun& begun) {
+    refuse("{} has changed since {} began. Restore it, or choose another --output-dir", input,
+           begun.folder.string());
+  }
+
   /// A new run would else stand in one table with runs from other files of the same names.
   void check_inputs_are_unchanged(const CheckedRun& run, const RunConfig& c,
                                   const std::optional<DataSummary>& data) const {
-    const auto refuse_input = [](const std::string& input, const Begun& begun) {
-      refuse("{} has changed since {} began. Restore it, or choose another --output-dir", input,
-             begun.folder.string());
-    };
-    if (const auto other = begun_by_weights_.find(c.model.init_weights);
-        other != begun_by_weights_.end() && has_other_weights(other->second->record, c))
-      refuse_input(c.model.init_weights, *other->second);
     const auto own = begun_.find(run.name);
     if (own == begun_.end()) return;
     const Json& record = own->second.record;
@@ -202,7 +204,8 @@ class Checker {
                    with_seed ? Json(spec.seed) : Json(),
                    spec.class_depth.value_or(0),
                    spec.seen.trained_on,
-                   spec.seen.spared};
+                   spec.seen.spared,
+                   spec.seen.classes};
     const auto [entry, is_new] = data_.try_emplace(json_text(key));
     try {
       if (is_new) entry->second = summarize(open_data(spec));
