@@ -50,6 +50,11 @@ TEST_F(DistributedCli, ExplainAdvisesACommandThatRunsAndCountsTheBytesOfRounds) 
   EXPECT_EQ(answer["advice"]["flags"], "--kv-store dist_allreduce --gc-type 1bit --gc-pull requantize");
   ASSERT_EQ(run(box, answer["advice"]["command"].get<std::string>() + " --output-dir advised").status, 0);
   EXPECT_EQ(read_json(box / "advised/result.json")["epochs"][0]["steps"], 100);
+  const Outcome again =
+      run(box, "trainctl explain --config advised --step-time 10ms --bandwidth 1mbit --json");
+  EXPECT_THAT(nlohmann::json::parse(again.out)["advice"]["command"].get<std::string>(),
+              ::testing::AllOf(HasSubstr("--num-val-examples=8"), Not(HasSubstr("--rgb-mean")),
+                               Not(HasSubstr("inherited"))));
   const auto best = answer["codecs"][15];
   EXPECT_EQ(best["flags"], "--gc-type 1bit --gc-pull requantize --sync-every 32");
   const auto epoch =

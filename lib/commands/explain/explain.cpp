@@ -56,7 +56,12 @@ void check_foreign(const Settings& typed, const Assumptions& assumed) {
 }
 
 std::string command_of(Settings plain, const Layout& layout) {
-  for (const char* key : {"kv-store", "num-servers", kRepeatedInputsKey}) plain.erase(key);
+  // The command finds the defaults of a --config run by itself, unless that run does not say which they were.
+  if (has(plain, kInheritedKey) && !has_word(plain.at(kInheritedKey).front(), kUnknownTyping)) {
+    const Settings all = plain;
+    std::erase_if(plain, [&](const auto& entry) { return !is_typed(all, entry.first); });
+  }
+  for (const char* key : {"kv-store", "num-servers", kRepeatedInputsKey, kInheritedKey}) plain.erase(key);
   plain["num-workers"] = {std::to_string(layout.workers)};
   std::vector<std::string> words = arguments_of(plain);
   std::ranges::transform(words, words.begin(), shell_word);
