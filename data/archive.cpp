@@ -77,8 +77,8 @@ class ArchiveReader {
   std::vector<char> buffer_ = std::vector<char>(1 << 16);
 };
 
-/// libarchive accepts a plain tar file that was cut between two entries. A whole one ends in a block of
-/// zeros.
+/// libarchive accepts a plain tar file that was cut between two entries. A whole tar file ends in a block
+/// of zeros.
 void refuse_unfinished_tar(const fs::path& path) {
   constexpr size_t kBlock = 512;
   const InputFile file(path);

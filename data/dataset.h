@@ -62,9 +62,9 @@ inline bool is_of_image_files(const std::string& name) {
 struct SeenImages {
   /// A mark of each training image's content. Empty where there were too many, or a release kept none.
   std::string trained_on;
-  /// In place of that: the Data::held_out of their run, whose other images were all trained on.
+  /// In place of `trained_on`: the Data::held_out of the weights' run, which trained on all other images.
   std::string spared;
-  /// With neither of those, only their classes tell whether some data may be theirs.
+  /// The weights' classes, where both fields above are empty. Data with these classes may have been seen.
   std::vector<std::string> classes;
 };
 

@@ -125,8 +125,8 @@ std::vector<Listing> lists_over_folders(const Splits& by_folders, const DataSpec
   std::set<std::string> folders;
   for (const auto& entry : names_by_label({*training}, class_folder))
     folders.insert(entry.second.begin(), entry.second.end());
-  // Where one folder holds all the images of a split, the folders are no classes. A list of another name may
-  // only say more about one class.
+  // Where one folder holds all the images of a split, the folders are no classes. A list that is not named
+  // after a split may only describe one class further.
   const bool has_one_folder = folders.size() == 1 && (names_its_split || by_folders.train.files.size() == 1);
   if (rename_classes(lists, folder_name) || has_one_folder || !spec.label_column.empty()) return lists;
   refuse(

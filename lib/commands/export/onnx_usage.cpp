@@ -4,7 +4,7 @@
 
 #include "lib/base/text/json.h"
 
-// Each part repeats with Pillow what lib/base/image does, for one card.
+// Each part repeats with Pillow what lib/base/image does, for one model's ModelCard.
 namespace trainctl {
 namespace {
 

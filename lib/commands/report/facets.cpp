@@ -26,8 +26,8 @@ bool is_in_every_name(const std::vector<Column>& columns, const std::string& key
   });
 }
 
-/// On another link, a run differs if --gc-type auto chose otherwise, if its saves did, or if it is
-/// asynchronous.
+/// On another link, a run differs if --gc-type auto chose otherwise, if other state travelled in its
+/// saves, or if the run is asynchronous.
 bool learn_alike(const Column& a, const Column& b) {
   constexpr double kUnseenChange = 0.05;
   const auto differ = [&](double EpochResult::*figure, double share) {

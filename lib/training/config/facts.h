@@ -43,7 +43,7 @@ struct Facts {
   /// Of a network that is not in the zoo. It depends on the data's classes and the images' size.
   std::shared_ptr<const Graph> graph;
   std::string network_fingerprint;
-  /// For a resumed run, which has no `weights`: what its initial ones had seen.
+  /// For a resumed run, which has no `weights`: the images that its initial weights had seen.
   SeenImages seen;
 };
 

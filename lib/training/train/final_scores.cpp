@@ -15,7 +15,7 @@ bool calibrates(const JobSite& s) {
   return !s.config.model.init_weights.empty() && !s.roster.data.validates_on_test;
 }
 
-/// A fitted classifier's logits are small by design, and label smoothing keeps those of a trained one small.
+/// A fitted classifier's logits are small by design, and label smoothing keeps trained logits small.
 double usual_temperature(const RunConfig& c) {
   return c.tuning.only_fits() ? 0.35 : c.optimizer.label_smoothing > 0 ? 0.6 : 1;
 }
