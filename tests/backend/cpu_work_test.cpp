@@ -104,6 +104,18 @@ TEST(WinogradOnBfloat16, ErrsByAboutOnePercent) {
                           convolve(*make_device("reference_fused"), x, 80, {3, 3, 1, 1}, false));
 }
 
+TEST(Silu, IsTheExponentialFormEverywhere) {
+  for (int step = -2000; step <= 2000; ++step) {
+    const float x = std::sinh(static_cast<float>(step) / 200);
+    const double share = 1 / (1 + std::exp(-double{x}));
+    // The logistic function is within 2e-7, and both formulas multiply that by x.
+    const double near = std::min(17.0, std::abs(double{x}));
+    ASSERT_NEAR(math::silu(x), x * share, 3e-7 * std::max(near, double{x})) << x;
+    ASSERT_NEAR(math::silu_slope(x), share * (1 + x * (1 - share)), 3e-7 * (1 + near)) << x;
+  }
+  EXPECT_TRUE(std::isnan(math::silu(NAN)));
+}
+
 TEST(Gelu, IsTheErfFormEverywhere) {
   for (int step = -2000; step <= 2000; ++step) {
     const float x = std::sinh(static_cast<float>(step) / 200);

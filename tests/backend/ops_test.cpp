@@ -45,9 +45,10 @@ bool rounds_own_values(Op& op) {
   const auto* forward = std::get_if<op::ConvForward>(&op);
   const auto* backward = std::get_if<op::ConvBackward>(&op);
   const std::vector<Operand> operands = operands_of(op);
-  return (forward != nullptr && forward->rounds && forward->input_norm) ||
+  return (forward != nullptr && forward->rounds && forward->input_activation != Activation::identity) ||
          (backward != nullptr && backward->rounds &&
-          (backward->through || backward->correction || backward->output_norm)) ||
+          (backward->through || backward->correction || backward->output_norm ||
+           backward->input_activation != Activation::identity)) ||
          std::any_of(operands.begin(), operands.end(), [](const Operand& o) {
            return o.access != Access::read && o.view->type == DType::bf16;
          });
@@ -232,11 +233,12 @@ TEST(CpuSweeps, ConvolveDepthwiseWithEveryWindowAndPadding) {
           Layout layout(rows.size() % 2 == 0);
           const View x = layout.take(in), y = layout.take(out), dx = layout.take(in);
           const View weights = layout.dense({in.c, height, width, 1}), dweights = layout.dense(weights.shape);
+          const auto backward = [&](const View& to, bool accumulate) {
+            return as_convolution(op::DepthwiseBackward{x, weights, y, dweights, to, window, accumulate});
+          };
           rows.push_back(layout.case_of(window_name(window, in.c),
-                                        {op::DepthwiseBackward{x, weights, y, dweights, dx, window, true},
-                                         op::DepthwiseBackward{x, weights, y, dweights, dx, window, false},
-                                         op::DepthwiseBackward{x, weights, y, dweights, {}, window},
-                                         op::Depthwise{x, weights, y, window}}));
+                                        {backward(dx, true), backward(dx, false), backward({}, false),
+                                         as_convolution(op::Depthwise{x, weights, y, window})}));
         }
       }
     }
@@ -279,6 +281,47 @@ TEST(CpuSweeps, ConvolveSlicesWithUnusualWindows) {
     }
   }
   sweep_cpu(rows);
+}
+
+// One thread takes all bands of an example, and carries their halos over. Eight threads share the examples.
+TEST(CpuSweeps, TakeLargeImagesInBands) {
+  SKIP_WITHOUT("cpu");
+  const auto chain = [](const Shape& input, ConvSpec spec, Activation activation) {
+    return OpCase{
+        fmt::format("{}x{} at stride {} in {} groups", spec.kernel, spec.kernel, spec.stride, spec.groups),
+        [=](GraphBuilder& b, Value x) {
+          // Backward, dy is masked, then made from a BatchNorm's, then corrected.
+          x = b.conv("corrected", b.activate(b.batch_norm("norm1", x), activation), spec);
+          ConvSpec same = spec;
+          same.stride = 1;
+          x = b.conv("made", b.activate(b.batch_norm("norm2", x), activation), same);
+          same.bias = true;
+          return b.max_pool(b.batch_norm("norm4", b.relu(b.conv("masked", b.batch_norm("norm3", x), same))),
+                            4, 4, 0, false);
+        },
+        input};
+  };
+  const std::vector<OpCase> rows{
+      chain({2, 43, 29, 9}, {9, 3, 1, 1}, Activation::gelu),
+      chain({2, 23, 21, 130}, {.channels = 130, .kernel = 3, .pad = 1, .groups = 130}, Activation::silu),
+      chain({2, 37, 30, 70}, {.channels = 70, .kernel = 5, .stride = 2, .pad = 2, .groups = 70},
+            Activation::silu),
+      chain({2, 30, 31, 70}, {.channels = 70, .kernel = 4, .stride = 3, .pad = 1, .groups = 70},
+            Activation::silu),
+      {.name = "a frozen input",
+       .layers =
+           [](GraphBuilder& b, Value x) {
+             b.begin_stage("trained");
+             return b.max_pool(b.batch_norm("norm", b.conv("conv", x, {33, 7, 2, 3})), 4, 4, 0, false);
+           },
+       .input = {2, 61, 50, 3},
+       .frozen_stages = 1}};
+  for (const int threads : {1, 8}) {
+    for (const OpCase& row : rows) {
+      SCOPED_TRACE(fmt::format("{} on {} threads", row.name, threads));
+      compare_with_reference(row, *make_cpu_device(threads));
+    }
+  }
 }
 
 TEST(CpuSweeps, MultiplyMatricesInEveryOrientation) {

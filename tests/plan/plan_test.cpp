@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
+#include "lib/base/core/random.h"
 #include "lib/engine/backend/operands.h"
+#include "lib/engine/backend/ref/ref_device.h"
 #include "lib/engine/plan/verify.h"
 #include "lib/training/replica/footprint.h"
 #include "models/zoo.h"
@@ -145,6 +147,65 @@ TEST(Plan, AGpuPassesOverEachTensorAsSeldomAsItsLayersAllow) {
   for (const Op& op : program_of("resnet50", kCudaTarget).ops()) {
     const auto* pass = std::get_if<op::PointwiseBackward>(&op);
     EXPECT_TRUE(pass == nullptr || !pass->at) << "a ReLU's mask has a pass of its own";
+  }
+}
+
+template <class Wanted>
+int64_t largest_operand_of(const Program& program) {
+  int64_t largest = 0;
+  for (Op op : program.ops()) {
+    if (!std::holds_alternative<Wanted>(op)) continue;
+    for (const Operand& operand : operands_of(op))
+      largest = std::max(largest, operand.view->shape.elements());
+  }
+  return largest;
+}
+
+TEST(Plan, TheWidestTensorsTakeNoPassOfTheirOwn) {
+  const auto planned = [](const char* network, const Target& target = kCpuTarget) {
+    return plan(build_model({network, 10, {1, 224, 224, 3}}), {.batch = 1, .target = target});
+  };
+  // Only the 96 channels at 112 pixels are larger, and only squeeze-and-excite needs a BatchNorm's output
+  // stored.
+  const Program efficient = planned("efficientnet_b0");
+  EXPECT_EQ(largest_operand_of<op::Normalize>(efficient), 144 * 56 * 56);
+  EXPECT_EQ(largest_operand_of<op::Map>(efficient), 1152);
+  EXPECT_EQ(largest_operand_of<op::Moments>(efficient), 0);
+  // GELU's 160 channels go into the convolution after it, which leaves the residual sums of 40.
+  EXPECT_LE(largest_operand_of<op::Pointwise>(planned("convnext_atto")), 40 * 56 * 56);
+  // The stem's 96 channels at 109 pixels are pooled before their ReLU.
+  EXPECT_EQ(largest_operand_of<op::PointwiseBackward>(planned("squeezenet1.0", kCudaTarget)), 128 * 54 * 54);
+}
+
+TEST(Plan, ALateStepSparesWhatOnlyEarlyParametersNeed) {
+  const Graph graph = build_model({.network = "airbench", .width = 0.125});
+  const Parameter& bias = *std::ranges::find(graph.parameters.entries(), true, &Parameter::ends_early);
+  for (const Target& target : {kCpuTarget, kCudaTarget}) {
+    const Program early = plan(graph, {.batch = 2, .target = target});
+    const Program late = plan(graph, {.batch = 2, .target = target, .is_late = true});
+    EXPECT_GT(largest_operand_of<op::PointwiseBackward>(early), 0);
+    EXPECT_EQ(largest_operand_of<op::PointwiseBackward>(late), 0);
+    EXPECT_LE(late.arena_bytes, early.arena_bytes);
+
+    const auto device = make_reference_device(target);
+    Memory memory(*device);
+    allocate_for(memory, graph, {&early, &late});
+    std::vector<float> weights(graph.parameters.flat_size());
+    std::vector<uint8_t> images(early.images.extent());
+    Random random(1);
+    for (float& weight : weights) weight = random.uniform(-0.3F, 0.3F);
+    for (uint8_t& value : images) value = static_cast<uint8_t>(random.next());
+    memory.upload(memory.whole(Space::weights), bytes_of(weights));
+    memory.upload(early.images, bytes_of(images));
+    memory.upload(early.examples, bytes_of(std::vector<ExampleInfo>{{.label = 1}, {.label = 4}}));
+    const auto gradients_of = [&](const Program& program) {
+      Executable(program.ops(), memory).launch();
+      return memory.download<float>(memory.whole(Space::gradients));
+    };
+    std::vector<float> want = gradients_of(early);
+    EXPECT_NE(want[bias.offset], 0);
+    std::fill_n(want.begin() + bias.offset, bias.count(), 0.0F);
+    EXPECT_TRUE(gradients_of(late) == want);
   }
 }
 

@@ -74,9 +74,13 @@ Work work_of(Op op) {
       table->shape.n = rows->count();
   }
   Work work;
-  if (const auto* c = std::get_if<op::ConvForward>(&op)) work = convolution(c->x, c->y, c->window, 1);
-  if (const auto* c = std::get_if<op::ConvBackward>(&op))
-    work = convolution(c->x, c->dy, c->window, c->dx ? 2 : 1);
+  if (const auto* c = std::get_if<op::ConvForward>(&op))
+    work = c->is_depthwise ? depthwise(c->y, c->window, 1) : convolution(c->x, c->y, c->window, 1);
+  if (const auto* c = std::get_if<op::ConvBackward>(&op)) {
+    const int directions = c->dx ? 2 : 1;
+    work = c->is_depthwise ? depthwise(c->dy, c->window, directions)
+                           : convolution(c->x, c->dy, c->window, directions);
+  }
   if (const auto* c = std::get_if<op::ConvBackwardData>(&op)) work = convolution(c->dx, c->dy, c->window, 1);
   if (const auto* c = std::get_if<op::ConvBackwardWeights>(&op))
     work = convolution(c->x, c->dy, c->window, 1);

@@ -142,14 +142,16 @@ struct PoolBackward {
 struct ConvForward {
   View x, weights, y;
   Window window;
-  std::optional<Norm> input_norm;   ///< The input is input_activation(norm(x)), which is never stored.
+  std::optional<Norm> input_norm;
   std::optional<Pointwise> finish;  ///< In place on y.
   std::optional<Moments> moments;   ///< Of y, or of the pool's.
   /// The factors of each product are rounded to bfloat16: x and the filters, or what a back end makes of
   /// them.
   bool rounds = false;
-  Activation input_activation = Activation::relu;
+  /// The input is this of input_norm(x), or without a norm of x, and is never stored.
+  Activation input_activation = Activation::identity;
   std::optional<PoolForward> pool;  ///< Of y, which then has only a shape. Not with `finish`.
+  bool is_depthwise = false;        ///< The weights are then those of a Depthwise.
 };
 
 /// Both gradients of a convolution in one pass. For a Target that does not fuse, the planner splits it into
@@ -166,7 +168,25 @@ struct ConvBackward {
   /// mask.
   std::optional<PoolBackward> unpool;
   std::optional<NormBackward> output_norm;
+  /// The input was this of x, with no norm. dx is then the gradient of x, and is not accumulated.
+  Activation input_activation = Activation::identity;
+  bool is_depthwise = false;
 };
+
+inline ConvForward as_convolution(const Depthwise& op) {
+  return {.x = op.x, .weights = op.weights, .y = op.y, .window = op.window, .is_depthwise = true};
+}
+
+inline ConvBackward as_convolution(const DepthwiseBackward& op) {
+  return {.x = op.x,
+          .weights = op.weights,
+          .dy = op.dy,
+          .dweights = op.dweights,
+          .dx = op.dx,
+          .window = op.window,
+          .accumulate = op.accumulate,
+          .is_depthwise = true};
+}
 
 struct ConvBackwardData {
   View dy, weights, dx;

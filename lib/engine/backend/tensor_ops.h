@@ -88,7 +88,8 @@ struct LayerNormBackward {
   bool accumulate = false;
 };
 
-/// A convolution with one filter for each channel. The weights are {channels, height, width, 1}.
+/// A convolution with one filter for each channel. The weights are {channels, height, width, 1}. For a Target
+/// that fuses, the planner turns this op and the next into ConvForward and ConvBackward.
 struct Depthwise {
   View x, weights, y;
   Window window;

@@ -16,6 +16,7 @@ struct Pass {
   bool freezes_statistics = false;
   View examples, images;
   PixelStatistics pixels;
+  bool is_late = false;
 
   bool trains(const Graph& graph, const Node& node) const {
     return training && node.stage >= graph.frozen_stages;
@@ -36,7 +37,8 @@ class Tape {
 
   bool trains(const Node& node) const { return pass.trains(graph, node); }
   bool is_trained(int parameter) const {
-    return parameter != kNone && graph.trains(graph.parameters[parameter]);
+    return parameter != kNone && graph.trains(graph.parameters[parameter]) &&
+           !(pass.is_late && graph.parameters[parameter].ends_early);
   }
   /// Whether the node is a BatchNorm that takes its statistics from the batch.
   bool measures(const Node& node) const {

@@ -6,7 +6,7 @@ namespace trainctl {
 
 /// The element-wise layers that kernels apply on their way, with no pass of their own. The others are files
 /// of functions/.
-enum class Activation { identity, relu, hardswish, gelu };
+enum class Activation { identity, relu, hardswish, gelu, silu };
 
 struct ActivationFacts {
   const char* name;  ///< As PyTorch names the operator.
@@ -19,7 +19,8 @@ struct ActivationFacts {
 inline constexpr std::array kActivations{
     ActivationFacts{"identity", true, "Identity(x)"}, ActivationFacts{"relu", true, "Relu(x)"},
     ActivationFacts{"hardswish", false, "HardSwish(x)"},
-    ActivationFacts{"gelu", false, "Mul(Mul(x, 0.5), Add(Erf(Mul(x, 0.70710678)), 1))"}};
+    ActivationFacts{"gelu", false, "Mul(Mul(x, 0.5), Add(Erf(Mul(x, 0.70710678)), 1))"},
+    ActivationFacts{"silu", false, "Mul(x, Sigmoid(x))"}};
 
 inline const ActivationFacts& facts_of(Activation activation) {
   return kActivations.at(static_cast<std::size_t>(activation));

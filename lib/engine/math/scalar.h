@@ -72,12 +72,15 @@ TRAINCTL_HD inline const uint8_t* shifted_pixel(const uint8_t* image, const Shap
   return inside ? &image[(source_y * shape.w + source_x) * shape.c] : nullptr;
 }
 
+TRAINCTL_HD inline float standardized(float level, const PixelStatistics& statistics, int channel) {
+  return (level - statistics.mean[channel]) / statistics.deviation[channel];
+}
+
 /// One value of the cropped, mirrored and normalized image.
 TRAINCTL_HD inline float augmented(const uint8_t* image, const Shape& shape, const ExampleInfo& info,
                                    const PixelStatistics& statistics, int y, int x, int channel) {
   const uint8_t* pixel = shifted_pixel(image, shape, info, y, x);
-  const float value = pixel != nullptr ? static_cast<float>(pixel[channel]) : 0;
-  return (value - statistics.mean[channel]) / statistics.deviation[channel];
+  return standardized(pixel != nullptr ? static_cast<float>(pixel[channel]) : 0, statistics, channel);
 }
 
 /// 0 for a dropped element of an example, else the factor that keeps the mean.

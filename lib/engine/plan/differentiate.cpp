@@ -69,11 +69,20 @@ void emit_loss(Tape& tape, const PlanOptions& options, const Program& program) {
   if (options.training) tape.hand_over(last, dlogits);
 }
 
+/// They keep their places in the buckets, so that stores and optimizers need not change.
+void clear_early_gradients(Tape& tape) {
+  const auto zero = std::make_shared<std::vector<float>>(1, 0.0F);
+  for (const Parameter& entry : tape.graph.parameters.entries()) {
+    if (entry.ends_early && tape.graph.trains(entry))
+      tape.emit(op::Fill{View::floats(Space::gradients, entry.offset, entry.count()), zero});
+  }
+}
+
 }  // namespace
 
 Draft differentiate(const Graph& graph, const PlanOptions& options, Program& program) {
   Tape tape(graph, {options.training, options.batch, options.norm_groups, options.freezes_statistics,
-                    program.examples, program.images, options.pixels});
+                    program.examples, program.images, options.pixels, options.is_late});
   const std::vector<Layer> layers = group_into_layers(graph, tape.pass);
   const std::vector<bool> measured = measured_values(tape);
   for (const Layer& layer : layers) {
@@ -82,6 +91,7 @@ Draft differentiate(const Graph& graph, const PlanOptions& options, Program& pro
   }
   emit_tracking(tape, options.passes, program.before_step);
   emit_loss(tape, options, program);
+  if (options.is_late) clear_early_gradients(tape);
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
     const auto backward = rules_of(layer->node->kind).backward;
     if (backward == nullptr || !tape.needs_gradient(layer->y)) continue;

@@ -9,9 +9,21 @@ void round_products(Draft& draft) {
   for (Op& op : draft.ops) {
     std::visit(
         [](auto& concrete) {
-          if constexpr (requires { concrete.rounds; }) concrete.rounds = true;
+          if constexpr (requires { concrete.is_depthwise; }) {
+            concrete.rounds = !concrete.is_depthwise;
+          } else if constexpr (requires { concrete.rounds; }) {
+            concrete.rounds = true;
+          }
         },
         op);
+  }
+}
+
+/// So that the rewrites of convolutions apply to depthwise ones too.
+void treat_depthwise_as_convolutions(Draft& draft) {
+  for (Op& op : draft.ops) {
+    if (const auto* forward = std::get_if<op::Depthwise>(&op)) op = as_convolution(*forward);
+    if (const auto* backward = std::get_if<op::DepthwiseBackward>(&op)) op = as_convolution(*backward);
   }
 }
 
@@ -81,6 +93,18 @@ std::vector<std::vector<size_t>> users_of_blocks(Draft& draft) {
   return users;
 }
 
+void splice(Draft& draft, const std::map<size_t, std::vector<Op>>& replacements) {
+  std::vector<Op> ops;
+  for (size_t index = 0; index < draft.ops.size(); ++index) {
+    if (const auto found = replacements.find(index); found != replacements.end()) {
+      ops.insert(ops.end(), found->second.begin(), found->second.end());
+    } else {
+      ops.push_back(std::move(draft.ops[index]));
+    }
+  }
+  draft.ops = std::move(ops);
+}
+
 bool overlap(const View& a, const View& b) {
   const auto end_of_channels = [](const View& view) {
     return view.offset + view.shape.c * size_of(view.type);
@@ -91,8 +115,11 @@ bool overlap(const View& a, const View& b) {
 
 void fuse(Draft& draft, const PlanOptions& options) {
   const Target& target = options.target;
+  pool_before_rectifying(draft);
   if (target.fuses_convolutions) {
+    treat_depthwise_as_convolutions(draft);
     move_norms_into_convolutions(draft);
+    move_activations_into_convolutions(draft);
   } else {
     if (!options.keeps_normalized) recompute_norms_of_concatenations(draft);
     share_corrections_of_concatenations(draft);

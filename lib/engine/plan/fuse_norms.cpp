@@ -72,19 +72,6 @@ bool can_write_early(Draft& draft, const NormOfConvolutions& norm) {
   return true;
 }
 
-/// Replaces each op that has an entry by the ops of its entry.
-void splice(Draft& draft, const std::map<size_t, std::vector<Op>>& replacements) {
-  std::vector<Op> ops;
-  for (size_t index = 0; index < draft.ops.size(); ++index) {
-    if (const auto found = replacements.find(index); found != replacements.end()) {
-      ops.insert(ops.end(), found->second.begin(), found->second.end());
-    } else {
-      ops.push_back(std::move(draft.ops[index]));
-    }
-  }
-  draft.ops = std::move(ops);
-}
-
 /// With g the gradient of norm(x), s = gamma / deviation, and means taken over a group:
 ///   dx = s g - s mean(g) - (x - mean) s mean(g (x - mean)) / deviation^2
 ///      = s g - offset    - (x - mean) slope

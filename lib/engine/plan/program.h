@@ -46,6 +46,7 @@ struct PlanOptions {
   bool keeps_normalized = false;
   std::vector<float> class_weights;
   bool freezes_statistics = false;  ///< BatchNorm uses its running statistics, and leaves them as they are.
+  bool is_late = false;  ///< Parameters whose schedule ends early need no gradient any more, and get zeros.
 };
 
 /// Differentiates, fuses, cuts and places a model, and verifies the result.

@@ -12,8 +12,6 @@
 namespace trainctl {
 namespace {
 
-constexpr int kClasses = 5;
-
 void fill(const Memory& memory, const View& view, float low, float high) {
   if (!view) return;
   Random random(view.offset + 1000003 * static_cast<uint64_t>(view.space));
@@ -343,6 +341,11 @@ Value fire(GraphBuilder& b, Value x) {
   return b.max_pool(b.concat(narrow, b.relu(b.conv("expand3", x, {12, 3, 1, 1, true}))), 3, 2, 0, true);
 }
 
+/// The planner moves the bias and the ReLU behind the pooling.
+Value pooled_stem(GraphBuilder& b, Value x) {
+  return b.max_pool(b.relu(b.conv("conv", x, {36, 5, 2, 1, true})), 3, 2, 1, true);
+}
+
 Value branches(GraphBuilder& b, Value x) {
   const Value pooled = b.max_pool(x, 3, 1, 1, false);
   const Value dropped = b.dropout(x, 0.25F);
@@ -469,6 +472,14 @@ std::vector<OpCase> make_cases() {
       conv_case({2, 3, 3, 530}, {70, 1, 1, 0}),
       in_bfloat16(conv_case({2, 3, 5, 133}, {131, 3, 2, 1})),
       {"fire", fire},
+      {"pooled_stem", pooled_stem, {3, 15, 13, 3}},
+      {"pooled_stem_inference", pooled_stem, {3, 15, 13, 3}, 1, false},
+      {.name = "many_classes",
+       .layers = fire,
+       .class_weights = std::vector(1101, 0.5F),
+       .mixes = true,
+       .classes = 1101},
+      {.name = "many_classes_inference", .layers = fire, .training = false, .classes = 1101},
       {"branches", branches, {3, 5, 5, 13}},
       {"branches_inference", branches, {3, 5, 5, 13}, 1, false},
       update_case("sgd", {OptimizerKind::sgd, 0.9F, 0.1F, 0, 0.25F}),
@@ -537,7 +548,7 @@ Graph graph_of(const OpCase& row) {
   const Value y = row.layers(b, b.conv("stem", GraphBuilder::input(), {row.input.c, 1}));
   // A head as large as the map gives every position a gradient of its own.
   const int side = std::min(b.shape(y).h, b.shape(y).w);
-  Graph graph = b.finish(b.linear("fc", b.global_mean(b.conv("head", y, {4, side})), kClasses));
+  Graph graph = b.finish(b.linear("fc", b.global_mean(b.conv("head", y, {4, side})), row.classes));
   graph.frozen_stages = row.frozen_stages;
   return graph;
 }
@@ -570,7 +581,7 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
 
   std::vector<ExampleInfo> examples(row.input.n);
   for (int n = 0; n < row.input.n; ++n)
-    examples[n] = {n == 2 ? -1 : n % kClasses,
+    examples[n] = {n == 2 ? -1 : n * (row.classes / 5) % row.classes,
                    n % 3 - 1,
                    1 - n % 4,
                    n % 2,
@@ -579,7 +590,7 @@ std::vector<Op> set_up(const OpCase& row, Memory& memory) {
                    row.class_weights.empty() ? 1 : 0.75F,
                    row.reflects ? 1 : 0,
                    row.mixes ? 0.1F * static_cast<float>(n) : 0,
-                   2 * n % kClasses};
+                   2 * n % row.classes};
   std::vector<uint8_t> images(program.images.extent());
   for (uint8_t& value : images) value = static_cast<uint8_t>(random.next());
   memory.upload(program.examples, bytes_of(examples));

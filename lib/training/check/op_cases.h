@@ -25,6 +25,7 @@ struct OpCase {
   float norm_epsilon = kNormEpsilon;
   bool reflects = false;
   bool mixes = false;  ///< Examples have a share of a second class.
+  int classes = 5;
   /// Allocates and fills the memory for the ops that it returns.
   std::function<std::vector<Op>(Memory&)> ops;
 };

@@ -7,11 +7,16 @@ namespace trainctl {
 Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions options)
     : device_(std::move(device)), memory_(*device_) {
   if (options.training) training_ = plan(graph, options);
+  if (options.training && graph.early_epochs > 0) {
+    PlanOptions late = options;
+    late.is_late = true;
+    late_training_ = plan(graph, late);
+  }
   options.training = false;
   options.label_smoothing = 0;
   std::vector<float> class_weights = std::exchange(options.class_weights, {});
   inference_ = plan(graph, options);
-  allocate_for(memory_, graph, {&training_, &inference_});
+  allocate_for(memory_, graph, {&training_, &late_training_, &inference_});
   sample_ = ClassSample(graph, training_, memory_, std::move(class_weights));
   if (options.passes > 1) memory_.allocate(Space::accumulator, memory_.size(Space::gradients));
   if (info().asynchronous && !keeps_images()) memory_.allocate(Space::staging, inference_.images.extent());
@@ -19,25 +24,33 @@ Replica::Replica(std::unique_ptr<Device> device, const Graph& graph, PlanOptions
 }
 
 void Replica::prepare_training(const std::vector<Op>& closing_ops) {
-  std::vector<Segment> segments = training_.segments;
-  if (!closing_ops.empty()) segments = {{training_.ops(), joined(buckets())}};
+  stages_ = stages_of(training_, closing_ops);
+  if (!late_training_.segments.empty()) late_stages_ = stages_of(late_training_, closing_ops);
+  before_step_ = Executable(training_.before_step, memory_);
+}
+
+std::vector<Replica::Stage> Replica::stages_of(const Program& program,
+                                               const std::vector<Op>& closing_ops) const {
+  std::vector<Stage> stages;
+  std::vector<Segment> segments = program.segments;
+  if (!closing_ops.empty()) segments = {{program.ops(), joined(buckets())}};
   const auto then_closing = [&](std::vector<Op> ops) {
     ops.insert(ops.end(), closing_ops.begin(), closing_ops.end());
     return Executable(ops, memory_);
   };
   for (const Segment& segment : segments) {
     if (memory_.size(Space::accumulator) == 0) {
-      stages_.push_back({then_closing(segment.ops)});
+      stages.push_back({then_closing(segment.ops)});
       continue;
     }
     const View gradient = segment.bucket.as_rows(Space::gradients);
     const View kept = segment.bucket.as_rows(Space::accumulator);
-    stages_.push_back({Executable(segment.ops, memory_),
-                       Executable({op::Pointwise{.x = gradient, .y = kept}}, memory_),
-                       Executable({op::Pointwise{.x = gradient, .addend = kept, .y = kept}}, memory_),
-                       then_closing({op::Pointwise{.x = gradient, .addend = kept, .y = gradient}})});
+    stages.push_back({Executable(segment.ops, memory_),
+                      Executable({op::Pointwise{.x = gradient, .y = kept}}, memory_),
+                      Executable({op::Pointwise{.x = gradient, .addend = kept, .y = kept}}, memory_),
+                      then_closing({op::Pointwise{.x = gradient, .addend = kept, .y = gradient}})});
   }
-  before_step_ = Executable(training_.before_step, memory_);
+  return stages;
 }
 
 bool Replica::prepare_measuring(int passes) {
@@ -98,7 +111,7 @@ void Replica::upload(const std::vector<uint8_t>& images, const std::vector<Examp
 void Replica::train_early_pass(int pass, Track* track) {
   const Span span(track, Activity::compute);
   if (pass == 0) before_step_.launch();
-  for (const Stage& stage : stages_) {
+  for (const Stage& stage : stages()) {
     stage.compute.launch();
     (pass == 0 ? stage.keep : stage.add_to_kept).launch();
   }
@@ -106,8 +119,8 @@ void Replica::train_early_pass(int pass, Track* track) {
 
 void Replica::finish_bucket(int bucket, Track* track) {
   const Span span(track, Activity::compute, bucket);
-  stages_[bucket].compute.launch();
-  stages_[bucket].add_kept.launch();
+  stages()[bucket].compute.launch();
+  stages()[bucket].add_kept.launch();
 }
 
 void Replica::infer(const Batch& batch) {

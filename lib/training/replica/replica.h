@@ -27,6 +27,8 @@ class Replica {
 
   /// Once, before the first step. With `closing_ops`, the last pass is a single segment that ends with them.
   void prepare_training(const std::vector<Op>& closing_ops);
+  /// A late step spares the part of the backward pass that only parameters whose schedule ends early need.
+  void set_late(bool is_late) { is_late_ = is_late && !late_stages_.empty(); }
   /// A pass has one for each bucket.
   int segments() const { return static_cast<int>(stages_.size()); }
   /// Sends the batch of the next training pass to the device.
@@ -53,14 +55,17 @@ class Replica {
 
   std::unique_ptr<Device> device_;
   Memory memory_;
-  Program training_, inference_;
+  Program training_, late_training_, inference_;  // The second is empty unless a parameter ends early.
   ClassSample sample_;
   /// A bucket's segment, and the ops that carry its gradient from pass to pass. Closing ops are part of
   /// the last of these that a step launches.
   struct Stage {
     Executable compute, keep, add_to_kept, add_kept;
   };
-  std::vector<Stage> stages_;
+  std::vector<Stage> stages_of(const Program& program, const std::vector<Op>& closing_ops) const;
+  std::vector<Stage> stages_, late_stages_;
+  const std::vector<Stage>& stages() const { return is_late_ ? late_stages_ : stages_; }
+  bool is_late_ = false;
   Executable before_step_, inference_pass_;
   Executable measuring_pass_, first_measure_, later_measure_;
 };

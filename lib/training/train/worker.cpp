@@ -277,6 +277,7 @@ class Worker final : public Role {
       for (int step = step_before + 1; step <= step_before + first_step; ++step)
         idle_rows->note_step(draw_rows(step), rates.rate(step));
     }
+    replica.set_late(epoch > rates.early_epochs);
     store.begin_epoch();
     if (!averages_.empty()) averages_[i].begin();
     for (bool stop = false; !stop && first_step + report.steps < rates.steps_per_epoch; ++report.steps) {

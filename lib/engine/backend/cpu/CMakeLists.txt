@@ -4,12 +4,12 @@ if(NOT HAVE_CPU)
 endif()
 
 trainctl_library(cpu
-  SOURCES broadcasts.cpp depthwise.cpp matmul.cpp pixel_layers.cpp
-          chunk_stages.cpp chunks.cpp context.cpp conv.cpp conv_onednn.cpp conv_operands.cpp conv_plan.cpp
+  SOURCES broadcasts.cpp conv_depthwise.cpp matmul.cpp pixel_layers.cpp
+          chunk_stages.cpp chunks.cpp context.cpp conv.cpp conv_engine.cpp conv_onednn.cpp conv_operands.cpp conv_plan.cpp
           conv_pointwise.cpp conv_unfolded.cpp conv_winograd.cpp cpu_device.cpp layers.cpp low_rank.cpp muon.cpp products.cpp
           signs.cpp sparse.cpp thread_team.cpp updates.cpp vectors.cpp
           simd/combine.cpp simd/depthwise.cpp simd/functions.cpp simd/pixels.cpp
-          simd/bfloat16.cpp simd/matrix.cpp simd/rows.cpp simd/softmax.cpp simd/state.cpp
+          simd/matrix.cpp simd/rows.cpp simd/softmax.cpp simd/state.cpp simd/windows.cpp simd/winograd.cpp
   SUBFOLDERS simd
   USES backend
   PRIVATE dnnl hwy)

@@ -103,7 +103,6 @@ NormInputGradient::NormInputGradient(const op::NormBackward& op, const Memory& m
                                      ScratchPlan& scratch)
     : context_(scratch.context()),
       factors_(op.norm, memory, chunks, scratch),
-      chunks_(chunks),
       dy_(memory.tensor(op.dy)),
       x_(memory.tensor(op.x)),
       mean_dy_(memory.tensor(op.mean_dy)),
@@ -111,11 +110,10 @@ NormInputGradient::NormInputGradient(const op::NormBackward& op, const Memory& m
       activation_(op.activation),
       accumulate_(op.accumulate) {}
 
-void NormInputGradient::fill(int64_t chunk, bool halo, const Tensor& dx) const {
-  const int64_t group = chunks_.group(chunk, slope_.shape.n);
-  context_.rows.norm_backward(chunks_.of(dy_, chunk, halo), chunks_.of(x_, chunk, halo),
-                              factors_.for_chunk(chunk), activation_, mean_dy_.row(group), slope_.row(group),
-                              accumulate_, dx);
+void NormInputGradient::fill(const Chunks& chunks, int64_t chunk, const Tensor& dx) const {
+  const int64_t group = chunks.group(chunk, slope_.shape.n);
+  context_.rows.norm_backward(chunks.of(dy_, chunk), chunks.of(x_, chunk), factors_.for_chunk(chunk),
+                              activation_, mean_dy_.row(group), slope_.row(group), accumulate_, dx);
 }
 
 Masker::Masker(const op::PointwiseBackward& op, const Memory& memory, const Chunks& chunks,

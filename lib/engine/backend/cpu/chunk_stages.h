@@ -84,12 +84,11 @@ class NormInputGradient {
                     ScratchPlan& scratch);
 
   void refresh() const { factors_.refresh(); }
-  void fill(int64_t chunk, bool halo, const Tensor& dx) const;
+  void fill(const Chunks& chunks, int64_t chunk, const Tensor& dx) const;
 
  private:
   const Context& context_;
   NormFactors factors_;
-  Chunks chunks_;
   Tensor dy_, x_, mean_dy_, slope_;
   Activation activation_;
   bool accumulate_;

@@ -45,9 +45,4 @@ Pieces ScratchPlan::take(int64_t pieces, int64_t floats_each) {
   return taken;
 }
 
-Pieces ScratchPlan::shared_per_thread(int64_t floats_each) {
-  Pieces& pieces = shared_[floats_each];
-  return pieces = pieces ? pieces : per_thread(floats_each);
-}
-
 }  // namespace trainctl::cpu

@@ -4,6 +4,7 @@
 
 #include "lib/engine/backend/cpu/simd/kernels.h"
 #include "lib/engine/backend/cpu/simd/tensor_kernels.h"
+#include "lib/engine/backend/cpu/simd/winograd_kernels.h"
 #include "lib/engine/backend/cpu/thread_team.h"
 #include "lib/engine/backend/device.h"
 
@@ -20,16 +21,21 @@ class Context {
   explicit Context(int threads) : threads_(threads), team_(threads) {}
 
   const RowKernels rows = row_kernels();
+  const WindowKernels windows = window_kernels();
   const StateKernels state = state_kernels();
   const SoftmaxKernel softmax = softmax_kernel();
   const MatrixKernels matrix = matrix_kernels();
-  const Bfloat16Kernels bfloat16 = bfloat16_kernels();
+  const WinogradKernels winograd = winograd_kernels();
   const MapKernel map = map_kernel();
   const CombineKernels combining = combine_kernels();
   const PixelKernels pixels = pixel_kernels();
   const DepthwiseChooser depthwise = depthwise_chooser();
 
   int threads() const { return threads_; }
+  /// Of a matrix product, as a Lookahead counts it.
+  int64_t work_of(int64_t rows, int columns, int64_t depth) const {
+    return rows * ceil_div(columns, matrix.lanes) * depth;
+  }
   float* scratch() const { return reinterpret_cast<float*>(scratch_.get()); }
   void reserve_scratch(size_t floats);
 
@@ -79,15 +85,8 @@ class ScratchPlan {
   Context& context() const { return context_; }
   Pieces take(int64_t pieces, int64_t floats_each);
   Pieces per_thread(int64_t floats_each) { return take(threads, floats_each); }
-  /// The same for what no engine keeps between its calls, so that all of one size share a place in the cache.
-  Pieces shared_per_thread(int64_t floats_each);
 
-  /// What is laid out from now on is for so many threads of its own, numbered from 0.
-  void begin_team(int size) {
-    threads = size;
-    shared_.clear();
-  }
-
+  /// What is laid out from now on is for so many threads, numbered from 0.
   int threads;
   /// What the op's main loop shares out.
   int64_t tasks = 1;
@@ -95,7 +94,6 @@ class ScratchPlan {
  private:
   Context& context_;
   size_t used_ = 0;
-  std::map<int64_t, Pieces> shared_;
 };
 
 }  // namespace trainctl::cpu

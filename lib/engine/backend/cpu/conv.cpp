@@ -43,9 +43,6 @@ op::ConvForward slice_of(op::ConvForward op, int first, int count) {
   return op;
 }
 
-/// With no dx, the filters' gradient can be cut by outputs, of which a first layer has many more than inputs.
-Flow sliced_like(const op::ConvBackward& op) { return op.dx || op.through ? Flow::backward : Flow::forward; }
-
 op::ConvBackward outputs_of(op::ConvBackward op, int first, int count) {
   narrow_filters(op.dweights, first, count);
   narrow({&op.dy}, first, count);
@@ -59,7 +56,7 @@ op::ConvBackward outputs_of(op::ConvBackward op, int first, int count) {
 
 /// The part that concerns these channels of x, or of y.
 op::ConvBackward slice_of(op::ConvBackward op, int first, int count) {
-  if (sliced_like(op) == Flow::forward) return outputs_of(op, first, count);
+  if (shape_of(op).sliced_like() == Flow::forward) return outputs_of(op, first, count);
   narrow({&op.x, &op.weights, &op.dweights, &op.dx}, first, count);
   if (!op.through) return op;
   op::ThroughNorm& t = *op.through;
@@ -69,12 +66,13 @@ op::ConvBackward slice_of(op::ConvBackward op, int first, int count) {
   return op;
 }
 
-/// Makes activation(norm(x)), if there is a norm.
+/// Makes activation(norm(x)), unless there is neither.
 Source::Maker normalizer(const std::optional<NormFactors>& factors, Activation activation, const Tensor& x,
-                         const Chunks& chunks, const Context& context) {
-  if (!factors) return {};
-  return [=, &context](int64_t chunk, const Tensor& into) {
-    context.rows.normalize(chunks.of(x, chunk, true), factors->for_chunk(chunk), {}, activation, into);
+                         const Context& context) {
+  if (!factors && activation == Activation::identity) return {};
+  return [=, &context](const Chunks& chunks, int64_t chunk, const Tensor& into) {
+    if (!factors) return context.rows.pointwise(chunks.of(x, chunk), nullptr, {}, activation, into);
+    context.rows.normalize(chunks.of(x, chunk), factors->for_chunk(chunk), {}, activation, into);
   };
 }
 
@@ -91,17 +89,18 @@ class ForwardSlice {
         input_(memory.tensor(op.x)),
         addend_(memory.tensor(op.finish ? op.finish->addend : View{})),
         output_(memory.tensor(op.pool ? op.pool->y : op.y)),
-        engine_(plan.method.activations(plan.problem, Flow::forward, scratch)),
-        load_filters_(filter_loader(engine_, op.weights, plan, memory, scratch)),
+        work_(plan.problem.work(scratch.context())),
+        engine_(plan.method.forward(plan.problem, scratch)),
+        filters_(op.weights, plan, memory, scratch),
         factors_(factors_of(op.input_norm ? &*op.input_norm : nullptr, memory, chunks_, scratch)),
-        x_(op.x, normalizer(factors_, op.input_activation, input_, chunks_, scratch.context()), plan, memory,
-           scratch),
-        y_(op.finish.value_or(op::Pointwise{.y = op.y}), op.pool, plan, memory, scratch) {
+        x_(op.x, plan.x_chunks, normalizer(factors_, op.input_activation, input_, scratch.context()), plan,
+           memory, scratch),
+        y_(op.finish.value_or(op::Pointwise{.y = op.y}), op.pool, chunks_, plan, memory, scratch) {
     if (op.moments) moments_.emplace(*op.moments, memory, chunks_, scratch);
   }
 
   void start() const {
-    load_filters_();
+    engine_->load_filters(filters_.load());
     if (factors_) factors_->refresh();
   }
 
@@ -109,8 +108,10 @@ class ForwardSlice {
     Lookahead ahead;
     ahead.add(chunks_.of(addend_, chunk));
     ahead.add(chunks_.of(output_, chunk));
-    ahead.add(chunks_.after(input_, chunk));
-    y_.fill(*engine_, x_.load(chunk, thread, ahead), chunk, thread);
+    ahead.add(x_.next_of(input_, chunk));
+    ahead.spread_over(work_);
+    engine_->run(thread, x_.load(chunk, thread, ahead), y_.room(chunk, thread));
+    y_.take(chunk, thread);
     if (moments_) moments_->add(chunk);
   }
 
@@ -121,8 +122,9 @@ class ForwardSlice {
  private:
   Chunks chunks_;
   Tensor input_, addend_, output_;
+  int64_t work_;
   std::shared_ptr<ActivationEngine> engine_;
-  Kernel load_filters_;
+  FilterSource filters_;
   std::optional<NormFactors> factors_;
   Source x_;
   Sink y_;
@@ -139,17 +141,16 @@ class NormPassage {
         x_(memory.tensor(op.x)),
         dx_(memory.tensor(op.dx)),
         accumulate_(op.accumulate),
-        chunks_(plan.chunks),
+        chunks_(plan.x_chunks),
         staging_(true, op.x.shape, chunks_, scratch),
         partials_(op.x.shape.c, op_.norm.groups(), chunks_, scratch) {}
 
-  void fill(ActivationEngine& engine, const Patch& dy, const NormFactors& factors, int64_t chunk,
-            int thread) const {
-    const Tensor x = chunks_.of(x_, chunk);
-    const Tensor gradient = staging_.like(x, thread);
-    engine.run(thread, dy, gradient);
-    context_.rows.through_norm(gradient, x, factors.for_chunk(chunk), op_.activation, accumulate_,
-                               chunks_.of(dx_, chunk), partials_.of(chunk));
+  /// Where the engine writes.
+  Tensor room(int64_t chunk, int thread) const { return staging_.like(chunks_.of(x_, chunk), thread); }
+
+  void take(const NormFactors& factors, int64_t chunk, int thread) const {
+    context_.rows.through_norm(room(chunk, thread), chunks_.of(x_, chunk), factors.for_chunk(chunk),
+                               op_.activation, accumulate_, chunks_.of(dx_, chunk), partials_.of(chunk));
   }
 
   void finish(const NormTensors& norm) const {
@@ -184,40 +185,42 @@ class NormPassage {
 class BackwardSlice {
  public:
   BackwardSlice(const op::ConvBackward& op, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch)
-      : chunks_(plan.chunks),
+      : chunks_(plan.x_chunks),
         factors_(factors_of(op.through ? &op.through->norm : nullptr, memory, chunks_, scratch)),
         output_norm_(op.output_norm
                          ? std::optional(NormInputGradient(*op.output_norm, memory, chunks_, scratch))
                          : std::nullopt),
-        x_(op.x,
-           normalizer(factors_, op.through ? op.through->activation : Activation::identity,
-                      memory.tensor(op.x), chunks_, scratch.context()),
+        x_(op.x, chunks_,
+           normalizer(factors_, op.through ? op.through->activation : op.input_activation,
+                      memory.tensor(op.x), scratch.context()),
            plan, memory, scratch),
-        dy_(op.dy, dy_maker(op, memory, scratch.context()), plan, memory, scratch),
-        filter_engine_(plan.method.filter_gradient(plan.problem, scratch)),
+        dy_(op.dy, plan.y_chunks, dy_maker(op, memory, scratch.context()), plan, memory, scratch),
+        work_((op.dx ? 2 : 1) * plan.problem.work(scratch.context())),
+        engine_(plan.method.backward(plan.problem, static_cast<bool>(op.dx), scratch)),
         dfilters_(memory.tensor(op.dweights)),
+        input_(memory.tensor(op.x)),
         output_(memory.tensor(op.dx)),
-        inputs_{memory.tensor(op.unpool        ? op.unpool->dy
-                              : op.output_norm ? op.output_norm->dy
-                                               : op.dy),
-                memory.tensor(op.correction    ? op.correction->x
-                              : op.mask        ? op.mask->at
-                              : op.output_norm ? op.output_norm->x
-                                               : View{}),
-                memory.tensor(op.x)} {
+        dy_sources_{memory.tensor(op.unpool        ? op.unpool->dy
+                                  : op.output_norm ? op.output_norm->dy
+                                                   : op.dy),
+                    memory.tensor(op.correction    ? op.correction->x
+                                  : op.mask        ? op.mask->at
+                                  : op.output_norm ? op.output_norm->x
+                                                   : View{})} {
     if (!op.dx) return;
-    input_engine_ = plan.method.activations(plan.problem, Flow::backward, scratch);
-    load_filters_ = filter_loader(input_engine_, op.weights, plan, memory, scratch);
+    filters_.emplace(op.weights, plan, memory, scratch);
+    if (op.input_activation != Activation::identity)
+      slope_.emplace(op::PointwiseBackward{op.dx, op.x, {}, op.input_activation}, memory, chunks_, scratch);
     if (op.through) {
       passage_.emplace(op, plan, memory, scratch);
     } else {
-      dx_.emplace(op::Pointwise{.addend = op.accumulate ? op.dx : View{}, .y = op.dx}, std::nullopt, plan,
-                  memory, scratch);
+      dx_.emplace(op::Pointwise{.addend = op.accumulate ? op.dx : View{}, .y = op.dx}, std::nullopt, chunks_,
+                  plan, memory, scratch);
     }
   }
 
   void start() const {
-    if (load_filters_) load_filters_();
+    if (filters_) engine_->load_filters(filters_->load());
     if (factors_) factors_->refresh();
     if (output_norm_) output_norm_->refresh();
   }
@@ -225,27 +228,37 @@ class BackwardSlice {
   void add(int64_t chunk, int thread, bool first) const {
     Lookahead ahead;
     ahead.add(chunks_.of(output_, chunk));
-    for (const Tensor& input : inputs_) ahead.add(chunks_.after(input, chunk));
+    for (const Tensor& source : dy_sources_) ahead.add(dy_.next_of(source, chunk));
+    ahead.add(x_.next_of(input_, chunk));
+    ahead.spread_over(work_);
     const Patch dy = dy_.load(chunk, thread, ahead);
-    filter_engine_->add(thread, first, x_.load(chunk, thread, ahead), dy_.without_halo(dy, chunk));
-    if (passage_) passage_->fill(*input_engine_, dy, *factors_, chunk, thread);
-    if (dx_) dx_->fill(*input_engine_, dy, chunk, thread);
+    const Patch x = x_.load(chunk, thread, ahead);
+    const Tensor dx = passage_ ? passage_->room(chunk, thread)
+                      : dx_    ? dx_->room(chunk, thread)
+                               : Tensor{nullptr, x.shape};
+    engine_->run(thread, first, dy, x, dx);
+    if (passage_) passage_->take(*factors_, chunk, thread);
+    if (dx_) dx_->take(chunk, thread);
+    if (slope_) slope_->apply(chunk);
   }
 
   void finish(int threads) const {
-    filter_engine_->finish(threads, dfilters_);
+    engine_->finish(threads, dfilters_);
     if (passage_) passage_->finish(factors_->tensors());
   }
 
  private:
   Source::Maker dy_maker(const op::ConvBackward& op, const Memory& memory, const Context& context) const {
     if (output_norm_)
-      return [norm = *output_norm_](int64_t chunk, const Tensor& into) { norm.fill(chunk, true, into); };
+      return [norm = *output_norm_](const Chunks& chunks, int64_t chunk, const Tensor& into) {
+        norm.fill(chunks, chunk, into);
+      };
     if (!op.unpool) return {};
-    return [&context, chunks = chunks_, pool = *op.unpool, dy = memory.tensor(op.unpool->dy),
-            argmax = memory.tensor<uint8_t>(op.unpool->argmax)](int64_t chunk, const Tensor& into) {
-      context.rows.pool_backward(chunks.of(dy, chunk), pool.window, pool.kind, chunks.of(argmax, chunk),
-                                 false, into);
+    return [&context, pool = *op.unpool, dy = memory.tensor(op.unpool->dy),
+            argmax = memory.tensor<uint8_t>(op.unpool->argmax)](const Chunks& chunks, int64_t chunk,
+                                                                const Tensor& into) {
+      context.windows.pool_backward(chunks.of(dy, chunk), pool.window, pool.kind, chunks.of(argmax, chunk),
+                                    false, into);
     };
   }
 
@@ -253,36 +266,40 @@ class BackwardSlice {
   std::optional<NormFactors> factors_;
   std::optional<NormInputGradient> output_norm_;
   Source x_, dy_;
-  std::shared_ptr<FilterGradientEngine> filter_engine_;
-  Tensor dfilters_, output_;
-  std::array<Tensor, 3> inputs_;  // In the order of their use.
-  std::shared_ptr<ActivationEngine> input_engine_;
-  Kernel load_filters_;
+  int64_t work_;
+  std::shared_ptr<BackwardEngine> engine_;
+  Tensor dfilters_, input_, output_;
+  std::array<Tensor, 2> dy_sources_;
+  std::optional<FilterSource> filters_;
   std::optional<NormPassage> passage_;
   std::optional<Sink> dx_;
+  std::optional<Masker> slope_;
 };
 
 /// `before` is called for each chunk, in each slice.
 template <class Slice, class Conv>
-Kernel over_slices(const Conv& op, const ConvPlan& plan, Flow flow, const Memory& memory,
-                   ScratchPlan& scratch, const std::function<void(int64_t)>& before = {}) {
+Kernel over_slices(const Conv& op, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch,
+                   const std::function<void(int64_t)>& before = {}) {
+  const Flow flow = shape_of(op).sliced_like();
   const int channels = plan.problem.outputs(flow);
   scratch.tasks = int64_t{plan.slices} * plan.chunks.count;
   std::vector<Slice> slices;
   for (int first = 0; first < channels; first += plan.slice_channels) {
-    scratch.begin_team(plan.threads);
+    scratch.threads = plan.threads;
     ConvPlan own = plan;
     int& count = flow == Flow::forward ? own.problem.y.c : own.problem.x.c;
     count = std::min(plan.slice_channels, channels - first);
-    slices.emplace_back(slice_of(op, first, count), own, memory, scratch);
+    slices.emplace_back(plan.slices == 1 ? op : slice_of(op, first, count), own, memory, scratch);
   }
-  return [&context = scratch.context(), slices = std::move(slices), before, chunks = plan.chunks.count,
+  return [&context = scratch.context(), slices = std::move(slices), before, chunks = plan.chunks,
           threads = plan.threads] {
     for (const Slice& slice : slices) slice.start();
     context.parallel_for(std::ssize(slices) * threads, [&](int64_t index, int) {
       const auto thread = static_cast<int>(index % threads);
-      const int64_t first = first_of_share(chunks, threads, thread);
-      for (int64_t chunk = first, end = first_of_share(chunks, threads, thread + 1); chunk < end; ++chunk) {
+      const auto start = [&](int share) {
+        return first_of_share(chunks.count / chunks.together, threads, share) * chunks.together;
+      };
+      for (int64_t first = start(thread), chunk = first, end = start(thread + 1); chunk < end; ++chunk) {
         if (before) before(chunk);
         slices[index / threads].add(chunk, thread, chunk == first);
       }
@@ -297,8 +314,7 @@ Kernel prepare(const op::ConvForward& conv, const Memory& memory, ScratchPlan& s
   const auto op = with_rows_as_examples(conv);
   const int groups =
       std::max(op.input_norm ? op.input_norm->groups() : 1, op.moments ? op.moments->mean.shape.n : 1);
-  return over_slices<ForwardSlice>(op, ConvPlan(shape_of(op), Flow::forward, groups, scratch.threads),
-                                   Flow::forward, memory, scratch);
+  return over_slices<ForwardSlice>(op, ConvPlan(shape_of(op), groups, scratch.threads), memory, scratch);
 }
 
 Kernel prepare(const op::ConvBackward& conv, const Memory& memory, ScratchPlan& scratch) {
@@ -306,27 +322,26 @@ Kernel prepare(const op::ConvBackward& conv, const Memory& memory, ScratchPlan& 
   const int groups =
       std::max({op.through ? op.through->norm.groups() : 1, op.correction ? op.correction->mean.shape.n : 1,
                 op.output_norm ? op.output_norm->norm.groups() : 1});
-  const ConvPlan plan(shape_of(op), sliced_like(op), groups, scratch.threads);
-  if (plan.slices > 1 || plan.chunks.bands > 1) {
+  const ConvPlan plan(shape_of(op), groups, scratch.threads);
+  if (plan.slices > 1 || plan.chunks.are_examples_shared()) {
     // Others read what a thread would change in dy, so all of it must be final first.
     std::vector<Kernel> passes;
     ScratchPlan earlier(scratch.context());
     if (conv.correction) passes.push_back(prepare(*conv.correction, memory, earlier));
     if (conv.mask) passes.push_back(prepare(*conv.mask, memory, earlier));
-    passes.push_back(over_slices<BackwardSlice>(op, plan, sliced_like(op), memory, scratch));
+    passes.push_back(over_slices<BackwardSlice>(op, plan, memory, scratch));
     return in_sequence(std::move(passes));
   }
   std::optional<Corrector> corrector;
   std::optional<Masker> masker;
   if (op.correction) corrector.emplace(*op.correction, memory);
-  if (op.mask) masker.emplace(*op.mask, memory, plan.chunks, scratch);
-  const auto finish_dy = [corrector, masker, chunks = plan.chunks,
+  if (op.mask) masker.emplace(*op.mask, memory, plan.y_chunks.fresh(), scratch);
+  const auto finish_dy = [corrector, masker, chunks = plan.y_chunks.fresh(),
                           &context = scratch.context()](int64_t chunk) {
     if (corrector) corrector->apply(context, chunks, chunk);
     if (masker) masker->apply(chunk);
   };
-  return [masker,
-          gradients = over_slices<BackwardSlice>(op, plan, sliced_like(op), memory, scratch, finish_dy)] {
+  return [masker, gradients = over_slices<BackwardSlice>(op, plan, memory, scratch, finish_dy)] {
     gradients();
     if (masker) masker->finish();
   };

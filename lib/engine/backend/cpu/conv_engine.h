@@ -16,8 +16,13 @@ struct ConvProblem {
   Window window;
   bool bfloat16 = false;  ///< The engine converts its operands, and multiplies those.
   int filter_stride = 0;  ///< From one tap to the next.
+  bool is_depthwise = false;
 
-  Shape filters() const { return {y.c, window.h, window.w, x.c}; }
+  Shape filters() const { return {y.c, window.h, window.w, is_depthwise ? 1 : x.c}; }
+  /// The products of one direction, as a Lookahead counts them.
+  int64_t work(const Context& context) const {
+    return context.work_of(y.pixels(), y.c, ceil_div<int64_t>(filters().elements() / y.c, bfloat16 ? 2 : 1));
+  }
   int inputs(Flow flow) const { return flow == Flow::forward ? x.c : y.c; }
   int outputs(Flow flow) const { return flow == Flow::forward ? y.c : x.c; }
 };
@@ -46,44 +51,71 @@ class FilterGradientEngine {
   virtual void finish(int threads, const Tensor& dfilters) = 0;
 };
 
+/// Both gradients.
+class BackwardEngine {
+ public:
+  virtual ~BackwardEngine() = default;
+  /// Once a launch, before the chunks, if there is a dx.
+  virtual void load_filters(const Tensor& filters) = 0;
+  /// Adds a chunk to the thread's own total, which its `first` chunk starts. An empty dx still has its shape.
+  virtual void run(int thread, bool first, const Patch& dy, const Patch& x, const Tensor& dx) = 0;
+  /// Adds up the totals of the first `threads` threads, in order.
+  virtual void finish(int threads, const Tensor& dfilters) = 0;
+};
+
+/// For a method whose two gradients share no work. `input` is null where there is no dx.
+std::unique_ptr<BackwardEngine> one_after_the_other(std::unique_ptr<FilterGradientEngine> filters,
+                                                    std::unique_ptr<ActivationEngine> input);
+
 /// One way to convolve.
 struct ConvMethod {
   OpMethod description;
   bool takes_strides;
   Chunks::Cut finest_cut;
-  std::unique_ptr<ActivationEngine> (*activations)(const ConvProblem&, Flow, ScratchPlan&);
-  std::unique_ptr<FilterGradientEngine> (*filter_gradient)(const ConvProblem&, ScratchPlan&);
+  std::unique_ptr<ActivationEngine> (*forward)(const ConvProblem&, ScratchPlan&);
+  std::unique_ptr<BackwardEngine> (*backward)(const ConvProblem&, bool has_dx, ScratchPlan&);
 };
 
 template <class Activations, class FilterGradient>
 ConvMethod method_of(OpMethod description, bool takes_strides, Chunks::Cut finest_cut) {
-  return {
-      std::move(description), takes_strides, finest_cut,
-      [](const ConvProblem& problem, Flow flow, ScratchPlan& scratch) -> std::unique_ptr<ActivationEngine> {
-        return std::make_unique<Activations>(problem, flow, scratch);
-      },
-      [](const ConvProblem& problem, ScratchPlan& scratch) -> std::unique_ptr<FilterGradientEngine> {
-        return std::make_unique<FilterGradient>(problem, scratch);
-      }};
+  return {std::move(description), takes_strides, finest_cut,
+          [](const ConvProblem& problem, ScratchPlan& scratch) -> std::unique_ptr<ActivationEngine> {
+            return std::make_unique<Activations>(problem, Flow::forward, scratch);
+          },
+          [](const ConvProblem& problem, bool has_dx, ScratchPlan& scratch) {
+            return one_after_the_other(
+                std::make_unique<FilterGradient>(problem, scratch),
+                has_dx ? std::make_unique<Activations>(problem, Flow::backward, scratch) : nullptr);
+          }};
+}
+
+/// For a method that takes both gradients in one engine, by rows of x.
+template <class Forward, class Backward>
+ConvMethod joint_method(OpMethod description, Chunks::Cut finest_cut) {
+  return {std::move(description), true, finest_cut,
+          [](const ConvProblem& problem, ScratchPlan& scratch) -> std::unique_ptr<ActivationEngine> {
+            return std::make_unique<Forward>(problem, scratch);
+          },
+          [](const ConvProblem& problem, bool /*has_dx*/, ScratchPlan& scratch)
+              -> std::unique_ptr<BackwardEngine> { return std::make_unique<Backward>(problem, scratch); }};
 }
 
 /// Any convolution.
 ConvMethod onednn_method();
 std::string onednn_version();
-/// AVX-512.
-bool has_wide_vectors();
 bool has_bfloat16_instructions();
 /// Intel's AMX, which only oneDNN uses.
 bool has_matrix_instructions();
 /// 3x3, stride 1, padding 1.
 ConvMethod winograd_method();
-/// How many it takes at a time: few enough for the second-level cache, unless the filters outgrow that
-/// anyway.
-int winograd_tiles(int inputs, int outputs);
+/// How many it takes at a time: few enough for the second-level cache.
+int winograd_tiles(int inputs, int outputs, Flow flow);
 /// Any convolution, as a product with the matrix of its windows.
 ConvMethod unfolded_method();
 /// 1x1, stride 1, no padding.
 ConvMethod pointwise_method();
+/// One filter for each channel.
+ConvMethod depthwise_method();
 
 /// Each thread's sum of a filter gradient, as a matrix.
 class GradientTotals {

@@ -17,34 +17,39 @@ class Staging {
   Pieces pieces_;
 };
 
-/// Gives an engine a chunk of an operand in a form that it can read, with a band's halo.
+/// Gives an engine a chunk of an operand in a form that it can read.
 class Source {
  public:
-  /// Writes the chunk of an operand that is not stored as it is used.
-  using Maker = std::function<void(int64_t chunk, const Tensor& into)>;
+  /// Writes one of `chunks` of an operand that is not stored as it is used.
+  using Maker = std::function<void(const Chunks& chunks, int64_t chunk, const Tensor& into)>;
 
-  Source(const View& view, Maker maker, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch);
+  Source(const View& view, const Chunks& chunks, Maker maker, const ConvPlan& plan, const Memory& memory,
+         ScratchPlan& scratch);
 
+  /// A thread loads its chunks in order.
   Patch load(int64_t chunk, int thread, Lookahead& ahead) const;
-  Tensor without_halo(const Patch& patch, int64_t chunk) const;
+  /// Of a tensor that the operand is made from, the part that the next chunk will read.
+  Tensor next_of(const Tensor& tensor, int64_t chunk) const { return fresh_.after(tensor, chunk); }
 
  private:
   const Context& context_;
   Tensor tensor_;
-  Chunks chunks_;
+  Chunks chunks_, fresh_;
   Maker maker_;
   bool rounds_;
   Staging staging_;
 };
 
-/// Runs an engine into a chunk of `finish.y`, and applies `finish` on the way. With a pooling, only its
+/// Takes a chunk from an engine into `finish.y`, and applies `finish` on the way. With a pooling, only its
 /// output is stored.
 class Sink {
  public:
-  Sink(const op::Pointwise& finish, const std::optional<op::PoolForward>& pool, const ConvPlan& plan,
-       const Memory& memory, ScratchPlan& scratch);
+  Sink(const op::Pointwise& finish, const std::optional<op::PoolForward>& pool, const Chunks& chunks,
+       const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch);
 
-  void fill(ActivationEngine& engine, const Patch& in, int64_t chunk, int thread) const;
+  /// Where the engine writes.
+  Tensor room(int64_t chunk, int thread) const;
+  void take(int64_t chunk, int thread) const;
 
  private:
   const Context& context_;
@@ -58,8 +63,17 @@ class Sink {
   Staging staging_;
 };
 
-/// Loads an engine's filters, at each launch.
-Kernel filter_loader(const std::shared_ptr<ActivationEngine>& engine, const View& weights,
-                     const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch);
+/// The filters as an engine loads them at each launch.
+class FilterSource {
+ public:
+  FilterSource(const View& weights, const ConvPlan& plan, const Memory& memory, ScratchPlan& scratch);
+
+  Tensor load() const;
+
+ private:
+  const Context& context_;
+  Tensor filters_;
+  Pieces rounded_;
+};
 
 }  // namespace trainctl::cpu

@@ -29,11 +29,11 @@ class Windows {
                             length_, length_));
   }
 
-  void unfold(const Tensor& x, const Shape& y, int first, const Tensor& windows) const {
-    context_.rows.unfold(x, window_, y, first, windows);
+  void unfold(const Patch& x, const Shape& y, int first, const Tensor& windows) const {
+    context_.windows.unfold({x, x.rows_above, window_, y, first, windows});
   }
   void fold(const Tensor& dx, const Shape& y, int first, const Tensor& windows) const {
-    context_.rows.fold(dx, window_, y, first, windows);
+    context_.windows.fold({dx, 0, window_, y, first, windows});
   }
 
  private:
@@ -50,9 +50,10 @@ class UnfoldedActivations final : public ActivationEngine {
   UnfoldedActivations(const ConvProblem& problem, Flow flow, ScratchPlan& scratch)
       : flow_(flow),
         windows_(problem, 1, scratch),
-        filters_(flow == Flow::forward ? 1 : windows_.taps(),
-                 flow == Flow::forward ? windows_.length() : problem.y.c, problem.outputs(flow),
-                 problem.bfloat16, scratch),
+        parts_(problem.filter_stride == problem.x.c ? 1 : windows_.taps()),
+        width_(windows_.length() / parts_),
+        filters_(parts_, flow == Flow::forward ? width_ : problem.y.c,
+                 flow == Flow::forward ? problem.y.c : width_, problem.bfloat16, scratch),
         multiplier_(flow == Flow::forward ? windows_.length() : problem.y.c, problem.bfloat16, scratch) {}
 
   void load_filters(const Tensor& filters) override {
@@ -60,8 +61,8 @@ class UnfoldedActivations final : public ActivationEngine {
     if (flow_ == Flow::forward)
       return filters_.load_transposed(0,
                                       matrix_at(filters.data, filters.shape.n, filter_stride, filter_stride));
-    for (int tap = 0; tap < windows_.taps(); ++tap)
-      filters_.load(tap, matrix_at(filters.row(tap), filters.shape.n, filters.shape.c, filter_stride));
+    for (int part = 0; part < parts_; ++part)
+      filters_.load(part, matrix_at(filters.row(part), filters.shape.n, width_, filter_stride));
   }
 
   void run(int thread, const Patch& in, const Tensor& out) override {
@@ -71,12 +72,13 @@ class UnfoldedActivations final : public ActivationEngine {
         multiplier_.multiply(thread, windows, filters_, 0, rows_of(out, first, windows.shape.n), in.ahead);
       });
     }
-    const int channels = out.shape.c;
-    for (int64_t pixel = 0; pixel < out.shape.pixels(); ++pixel) std::fill_n(out.row(pixel), channels, 0.0F);
+    const int64_t together = out.stride == out.shape.c ? out.shape.pixels() : 1;
+    for (int64_t pixel = 0; pixel < out.shape.pixels(); pixel += together)
+      std::fill_n(out.row(pixel), together * out.shape.c, 0.0F);
     windows_.for_blocks(thread, in.shape, [&](int first, const Tensor& windows) {
-      for (int tap = 0; tap < windows_.taps(); ++tap)
-        multiplier_.multiply(thread, rows_of(in, first, windows.shape.n), filters_, tap,
-                             windows.channels(tap * channels, channels), in.ahead);
+      for (int part = 0; part < parts_; ++part)
+        multiplier_.multiply(thread, rows_of(in, first, windows.shape.n), filters_, part,
+                             windows.channels(part * width_, width_), in.ahead);
       windows_.fold(out, in.shape, first, windows);
     });
   }
@@ -84,6 +86,8 @@ class UnfoldedActivations final : public ActivationEngine {
  private:
   Flow flow_;
   Windows windows_;
+  /// The filters are one matrix, unless a slice of their channels leaves one for each tap.
+  int parts_, width_;
   PackedMatrices filters_;
   Multiplier multiplier_;
 };
@@ -116,7 +120,7 @@ class UnfoldedFilterGradient final : public FilterGradientEngine {
 }  // namespace
 
 ConvMethod unfolded_method() {
-  return method_of<UnfoldedActivations, UnfoldedFilterGradient>({"unfolded"}, true, Chunks::Cut::examples);
+  return method_of<UnfoldedActivations, UnfoldedFilterGradient>({"unfolded"}, true, Chunks::Cut::rows);
 }
 
 }  // namespace trainctl::cpu

@@ -36,19 +36,28 @@ Kernel over_whole_images(const Shape& shape, ScratchPlan& scratch, Work work) {
 
 Kernel prepare(const op::Augment& op, const Memory& memory, ScratchPlan& scratch) {
   scratch.tasks = int64_t{op.y.shape.n} * op.y.shape.h;
+  // A table spares each value its division.
+  std::vector<std::array<float, kImageChannels>> values(UINT8_MAX + 1);
+  for (int level = 0; level <= UINT8_MAX; ++level) {
+    for (int c = 0; c < kImageChannels; ++c)
+      values[level][c] = math::standardized(static_cast<float>(level), op.statistics, c);
+  }
   return [&context = scratch.context(), images = memory.tensor<uint8_t>(op.images), out = memory.tensor(op.y),
-          examples = memory.at<ExampleInfo>(op.examples), statistics = op.statistics, lines = scratch.tasks] {
+          examples = memory.at<ExampleInfo>(op.examples), values = std::move(values), lines = scratch.tasks] {
     context.parallel_for(lines, [&](int64_t line, int) {
       const Shape shape{1, out.shape.h, out.shape.w, kImageChannels};
       const int64_t n = line / shape.h;
       const auto y = static_cast<int>(line % shape.h);
       const ExampleInfo info = examples[n];
-      const PixelStatistics local = statistics;
       const uint8_t* image = images.pixel(info.image < 0 ? n : info.image, 0, 0);
+      constexpr std::array<uint8_t, kImageChannels> kBlack{};
+      const auto* table = values.data();
+      const int stride = out.stride;
       float* pixel = out.pixel(n, y, 0);
-      for (int x = 0; x < shape.w; ++x, pixel += out.stride) {
-        for (int c = 0; c < kImageChannels; ++c)
-          pixel[c] = math::augmented(image, shape, info, local, y, x, c);
+      for (int x = 0; x < shape.w; ++x, pixel += stride) {
+        const uint8_t* source = math::shifted_pixel(image, shape, info, y, x);
+        if (source == nullptr) source = kBlack.data();
+        for (int c = 0; c < kImageChannels; ++c) pixel[c] = table[source[c]][c];
       }
     });
   };
@@ -129,7 +138,7 @@ Kernel prepare(const op::NormBackward& op, const Memory& memory, ScratchPlan& sc
   return [&context = scratch.context(), chunks, gradient = NormInputGradient(op, memory, chunks, scratch),
           dx = memory.tensor(op.dx)] {
     gradient.refresh();
-    context.parallel_for(chunks.count, [&](int64_t i, int) { gradient.fill(i, false, chunks.of(dx, i)); });
+    context.parallel_for(chunks.count, [&](int64_t i, int) { gradient.fill(chunks, i, chunks.of(dx, i)); });
   };
 }
 
@@ -172,7 +181,7 @@ Kernel prepare(const op::PoolForward& op, const Memory& memory, ScratchPlan& scr
       op.x.shape, scratch,
       [&context = scratch.context(), op, x = memory.tensor(op.x), argmax = memory.tensor<uint8_t>(op.argmax),
        y = memory.tensor(op.y)](const auto& part) {
-        context.rows.pool_forward(part(x), op.window, op.kind, part(argmax), part(y));
+        context.windows.pool_forward(part(x), op.window, op.kind, part(argmax), part(y));
       });
 }
 
@@ -181,7 +190,7 @@ Kernel prepare(const op::PoolBackward& op, const Memory& memory, ScratchPlan& sc
       op.dx.shape, scratch,
       [&context = scratch.context(), op, dy = memory.tensor(op.dy),
        argmax = memory.tensor<uint8_t>(op.argmax), dx = memory.tensor(op.dx)](const auto& part) {
-        context.rows.pool_backward(part(dy), op.window, op.kind, part(argmax), op.accumulate, part(dx));
+        context.windows.pool_backward(part(dy), op.window, op.kind, part(argmax), op.accumulate, part(dx));
       });
 }
 

@@ -44,7 +44,7 @@ class ManyProducts {
     float factor = op_.factor;
     for (int column = 0; column < columns_; column += kPanelColumns) {
       const Tensor panel = packed_.panel(thread, column);
-      if (op_.transposes_b) transpose(rows_of(b, column, panel.shape.c), panel);
+      if (op_.transposes_b) context_.matrix.transpose(rows_of(b, column, panel.shape.c), panel);
       if (op_.transposes_b && factor == 1) continue;
       const Tensor from = op_.transposes_b ? panel : b.channels(column, panel.shape.c);
       context_.combining.combine({depth_,
@@ -67,6 +67,7 @@ class ManyProducts {
     if (product + 1 < count_) {
       for (const Tensor& operand : {b_, a_, y_}) ahead.add(matrix_of(operand, product + 1));
     }
+    ahead.spread_over(context_.work_of(y.shape.n, columns_, depth_));
     const int64_t end = y.shape.n * (band + 1) / bands_;
     for (int64_t row = y.shape.n * band / bands_; row < end;) {
       // A few last rows alone could not keep the multipliers busy.

@@ -87,7 +87,7 @@ class FilterStep {
     context_.parallel_for(ceil_div(rows, kRows), [&](int64_t block, int) {
       const int first = static_cast<int>(block) * kRows;
       const int count = std::min(kRows, rows - first);
-      transpose(rows_of(from, first, count), to.channels(first, count));
+      context_.matrix.transpose(rows_of(from, first, count), to.channels(first, count));
     });
   }
 

@@ -19,10 +19,6 @@ inline void note_step(bool finite, const StepControl& control, int32_t& first_ba
 Kernel prepare(const op::ConvForward& op, const Memory& memory, ScratchPlan& scratch);
 Kernel prepare(const op::ConvBackward& op, const Memory& memory, ScratchPlan& scratch);
 
-// In depthwise.cpp.
-Kernel prepare(const op::Depthwise& op, const Memory& memory, ScratchPlan& scratch);
-Kernel prepare(const op::DepthwiseBackward& op, const Memory& memory, ScratchPlan& scratch);
-
 // In matmul.cpp.
 Kernel prepare(const op::MatMul& op, const Memory& memory, ScratchPlan& scratch);
 

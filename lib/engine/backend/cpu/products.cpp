@@ -1,7 +1,6 @@
 #include "lib/engine/backend/cpu/products.h"
 
 #include <array>
-#include <cstring>
 
 namespace trainctl::cpu {
 namespace {
@@ -19,7 +18,7 @@ constexpr int kRowsATask = 32;
 Tensor pack(const Context& context, bool bfloat16, const Tensor& from, float* to) {
   const auto rows = static_cast<int>(from.shape.pixels());
   const Tensor panel = matrix_at(to, bfloat16 ? ceil_div(rows, 2) : rows, from.shape.c, from.shape.c);
-  bfloat16 ? context.bfloat16.pair_rows(from, to)
+  bfloat16 ? context.matrix.bfloat16.pair_rows(from, to)
            : context.rows.pointwise(from, nullptr, {}, Activation::identity, panel);
   return panel;
 }
@@ -33,36 +32,7 @@ int64_t even_block(int64_t rows, int64_t most, int64_t multiple) {
   return rows <= most ? rows : round_up(ceil_div(rows, ceil_div(rows, most)), multiple);
 }
 
-/// A block of four by four, in vectors that every processor has.
-void transpose_four(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  using Four = float __attribute__((vector_size(4 * sizeof(float))));
-  Four rows[4];
-  for (int i = 0; i < 4; ++i) std::memcpy(&rows[i], from + i * from_stride, sizeof(Four));
-  // Two perfect shuffles of sixteen elements transpose them.
-  for (int round = 0; round < 2; ++round) {
-    const Four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
-    rows[0] = Four{a[0], c[0], a[1], c[1]};
-    rows[1] = Four{a[2], c[2], a[3], c[3]};
-    rows[2] = Four{b[0], d[0], b[1], d[1]};
-    rows[3] = Four{b[2], d[2], b[3], d[3]};
-  }
-  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &rows[i], sizeof(Four));
-}
-
 }  // namespace
-
-void transpose(const Tensor& from, const Tensor& to) {
-  const int64_t rows = from.shape.pixels();
-  const int columns = from.shape.c;
-  for (int64_t row = 0; row < rows; row += 4) {
-    int column = 0;
-    for (; row + 4 <= rows && column + 4 <= columns; column += 4)
-      transpose_four(from.row(row) + column, from.stride, to.row(column) + row, to.stride);
-    for (int64_t own = row; own < std::min(rows, row + 4); ++own) {
-      for (int rest = column; rest < columns; ++rest) to.row(rest)[own] = from.row(own)[rest];
-    }
-  }
-}
 
 PackedMatrices::PackedMatrices(int count, int rows, int columns, bool bfloat16, ScratchPlan& scratch)
     : context_(scratch.context()),
@@ -99,7 +69,7 @@ void PackedMatrices::load_transposed(int matrix, const Tensor& from) const {
     std::array<float, size_t{kRowsATask} * kPanelColumns> room;
     const Tensor block = matrix_at(room.data(), std::min(kRowsATask, rows_ - row),
                                    std::min(kPanelColumns, columns_ - column), kPanelColumns);
-    transpose(rows_of(from, column, block.shape.c).channels(row, block.shape.n), block);
+    context_.matrix.transpose(rows_of(from, column, block.shape.c).channels(row, block.shape.n), block);
     fill(matrix, row, column, block);
   });
 }
@@ -110,14 +80,14 @@ Multiplier::Multiplier(int depth, bool bfloat16, ScratchPlan& scratch) : context
 
 void Multiplier::multiply(int thread, const Tensor& a, const PackedMatrices& b, int matrix, const Tensor& c,
                           Lookahead* ahead, int first_column) const {
-  const auto kernel = words_ ? context_.bfloat16.multiply : context_.matrix.multiply;
+  const auto kernel = words_ ? context_.matrix.bfloat16.multiply : context_.matrix.multiply;
   const int depth = words_ ? ceil_div(a.shape.c, 2) : a.shape.c;
   const int64_t rows = a.shape.pixels();
-  const int64_t block = even_block(rows, b.is_cached() ? kFewRows : kManyRows, 6);
+  const int64_t block = even_block(rows, b.is_cached() ? kFewRows : kManyRows, 24);
   for (int64_t row = 0; row < rows; row += block) {
     Tensor left = rows_of(a, row, std::min(block, rows - row));
     if (words_) {
-      context_.bfloat16.pair_columns(left, words_[thread]);
+      context_.matrix.bfloat16.pair_columns(left, words_[thread]);
       left = matrix_at(words_[thread], left.shape.n, depth, depth);
     }
     for (int column = 0; column < c.shape.c; column += kPanelColumns) {
@@ -129,6 +99,7 @@ void Multiplier::multiply(int thread, const Tensor& a, const PackedMatrices& b, 
         Lookahead next_part(ahead);  // Panels, and the matrices too, follow one another.
         if (!b.is_cached()) {
           next_part.add(rows_of(right, k + product.k, product.k));
+          next_part.spread_over(context_.work_of(product.m, product.n, product.k));
           product.ahead = &next_part;
         }
         kernel(product);
@@ -149,7 +120,7 @@ TransposedMultiplier::TransposedMultiplier(int a_columns, int b_columns, bool bf
 
 void TransposedMultiplier::multiply(int thread, const Tensor& a, const Tensor& b, bool accumulate,
                                     const Tensor& c, Lookahead* ahead) const {
-  const auto kernel = bfloat16_ ? context_.bfloat16.multiply : context_.matrix.multiply;
+  const auto kernel = bfloat16_ ? context_.matrix.bfloat16.multiply : context_.matrix.multiply;
   const int64_t rows = a.shape.pixels();
   const int64_t block = even_block(rows, block_rows_, 2);
   for (int64_t row = 0; row < rows; row += block, accumulate = true) {

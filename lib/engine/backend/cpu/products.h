@@ -70,7 +70,4 @@ class TransposedMultiplier {
   Pieces a_panel_, b_panels_;
 };
 
-/// to = from', for blocks that fit in the first-level cache.
-void transpose(const Tensor& from, const Tensor& to);
-
 }  // namespace trainctl::cpu

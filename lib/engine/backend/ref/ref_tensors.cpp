@@ -183,32 +183,4 @@ void run(const op::LayerNormBackward& op, const Memory& memory) {
   if (op.dbeta) dbeta.store(memory.tensor(op.dbeta));
 }
 
-void run(const op::Depthwise& op, const Memory& memory) {
-  const int64_t taps = int64_t{op.window.h} * op.window.w;
-  Values x(memory.tensor(op.x));
-  Values weights(memory.tensor(op.weights));
-  Values y(op.y.shape);
-  for_each_tap(op.x.shape, op.y.shape, op.window, [&](int64_t output, int tap, int64_t input) {
-    for (int c = 0; c < op.x.shape.c; ++c) y(output, c) += x(input, c) * weights(c * taps + tap, 0);
-  });
-  y.store(memory.tensor(op.y));
-}
-
-void run(const op::DepthwiseBackward& op, const Memory& memory) {
-  const int64_t taps = int64_t{op.window.h} * op.window.w;
-  Values x(memory.tensor(op.x));
-  Values weights(memory.tensor(op.weights));
-  Values dy(memory.tensor(op.dy));
-  Values dx(op.x.shape);
-  Values dweights(op.weights.shape);
-  for_each_tap(op.x.shape, op.dy.shape, op.window, [&](int64_t output, int tap, int64_t input) {
-    for (int c = 0; c < op.x.shape.c; ++c) {
-      dweights(c * taps + tap, 0) += dy(output, c) * x(input, c);
-      dx(input, c) += dy(output, c) * weights(c * taps + tap, 0);
-    }
-  });
-  dweights.store(memory.tensor(op.dweights));
-  if (op.dx) dx.store(memory.tensor(op.dx), op.accumulate);
-}
-
 }  // namespace trainctl::ref

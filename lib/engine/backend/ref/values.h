@@ -20,6 +20,10 @@ inline Activated activate(Activation activation, double x) {
       const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
       return {x * below, below + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)};
     }
+    case Activation::silu: {
+      const double share = 1 / (1 + std::exp(-x));
+      return {x * share, share * (1 + x * (1 - share))};
+    }
     case Activation::hardswish:
       return {x * std::clamp(x + 3, 0.0, 6.0) / 6, x <= -3 ? 0 : x >= 3 ? 1 : (2 * x + 3) / 6};
   }

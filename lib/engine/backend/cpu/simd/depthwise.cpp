@@ -5,8 +5,6 @@
 #include "lib/engine/backend/cpu/simd/lanes-inl.h"
 #include "lib/engine/backend/cpu/simd/tensor_kernels.h"
 
-#define TRAINCTL_UNROLLED_SPAN _Pragma("GCC unroll 24")
-
 HWY_BEFORE_NAMESPACE();
 namespace trainctl::cpu::HWY_NAMESPACE {
 namespace {
@@ -37,7 +35,7 @@ HWY_INLINE void for_taps(const DepthwiseImage& image, int row, int column, const
   const Window& window = image.window;
   const Tensor& source = Backward ? image.y : image.x;
   const auto reach = Backward ? backward_reach : forward_reach;
-  const Reach down = reach(row, window.h, window.stride, window.pad, source.shape.h);
+  const Reach down = reach(row, window.h, window.stride, image.top_pad, source.shape.h);
   const Reach across = reach(column, window.w, window.stride, window.pad, source.shape.w);
   constexpr int kDirection = Backward ? -1 : 1;
   for (int i = 0; i < down.count; ++i) {
@@ -48,61 +46,37 @@ HWY_INLINE void for_taps(const DepthwiseImage& image, int row, int column, const
 }
 
 template <bool Backward>
-void convolve_pixels(const DepthwiseImage& image, int row) {
+void convolve_pixels(const DepthwiseImage& image) {
   const Tensor target = Backward ? image.x : image.y;
-  for (int column = 0; column < target.shape.w; ++column) {
-    float* to = target.pixel(0, row, column);
-    if (!image.accumulate) std::fill_n(to, target.shape.c, 0.0F);
-    for_taps<Backward>(image, row, column, [&](const float* tap, const float* from) HWY_ATTR {
-      for_lanes(target.shape.c,
-                [&](auto d, int c) HWY_ATTR { add_to(d, LoadU(d, tap + c) * LoadU(d, from + c), to + c); });
-    });
+  for (int pixel = 0; pixel < target.shape.pixels(); ++pixel) {
+    float* to = target.row(pixel);
+    std::fill_n(to, target.shape.c, 0.0F);
+    for_taps<Backward>(image, pixel / target.shape.w, pixel % target.shape.w,
+                       [&](const float* tap, const float* from) HWY_ATTR {
+                         for_lanes(target.shape.c, [&](auto d, int c) HWY_ATTR {
+                           add_to(d, LoadU(d, tap + c) * LoadU(d, from + c), to + c);
+                         });
+                       });
   }
 }
 
-void tap_gradient_of_pixels(const DepthwiseImage& image, int row) {
-  for (int column = 0; column < image.y.shape.w; ++column) {
-    const float* dy = image.y.pixel(0, row, column);
-    for_taps<false>(image, row, column, [&](float* tap, const float* x) HWY_ATTR {
-      for_lanes(image.y.shape.c,
-                [&](auto d, int c) HWY_ATTR { add_to(d, LoadU(d, dy + c) * LoadU(d, x + c), tap + c); });
+void tap_gradient_of_pixels(const DepthwiseImage& image) {
+  const Tensor x = image.x;
+  for (int pixel = 0; pixel < x.shape.pixels(); ++pixel) {
+    for_taps<true>(image, pixel / x.shape.w, pixel % x.shape.w, [&](float* tap, const float* dy) HWY_ATTR {
+      for_lanes(x.shape.c, [&](auto d, int c) HWY_ATTR {
+        add_to(d, LoadU(d, dy + c) * LoadU(d, x.row(pixel) + c), tap + c);
+      });
     });
   }
 }
 
 // Square windows of a known size. For one vector of channels, registers hold a strip of pixels and one row of
 // the window, so that each pixel loaded from the source feeds a whole row of taps. The last vector of
-// channels may overlap the one before it.
+// channels may overlap the one before it. Testing whether the image has a column costs less than a padded
+// copy would, and skips the products with padding, which are most of those in a small image.
 
 constexpr int kStrip = 8;
-
-/// A bit for each of `count` columns from `first` on, set if the image has it. Testing these costs less than
-/// a padded copy would, and skips the products with padding, which are most of those in a small image.
-HWY_INLINE uint32_t columns_inside(int first, int count, int width) {
-  const auto lowest = [&](int bits) { return (1U << std::clamp(bits, 0, count)) - 1; };
-  return lowest(width - first) & ~lowest(-first);
-}
-
-/// Asks for some rows of an image in the order of their addresses, a little for each strip and vector of the
-/// row at hand. The processor cannot foresee the strips' own order. Rows past the image are the next one's.
-template <int Rows>
-class RowsAhead {
- public:
-  HWY_INLINE RowsAhead(const Tensor& image, int first_row)
-      : next_(image.pixel(0, first_row, 0)), is_dense_(image.stride == image.shape.c) {}
-
-  /// The rows are `Rows` times as wide as the row at hand.
-  HWY_INLINE void step() {
-    constexpr int kFloats = Rows * Rows * kStrip * kLanes;
-    if (!is_dense_) return;
-    TRAINCTL_UNROLLED_SPAN for (int i = 0; i < kFloats; i += 16) __builtin_prefetch(next_ + i, 0, 2);
-    next_ += kFloats;
-  }
-
- private:
-  const float* next_;
-  bool is_dense_;
-};
 
 template <int Side, int Stride, bool Backward>
 struct Strip {
@@ -123,7 +97,7 @@ struct Strip {
   template <class Body>
   static HWY_INLINE void for_products(const float* row, int64_t at, int64_t stride, uint32_t inside,
                                       const Body& body) {
-    TRAINCTL_UNROLLED_SPAN for (int column = 0; column < kSpan; ++column, at += stride) {
+    TRAINCTL_UNROLLED for (int column = 0; column < kSpan; ++column, at += stride) {
       if (HWY_UNLIKELY((inside >> column & 1) == 0)) continue;
       const auto value = LoadU(Wide(), row + at);
       TRAINCTL_UNROLLED for (int pixel = 0; pixel < kStrip; ++pixel) {
@@ -133,83 +107,89 @@ struct Strip {
   }
 };
 
-template <int Side, int Stride, bool Backward>
-HWY_FLATTEN void convolve_strips(const DepthwiseImage& image, int row) {
+/// One strip of the target, for one vector of channels.
+struct Place {
+  float* target;        ///< Where the strip's row has this vector.
+  const float* source;  ///< The same of the source's first row.
+  float* taps;
+  int64_t start, left;      ///< In floats, to the first column of the strip, and of its span.
+  uint32_t stored, inside;  ///< A bit for each column of those two that its image has.
+  int covered;              ///< Lanes that the vector before has too.
+  Reach down;
+};
+
+/// Goes down the image, so that the rows which neighbouring windows share are still in the first-level cache.
+template <int Side, int Stride, bool Backward, class Body>
+HWY_INLINE void for_strips(const DepthwiseImage& image, const Body& body) {
   using Own = Strip<Side, Stride, Backward>;
-  const Wide d;
   const Tensor source = Backward ? image.y : image.x;
   const Tensor target = Backward ? image.x : image.y;
-  const Tensor taps = image.taps;
   const int pad = image.window.pad;
-  const bool accumulate = image.accumulate;
-  const Reach down = (Backward ? backward_reach : forward_reach)(row, Side, Stride, pad, source.shape.h);
-  RowsAhead<Stride> next_source(source, row * Stride - pad + Side);
-  RowsAhead<1> next_target(target, row + 1);
   for (int start = Own::first_start(pad); start < target.shape.w; start += kStrip) {
     const int left = Own::first_source(start, pad);
-    const uint32_t inside = columns_inside(left, Own::kSpan, source.shape.w);
-    const uint32_t stored = columns_inside(start, kStrip, target.shape.w);
+    const uint32_t inside = places_inside(left, Own::kSpan, source.shape.w);
+    const uint32_t stored = places_inside(start, kStrip, target.shape.w);
     for (int next = 0; next < target.shape.c; next += kLanes) {
       const int c = std::min(next, target.shape.c - kLanes);
-      if constexpr (!Backward) next_source.step();  // Backward, tap_gradient_of_strips has fetched it.
-      next_target.step();
-      Vec<Wide> sums[kStrip];
-      TRAINCTL_UNROLLED for (auto& sum : sums) sum = Zero(d);
-      for (int i = 0; i < down.count; ++i) {
-        const float* tap_row = taps.row((down.first + i * down.step) * Side) + c;
-        Vec<Wide> weights[Side];
-        TRAINCTL_UNROLLED for (int64_t j = 0; j < Side; ++j) weights[j] = LoadU(d, tap_row + j * taps.stride);
-        Own::for_products(source.pixel(0, Backward ? down.source - i : down.source + i, 0) + c,
-                          int64_t{left} * source.stride, source.stride, inside,
-                          [&](Vec<Wide> value, int pixel, int tap)
-                              HWY_ATTR { sums[pixel] = MulAdd(value, weights[tap], sums[pixel]); });
-      }
-      TRAINCTL_UNROLLED for (int pixel = 0; pixel < kStrip; ++pixel) {
-        if (HWY_UNLIKELY((stored >> pixel & 1) == 0)) continue;
-        float* to = target.pixel(0, row, start + pixel) + c;
-        StoreU(accumulate ? LoadU(d, to) + IfThenZeroElse(FirstN(d, next - c), sums[pixel]) : sums[pixel], d,
-               to);
-      }
+      image.ahead->keep_pace(target.shape.h * kStrip * Side * Side / (Backward ? Stride * Stride : 1));
+      for (int row = 0; row < target.shape.h; ++row)
+        body(Place{
+            target.pixel(0, row, 0) + c, source.data + c, image.taps.data + c, int64_t{start} * target.stride,
+            int64_t{left} * source.stride, stored, inside, next - c,
+            (Backward ? backward_reach : forward_reach)(row, Side, Stride, image.top_pad, source.shape.h)});
     }
   }
 }
 
-template <int Side, int Stride>
-HWY_FLATTEN void tap_gradient_of_strips(const DepthwiseImage& image, int row) {
-  using Own = Strip<Side, Stride, false>;
+template <int Side, int Stride, bool Backward>
+HWY_FLATTEN void convolve_strips(const DepthwiseImage& image) {
   const Wide d;
-  const Tensor x = image.x;
-  const Tensor dy = image.y;
-  const Tensor taps = image.taps;
-  const int pad = image.window.pad;
-  const Reach down = forward_reach(row, Side, Stride, pad, x.shape.h);
-  RowsAhead<Stride> next_x(x, row * Stride - pad + Side);
-  RowsAhead<1> next_dy(dy, row + 1 + ceil_div(pad, Stride));
-  for (int start = 0; start < dy.shape.w; start += kStrip) {
-    const int left = Own::first_source(start, pad);
-    const uint32_t inside = columns_inside(left, Own::kSpan, x.shape.w);
-    for (int next = 0; next < dy.shape.c; next += kLanes) {
-      const int c = std::min(next, dy.shape.c - kLanes);
-      next_x.step();
-      next_dy.step();
-      Vec<Wide> gradients[kStrip];
-      TRAINCTL_UNROLLED for (int pixel = 0; pixel < kStrip; ++pixel) {
-        gradients[pixel] =
-            start + pixel < dy.shape.w
-                ? IfThenZeroElse(FirstN(d, next - c), LoadU(d, dy.pixel(0, row, start + pixel) + c))
-                : Zero(d);
-      }
-      for (int i = 0; i < down.count; ++i) {
-        Vec<Wide> sums[Side];
-        TRAINCTL_UNROLLED for (auto& sum : sums) sum = Zero(d);
-        Own::for_products(x.pixel(0, down.source + i, 0) + c, int64_t{left} * x.stride, x.stride, inside,
-                          [&](Vec<Wide> value, int pixel, int tap)
-                              HWY_ATTR { sums[tap] = MulAdd(value, gradients[pixel], sums[tap]); });
-        float* tap_row = taps.row((down.first + i) * Side) + c;
-        TRAINCTL_UNROLLED for (int64_t j = 0; j < Side; ++j) add_to(d, sums[j], tap_row + j * taps.stride);
-      }
+  const int64_t source_stride = (Backward ? image.y : image.x).stride;
+  const int64_t source_row = (Backward ? image.y : image.x).shape.w * source_stride;
+  const int64_t target_stride = (Backward ? image.x : image.y).stride;
+  const int64_t tap_stride = image.taps.stride;
+  for_strips<Side, Stride, Backward>(image, [&](const Place& at) HWY_ATTR {
+    Vec<Wide> sums[kStrip];
+    TRAINCTL_UNROLLED for (auto& sum : sums) sum = Zero(d);
+    for (int i = 0; i < at.down.count; ++i) {
+      const float* taps = at.taps + (at.down.first + i * at.down.step) * tap_stride * Side;
+      Vec<Wide> weights[Side];
+      TRAINCTL_UNROLLED for (int j = 0; j < Side; ++j) weights[j] = LoadU(d, taps + j * tap_stride);
+      Strip<Side, Stride, Backward>::for_products(
+          at.source + (at.down.source + (Backward ? -i : i)) * source_row, at.left, source_stride, at.inside,
+          [&](Vec<Wide> value, int pixel, int tap)
+              HWY_ATTR { sums[pixel] = MulAdd(value, weights[tap], sums[pixel]); });
     }
-  }
+    TRAINCTL_UNROLLED for (int pixel = 0; pixel < kStrip; ++pixel) {
+      if (HWY_LIKELY((at.stored >> pixel & 1) != 0))
+        StoreU(sums[pixel], d, at.target + (at.start + pixel * target_stride));
+    }
+  });
+}
+
+template <int Side, int Stride>
+HWY_FLATTEN void tap_gradient_of_strips(const DepthwiseImage& image) {
+  const Wide d;
+  const int64_t dy_stride = image.y.stride;
+  const int64_t dy_row = image.y.shape.w * dy_stride;
+  const int64_t x_stride = image.x.stride;
+  const int64_t tap_stride = image.taps.stride;
+  for_strips<Side, Stride, true>(image, [&](const Place& at) HWY_ATTR {
+    Vec<Wide> x[kStrip];
+    TRAINCTL_UNROLLED for (int pixel = 0; pixel < kStrip; ++pixel) x[pixel] =
+        HWY_LIKELY((at.stored >> pixel & 1) != 0) ? LoadU(d, at.target + (at.start + pixel * x_stride))
+                                                  : Zero(d);
+    for (int i = 0; i < at.down.count; ++i) {
+      Vec<Wide> sums[Side];
+      TRAINCTL_UNROLLED for (auto& sum : sums) sum = Zero(d);
+      Strip<Side, Stride, true>::for_products(
+          at.source + (at.down.source - i) * dy_row, at.left, dy_stride, at.inside,
+          [&](Vec<Wide> dy, int pixel, int tap) HWY_ATTR { sums[tap] = MulAdd(dy, x[pixel], sums[tap]); });
+      float* taps = at.taps + (at.down.first + i * at.down.step) * tap_stride * Side;
+      TRAINCTL_UNROLLED for (int j = 0; j < Side; ++j)
+          add_to(d, IfThenZeroElse(FirstN(d, at.covered), sums[j]), taps + j * tap_stride);
+    }
+  });
 }
 
 template <int Side, int Stride>

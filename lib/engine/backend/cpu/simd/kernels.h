@@ -33,15 +33,29 @@ struct RowKernels {
   void (*round_to_bfloat16)(Tensor x, Tensor y);
   /// Of one example, from its element `first` on.
   void (*dropout)(Tensor x, const ExampleInfo& example, int64_t first, const op::Dropout& op, Tensor y);
+};
+RowKernels row_kernels();
+
+/// Each row of `windows` is the window of an output pixel, from `first` on, and then zeros.
+struct Unfolding {
+  Tensor x;
+  int rows_above;  ///< The halo of a band of x.
+  Window window;
+  Shape output;
+  int first;
+  Tensor windows;
+};
+
+/// Passes that slide a window over an image.
+struct WindowKernels {
   void (*pool_forward)(Tensor x, Window window, PoolKind kind, TensorOf<uint8_t> argmax, Tensor y);
   void (*pool_backward)(Tensor dy, Window window, PoolKind kind, TensorOf<uint8_t> argmax, bool accumulate,
                         Tensor dx);
-  /// Each row of `windows` becomes the window of an output pixel, from `first` on, and then zeros.
-  void (*unfold)(Tensor x, Window window, Shape output, int first, Tensor windows);
-  /// The adjoint, which adds to dx.
-  void (*fold)(Tensor dx, Window window, Shape output, int first, Tensor windows);
+  void (*unfold)(const Unfolding& unfolding);
+  /// The adjoint, which adds to x.
+  void (*fold)(const Unfolding& unfolding);
 };
-RowKernels row_kernels();
+WindowKernels window_kernels();
 
 /// Passes over a run of the flat buffers.
 struct StateKernels {
@@ -81,42 +95,6 @@ struct MatrixProduct {
   Lookahead* ahead = nullptr;
 };
 
-/// Winograd's F(4x4, 3x3) turns a 3x3 convolution into 36 matrix products over tiles of 4x4 outputs.
-constexpr int kTileSide = 4;
-constexpr int kWinogradPlanes = 36;
-
-/// 36 matrices with a row for each tile (or filter row) and a column for each channel.
-struct Planes {
-  float* data;
-  int64_t plane_stride;
-  int channels;
-
-  float* plane(int index) const { return data + index * plane_stride; }
-};
-
-/// Tiles are numbered through a tensor's examples, row by row. `spare` has room for one pixel.
-struct TileRange {
-  int first, count;
-  float* spare;
-  int down;  ///< Rows of tiles in an example.
-  int halo;  ///< Rows of the input above the first tile, if this is a band of an image.
-};
-
-struct MatrixKernels {
-  void (*multiply)(const MatrixProduct& product);
-  /// Does nothing but independent multiply-adds, and returns how many FLOPs.
-  double (*spin)(int rounds);
-  void (*transform_input)(Tensor x, TileRange tiles, Planes to);
-  void (*transform_output)(Planes from, TileRange tiles, Tensor y);
-  /// The adjoint of transform_output.
-  void (*transform_output_gradient)(Tensor dy, TileRange tiles, Planes to);
-  /// Fills one row of each plane from nine runs of channels, `tap_stride` apart.
-  void (*transform_filter)(const float* taps, int64_t tap_stride, Planes to);
-  /// The adjoint of transform_filter.
-  void (*transform_filter_gradient)(Planes from, float* taps, int64_t tap_stride);
-};
-MatrixKernels matrix_kernels();
-
 /// For AVX-512's dot products. A word is a float's room, and holds two bfloat16 that are neighbours along k.
 struct Bfloat16Kernels {
   /// a and b hold words, which k and the strides count.
@@ -127,7 +105,16 @@ struct Bfloat16Kernels {
   /// Of each two pixels.
   void (*pair_rows)(Tensor from, float* words);
 };
-/// All null if the processor lacks them.
-Bfloat16Kernels bfloat16_kernels();
+
+struct MatrixKernels {
+  int lanes;
+  void (*multiply)(const MatrixProduct& product);
+  /// Does nothing but independent multiply-adds, and returns how many FLOPs.
+  double (*spin)(int rounds);
+  /// to = from', for blocks that fit in the first-level cache.
+  void (*transpose)(Tensor from, Tensor to);
+  Bfloat16Kernels bfloat16;  ///< All null if the processor lacks them.
+};
+MatrixKernels matrix_kernels();
 
 }  // namespace trainctl::cpu

@@ -10,11 +10,13 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <utility>
 
 #include "lib/engine/backend/cpu/simd/kernels.h"
 
-#define TRAINCTL_UNROLLED _Pragma("GCC unroll 8")
+#define TRAINCTL_UNROLLED _Pragma("GCC unroll 24")
 
 HWY_BEFORE_NAMESPACE();
 namespace trainctl::cpu::HWY_NAMESPACE {
@@ -51,6 +53,33 @@ HWY_INLINE void for_lanes(int count, const Body& body) {
   if constexpr (kLanes > 1) {
     for (; first < count; ++first) body(CappedTag<float, 1>(), first);
   }
+}
+
+/// These two touch only the first `count` floats. The other lanes are read as zeros.
+HWY_INLINE Vec<Wide> load_first(const float* from, int count) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  return MaskedLoad(FirstN(Wide(), count), Wide(), from);
+#else
+  std::array<float, kLanes> lanes{};
+  std::copy_n(from, std::min(count, kLanes), lanes.data());
+  return LoadU(Wide(), lanes.data());
+#endif
+}
+
+HWY_INLINE void store_first(Vec<Wide> value, float* to, int count) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  BlendedStore(value, FirstN(Wide(), count), Wide(), to);
+#else
+  std::array<float, kLanes> lanes;
+  StoreU(value, Wide(), lanes.data());
+  std::copy_n(lanes.data(), std::min(count, kLanes), to);
+#endif
+}
+
+/// A bit for each of `count` places from `first` on, which is set if the place is from 0 to `extent` - 1.
+HWY_INLINE uint32_t places_inside(int first, int count, int extent) {
+  const auto lowest = [&](int bits) { return (1U << std::clamp(bits, 0, count)) - 1; };
+  return lowest(extent - first) & ~lowest(-first);
 }
 
 template <class D>

@@ -7,105 +7,73 @@
 
 namespace trainctl::cpu {
 
-/// Tensors that a thread will need next. Matrix products, which leave memory idle, fetch them a little at a
-/// time.
+/// Tensors that a thread will need next. Arithmetic leaves memory idle, so kernels fetch them meanwhile, at
+/// an even pace. Work is counted in multiply-adds of whole vectors.
 class Lookahead {
  public:
-  /// `later` has its turn when all of these are fetched.
-  explicit Lookahead(Lookahead* later = nullptr) : later_(later) {}
+  /// `other` keeps its own pace alongside.
+  explicit Lookahead(Lookahead* other = nullptr) : other_(other) {}
 
   /// An empty tensor is ignored.
   void add(const Tensor& tensor) {
-    if (!tensor) return;
+    if (!tensor || tensor.shape.elements() == 0) return;
     // Gaps of less than a line are fetched along with the rest.
     const bool whole = tensor.stride - tensor.shape.c < kLineFloats;
     const int64_t rows = tensor.shape.pixels();
-    regions_.at(count_++) = {tensor.data, whole ? rows * tensor.stride : tensor.shape.c + kLineFloats - 1,
-                             tensor.stride, whole ? 1 : rows};
+    const int64_t length = whole ? rows * tensor.stride : tensor.shape.c + kLineFloats - 1;
+    const Region& region = regions_.at(count_++) = {tensor.data, ceil_div<int64_t>(length, kLineFloats),
+                                                    tensor.stride, whole ? 1 : rows};
+    lines_left_ += region.lines * region.rows;
   }
 
-  /// Asks for a few lines now, in a burst that does not fill the queue of misses.
-  void fetch(int lines) {
-    constexpr int kMostLinesAtOnce = 24;
-    lines = std::min(lines, kMostLinesAtOnce);
-    while (next_ < count_ && lines > 0) {
-      const Region& region = regions_[next_];
-      int64_t done = done_;
-      for (; done < region.length && lines > 0; done += kLineFloats, --lines)
-        __builtin_prefetch(region.row + done, 0, 2);
-      advance_to(done);
-    }
-    if (lines > 0 && later_ != nullptr) later_->fetch(lines);
+  /// Sets the pace so that all is fetched by the end of so much work, if memory can deliver that. The
+  /// processor would drop the rest of the requests, and leave gaps that it cannot foresee later.
+  void spread_over(int64_t work) {
+    constexpr int64_t kFastest = (1 << kFractionBits) / 12;
+    pace_ = std::min(kFastest, ceil_div(lines_left_ << kFractionBits, std::max<int64_t>(work, 1)));
   }
 
-  /// For a loop that asks for one line in each step.
-  struct Stream {
-    const float* next;
-    int64_t stride;
-
-    void step() {
-      __builtin_prefetch(next, 0, 2);
-      next += stride;
+  /// Asks for the lines that are due after so much more work. It is always inlined, since a call would cost a
+  /// product the sums in its registers.
+  [[gnu::always_inline]] void keep_pace(int work) {
+    for (Lookahead* own = this; own != nullptr; own = own->other_) {
+      own->due_ += own->pace_ * work;
+      own->fetch(own->due_ >> kFractionBits);
+      own->due_ &= (1 << kFractionBits) - 1;
     }
-  };
-
-  /// Hands over what comes next, unless it is in short rows. `idle` is any address in cache.
-  Stream stream(int steps, const float* idle) {
-    if (next_ == count_) return later_ != nullptr ? later_->stream(steps, idle) : Stream{idle, 0};
-    const Region& region = regions_[next_];
-    if (region.rows > 1) {
-      fetch(steps / 2);
-      return {idle, 0};
-    }
-    const Stream taken{region.row + done_,
-                       std::min<int64_t>(kLineFloats, ceil_div<int64_t>(region.length - done_, steps))};
-    advance_to(done_ + steps * taken.stride);
-    return taken;
   }
 
  private:
   static constexpr int kLineFloats = 16;
+  static constexpr int kFractionBits = 16;
   struct Region {
     const float* row;
-    int64_t length, stride, rows;
+    int64_t lines, stride, rows;
   };
 
-  void advance_to(int64_t done) {
-    Region& region = regions_[next_];
-    done_ = done < region.length ? done : 0;
-    if (done < region.length) return;
-    region.row += region.stride;
-    if (--region.rows == 0) ++next_;
-  }
-
-  Lookahead* later_;
-  std::array<Region, 4> regions_;
-  size_t count_ = 0;
-  size_t next_ = 0;
-  int64_t done_ = 0;  // Of the current row.
-};
-
-/// For a block of a product that has so many multiply-adds in each of its steps. A line for every dozen or
-/// two of them is about what memory delivers to one core.
-template <int MultiplyAdds>
-class BlockLookahead {
- public:
-  BlockLookahead(Lookahead* ahead, int steps, const float* idle) : stream_{idle, 0} {
-    if (ahead == nullptr) return;
-    if constexpr (kStreams) {
-      stream_ = ahead->stream(steps, idle);
-    } else {
-      ahead->fetch(steps / 4);
+  [[gnu::always_inline]] void fetch(int64_t lines) {
+    lines = std::min(lines, lines_left_);
+    lines_left_ -= lines;
+    while (lines > 0) {
+      Region& region = regions_[next_];
+      const int64_t now = std::min(lines, region.lines - done_);
+      const float* line = region.row + done_ * kLineFloats;
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < now; ++i) __builtin_prefetch(line + i * kLineFloats, 0, 2);
+      lines -= now;
+      if ((done_ += now) < region.lines) return;
+      done_ = 0;
+      region.row += region.stride;
+      if (--region.rows == 0) ++next_;
     }
   }
 
-  void step() {
-    if constexpr (kStreams) stream_.step();
-  }
-
- private:
-  static constexpr bool kStreams = MultiplyAdds >= 12;
-  Lookahead::Stream stream_;
+  Lookahead* other_;
+  std::array<Region, 5> regions_;
+  size_t count_ = 0;
+  size_t next_ = 0;
+  int64_t done_ = 0;  // Lines of the current row.
+  int64_t lines_left_ = 0, pace_ = 0, due_ = 0;
 };
 
 }  // namespace trainctl::cpu

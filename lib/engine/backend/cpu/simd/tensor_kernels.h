@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/engine/backend/cpu/simd/lookahead.h"
 #include "lib/engine/backend/tensor.h"
 #include "lib/engine/backend/tensor_ops.h"
 
@@ -58,20 +59,21 @@ struct PixelKernels {
 };
 PixelKernels pixel_kernels();
 
-/// One example of a depthwise convolution, or of its gradient. `taps` has a row for each tap of the window.
+/// One example of a depthwise convolution or of its gradient, or a band of its rows. `taps` has a row for
+/// each tap of the window.
 struct DepthwiseImage {
   Tensor x, y, taps;
   Window window;
-  bool accumulate = false;
+  int top_pad;  ///< How far above the first row of x the window of the first row of y begins.
+  Lookahead* ahead;
 };
 
 struct DepthwiseKernels {
-  /// Computes a row of y.
-  void (*forward)(const DepthwiseImage& image, int row);
-  /// Computes a row of x, as the gradient that comes from y.
-  void (*backward)(const DepthwiseImage& image, int row);
-  /// Adds to the taps their gradient from a row of y.
-  void (*tap_gradient)(const DepthwiseImage& image, int row);
+  void (*forward)(const DepthwiseImage& image);
+  /// Computes x, as the gradient that comes from y.
+  void (*backward)(const DepthwiseImage& image);
+  /// Adds to the taps their gradient from these rows of x.
+  void (*tap_gradient)(const DepthwiseImage& image);
 };
 using DepthwiseChooser = DepthwiseKernels (*)(const Window& window, int channels);
 DepthwiseChooser depthwise_chooser();

@@ -101,98 +101,40 @@ struct FilterAdjoint {  // G'
   }
 };
 
-/// Applies a matrix down the columns and then along the rows of a square of channel runs. from(i) and to(i)
-/// give the address of the i-th run, row by row.
-template <class Matrix, class From, class To>
-HWY_INLINE void transform_square(int channels, const From& from, const To& to) {
-  for_lanes(channels, [&](auto d, int c) HWY_ATTR {
-    using V = Vec<decltype(d)>;
-    V half[Matrix::kIn][Matrix::kOut];
-    V in[Matrix::kIn];
-    TRAINCTL_UNROLLED for (int j = 0; j < Matrix::kIn; ++j) {
-      TRAINCTL_UNROLLED for (int i = 0; i < Matrix::kIn; ++i) in[i] = LoadU(d, from(i * Matrix::kIn + j) + c);
-      Matrix::apply(in, half[j]);
-    }
-    TRAINCTL_UNROLLED for (int i = 0; i < Matrix::kOut; ++i) {
-      V out[Matrix::kOut];
-      TRAINCTL_UNROLLED for (int j = 0; j < Matrix::kIn; ++j) in[j] = half[j][i];
-      Matrix::apply(in, out);
-      TRAINCTL_UNROLLED for (int j = 0; j < Matrix::kOut; ++j)
-          StoreU(out[j], d, to(i * Matrix::kOut + j) + c);
-    }
-  });
-}
+/// A matrix of filters is cut into panels of at most three vectors' width, which a product reads from start
+/// to end. Only a matrix that is one vector wide has so narrow a panel, since that keeps the multipliers
+/// least busy.
+struct Panel {
+  int first, vectors;
 
-/// Calls body(pixel, plane) for each tile: pixel(i) is the i-th pixel of its Side x Side square, or the spare
-/// one where the square hangs over the image, and plane(i) its row in the i-th plane.
-template <int Side, class Body>
-HWY_INLINE void for_tiles(const Tensor& image, const TileRange& tiles, Planes planes, const Body& body) {
-  constexpr int kHalo = (Side - kTileSide) / 2;
-  const int across = ceil_div(image.shape.w, kTileSide);
-  const int down = tiles.down;
-  const int64_t row_stride = int64_t{image.shape.w} * image.stride;
-  uintptr_t offsets[Side * Side];
-  for (int i = 0; i < Side * Side; ++i)
-    offsets[i] = (i / Side * row_stride + int64_t{i % Side} * image.stride) * sizeof(float);
-  int n = tiles.first / across / down;
-  int tile_y = tiles.first / across % down;
-  int tile_x = tiles.first % across;
-  for (int index = 0; index < tiles.count; ++index, planes.data += planes.channels) {
-    const int top = tile_y * kTileSide - kHalo + (kHalo > 0 ? tiles.halo : 0);
-    const int left = tile_x * kTileSide - kHalo;
-    const int64_t corner = (int64_t{n} * image.shape.h + top) * row_stride + int64_t{left} * image.stride;
-    // As numbers, since those that hang over the image point outside it until they are replaced.
-    uintptr_t pixels[Side * Side];
-    for (int i = 0; i < Side * Side; ++i)
-      pixels[i] = reinterpret_cast<uintptr_t>(image.data) + corner * sizeof(float) + offsets[i];
-    const auto hang_over = [&](int first, int step) {
-      TRAINCTL_UNROLLED for (int i = 0; i < Side; ++i) pixels[first + i * step] =
-          reinterpret_cast<uintptr_t>(tiles.spare);
-    };
-    if (top < 0) hang_over(0, 1);
-    if (left < 0) hang_over(0, Side);
-    for (int i = image.shape.h - top; i < Side; ++i) hang_over(i * Side, 1);
-    for (int j = image.shape.w - left; j < Side; ++j) hang_over(j, Side);
-    body([&](int i) HWY_ATTR { return reinterpret_cast<float*>(pixels[i]); },
-         [&](int i) HWY_ATTR { return planes.plane(i); });
-    if (++tile_x < across) continue;
-    tile_x = 0;
-    if (++tile_y < down) continue;
-    tile_y = 0;
-    ++n;
+  static HWY_INLINE Panel around(int vector, int all) {
+    const int in_threes = all % 3 == 1 && all > 1 ? all - 4 : all - all % 3;
+    if (vector < in_threes) return {vector - vector % 3, 3};
+    return {vector - (vector - in_threes) % 2, std::min(all, 2)};
   }
-}
 
-HWY_FLATTEN inline void transform_input(Tensor x, TileRange tiles, Planes to) {
-  std::fill_n(tiles.spare, x.shape.c, 0.0F);
-  for_tiles<InputMatrix::kIn>(x, tiles, to, [&](const auto& pixel, const auto& plane) HWY_ATTR {
-    transform_square<InputMatrix>(x.shape.c, pixel, plane);
-  });
-}
+  /// Where its row begins, in a matrix of so many rows.
+  HWY_INLINE int64_t offset(int64_t row, int64_t rows) const {
+    return (first * rows + row * vectors) * kLanes;
+  }
+};
 
-HWY_FLATTEN inline void transform_output(Planes from, TileRange tiles, Tensor y) {
-  for_tiles<kTileSide>(y, tiles, from, [&](const auto& pixel, const auto& plane) HWY_ATTR {
-    transform_square<OutputMatrix>(y.shape.c, plane, pixel);
-  });
-}
-
-HWY_FLATTEN inline void transform_output_gradient(Tensor dy, TileRange tiles, Planes to) {
-  std::fill_n(tiles.spare, dy.shape.c, 0.0F);
-  for_tiles<kTileSide>(dy, tiles, to, [&](const auto& pixel, const auto& plane) HWY_ATTR {
-    transform_square<OutputAdjoint>(dy.shape.c, pixel, plane);
-  });
-}
-
-HWY_FLATTEN inline void transform_filter(const float* taps, int64_t tap_stride, Planes to) {
-  transform_square<FilterMatrix>(
-      to.channels, [&](int i) HWY_ATTR { return taps + i * tap_stride; },
-      [&](int i) HWY_ATTR { return to.plane(i); });
-}
-
-HWY_FLATTEN inline void transform_filter_gradient(Planes from, float* taps, int64_t tap_stride) {
-  transform_square<FilterAdjoint>(
-      from.channels, [&](int i) HWY_ATTR { return from.plane(i); },
-      [&](int i) HWY_ATTR { return taps + i * tap_stride; });
+/// Applies a matrix along the rows and then down the columns of a square of vectors, which load(row, column)
+/// gives and store(row, column, vector) takes.
+template <class Matrix, class Loader, class Storer>
+HWY_INLINE void transform_square(const Loader& load, const Storer& store) {
+  Vec<Wide> half[Matrix::kIn][Matrix::kOut];
+  Vec<Wide> in[Matrix::kIn];
+  TRAINCTL_UNROLLED for (int i = 0; i < Matrix::kIn; ++i) {
+    TRAINCTL_UNROLLED for (int j = 0; j < Matrix::kIn; ++j) in[j] = load(i, j);
+    Matrix::apply(in, half[i]);
+  }
+  TRAINCTL_UNROLLED for (int j = 0; j < Matrix::kOut; ++j) {
+    Vec<Wide> out[Matrix::kOut];
+    TRAINCTL_UNROLLED for (int i = 0; i < Matrix::kIn; ++i) in[i] = half[i][j];
+    Matrix::apply(in, out);
+    TRAINCTL_UNROLLED for (int i = 0; i < Matrix::kOut; ++i) store(i, j, out[i]);
+  }
 }
 
 }  // namespace trainctl::cpu::HWY_NAMESPACE

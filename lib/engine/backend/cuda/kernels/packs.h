@@ -163,7 +163,7 @@ __device__ Pack<T, N> pack_of(Value value) {
   return pack;
 }
 
-static_assert(kActivations.size() == 4, "pack_of must name every activation");
+static_assert(kActivations.size() == 5, "pack_of must name every activation");
 
 /// The pack of value(lane, activation). Each call has a constant, so the choice is made once for the pack.
 template <class T, int N = kLanes<T>, class Value>
@@ -173,6 +173,7 @@ __device__ Pack<T, N> pack_of(Activation activation, Value value) {
   };
   if (activation == Activation::relu) return under(Activation::relu);
   if (activation == Activation::identity) return under(Activation::identity);
+  if (activation == Activation::silu) return under(Activation::silu);
   return activation == Activation::gelu ? under(Activation::gelu) : under(Activation::hardswish);
 }
 
