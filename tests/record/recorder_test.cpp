@@ -15,10 +15,11 @@ class Recording : public ::testing::Test {
   void SetUp() override {
     const DataSummary data{
         .name = "shapes", .train_examples = 8, .val_examples = 100, .class_names = {"a", "b"}};
-    const RunConfig config = resolve(
+    RunConfig config = resolve(
         typed_options("--network resnet8 --batch-size 8 --num-epochs 300 --save-period 70 --output-dir " +
                       box / "run"),
         {.data = data});
+    config.layout.num_gpus = gpus;
     graph = build_model(config.model.spec);
     recorder.emplace(RunFolder::create(config), config, graph, data,
                      Json{{"devices", {"cpu"}}, {"threads", 1}}, std::nullopt);
@@ -44,6 +45,7 @@ class Recording : public ::testing::Test {
   size_t epochs_recorded() const { return read_json(box / "run/result.json")["epochs"].size(); }
 
   static constexpr int kBest = 150;
+  int gpus = 0;
   Sandbox box;
   Graph graph;
   std::optional<Recorder> recorder;
@@ -78,6 +80,28 @@ TEST_F(Recording, SoDoesAFailure) {
   recorder->failed(Error(kExitFailure, "a rank was lost"));
   EXPECT_EQ(epochs_recorded(), 110);
   EXPECT_EQ(epoch_in(kModelFile), 110);
+}
+
+class RecordingOnGpus : public Recording {
+ protected:
+  RecordingOnGpus() { gpus = 1; }
+};
+
+TEST_F(RecordingOnGpus, EachSaveIsWholeBeforeTheNextAndBeforeAnInterruptionEnds) {
+  for (int epoch = 1; epoch <= 4; ++epoch) {
+    run_to(epoch);
+    EXPECT_GE(epochs_recorded(), epoch - 1);
+  }
+  recorder->interrupted(report(), {state_of(4.5)});
+  EXPECT_EQ(epoch_in(kModelFile), 4);
+  EXPECT_EQ(read_saved_run(box / "run").partial.steps, 1);
+  EXPECT_EQ(read_json(box / "run/result.json")["status"], "interrupted");
+}
+
+TEST_F(RecordingOnGpus, TrainingGoesOnBesideASaveAndStopsIfThatFails) {
+  fs::create_directories(box / "run/model.safetensors/in the way");
+  EXPECT_NO_THROW(run_to(1));
+  EXPECT_THAT([&] { recorder->settle(); }, ::testing::ThrowsMessage<Error>(HasSubstr("model.safetensors")));
 }
 
 TEST_F(Recording, NothingNonFiniteIsSaved) {

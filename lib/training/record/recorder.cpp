@@ -111,6 +111,8 @@ Position Recorder::next() const {
 }
 
 void Recorder::step(int64_t number) {
+  if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    finish_saving();
   progress_.step(number);
   if (since_folder_check_.seconds() < kSecondsBetweenFolderChecks) return;
   since_folder_check_.restart();
@@ -143,8 +145,8 @@ void Recorder::save_last_model(const std::optional<ModelState>& model) const {
 
 // The resume file is what commits a save: after a crash before it the epoch is done again, and after a
 // crash behind it a resume writes the other files from it.
-void Recorder::save_run(const Snapshot& state, const std::optional<KeptState>& kept) {
-  const std::optional<ModelState> model = std::exchange(unsaved_model_, std::nullopt);
+void Recorder::write_save(const Snapshot& state, const std::optional<KeptState>& kept,
+                          const std::optional<ModelState>& model) const {
   SavedRun run{record_.json(), partial_, kept, config_.data.source.seen};
   // A resume may start from another working directory.
   for (const auto& item : run.record["config"].items()) {
@@ -153,14 +155,41 @@ void Recorder::save_run(const Snapshot& state, const std::optional<KeptState>& k
       item.value() = fs::absolute(item.value().get<std::string>()).lexically_normal().string();
   }
   write_resume_file(folder_.path(), graph_, state, run);
-  kept_ = kept;
   save_last_model(model);
   write_record();
+}
+
+void Recorder::save_run(const Snapshot& state, const std::optional<KeptState>& kept) {
+  write_save(state, kept, std::exchange(unsaved_model_, std::nullopt));
+  kept_ = kept;
   since_save_.restart();
 }
 
-void Recorder::check_health(const EpochReport& report, const Snapshot& state) const {
+// Processors that train have no time to spare for a save. And ranks delete what they kept for the save before
+// as soon as training goes on, so a save that involves kept state has to be on the disk by then.
+void Recorder::save_beside_training(JobState state) {
+  if (!config_.layout.uses_gpus() || state.kept || kept_ || next().epoch == 0)
+    return save_run(state.buffers, state.kept);
+  saving_ = std::async(std::launch::async, [this, buffers = std::move(state.buffers),
+                                            model = std::exchange(unsaved_model_, std::nullopt)] {
+    write_save(buffers, std::nullopt, model);
+  });
+  since_save_.restart();
+}
+
+void Recorder::finish_saving() {
+  if (saving_.valid()) saving_.get();
+  if (!std::exchange(is_epoch_untold_, false)) return;
+  if (events_) events_->append(record_.json().at("epochs").back());
+  print_epoch();
+}
+
+void Recorder::settle() {
+  finish_saving();
   folder_.check();
+}
+
+void Recorder::check_health(const EpochReport& report, const Snapshot& state) const {
   std::string what = state.first_non_finite();
   if (!std::isfinite(report.val.loss)) what = "validation loss";
   if (!std::isfinite(report.train.loss)) what = "training loss";
@@ -168,7 +197,8 @@ void Recorder::check_health(const EpochReport& report, const Snapshot& state) co
     give_up("training diverged: non-finite {} in epoch {}. Lower --lr", what, epochs_done() + 1);
 }
 
-void Recorder::epoch(const EpochReport& report, const Tallies& tallies, const JobState& state) {
+void Recorder::epoch(const EpochReport& report, const Tallies& tallies, JobState state) {
+  settle();
   tallies_ = tallies;
   EpochReport whole = std::exchange(partial_, {});
   whole.add(report);
@@ -181,12 +211,12 @@ void Recorder::epoch(const EpochReport& report, const Tallies& tallies, const Jo
   const bool is_new_best = record_.best_epoch() == epochs_done() && config_.optimizer.best_by != BestBy::last;
   if (epochs_done() <= kEpochsAlwaysSaved || since_save_.seconds() >= kSecondsBetweenSaves || is_new_best ||
       next().epoch == 0) {
-    save_run(state.buffers, state.kept);
+    save_beside_training(std::move(state));
   } else {
     save_model(*unsaved_model_, periodic_files());
   }
-  if (events_) events_->append(record_.json().at("epochs").back());
-  print_epoch();
+  is_epoch_untold_ = true;
+  if (!saving_.valid()) finish_saving();
 }
 
 void Recorder::write_record() const { write_json_file(folder_.path() / kResultFile, record_.json()); }
@@ -214,15 +244,21 @@ bool Recorder::is_save_due() const {
   return config_.output.save_minutes && since_save_.seconds() >= 60 * *config_.output.save_minutes;
 }
 
-void Recorder::part_of_epoch(const EpochReport& report, const JobState& state) {
+void Recorder::add_part(const EpochReport& report, const Snapshot& state) {
+  settle();
   partial_.add(report);
-  check_health(partial_, state.buffers);
-  save_run(state.buffers, state.kept);
+  check_health(partial_, state);
+}
+
+void Recorder::part_of_epoch(const EpochReport& report, JobState state) {
+  add_part(report, state.buffers);
+  save_beside_training(std::move(state));
 }
 
 void Recorder::interrupted(const EpochReport& report, const JobState& state) {
+  add_part(report, state.buffers);
   record_.set_status("interrupted");
-  part_of_epoch(report, state);
+  save_run(state.buffers, state.kept);
   progress_.line(
       fmt::format("interrupted after step {} of epoch {}. To go on: trainctl train --resume --output-dir {}",
                   partial_.steps, epochs_done() + 1, shell_word(folder_.path())));
@@ -279,7 +315,7 @@ void Recorder::finished() {
 
 void Recorder::failed(const std::exception& error) {
   try {
-    folder_.check();
+    settle();
     record_.set_status("failed", error.what());
     write_record();
     save_last_model(unsaved_model_);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "lib/base/text/progress.h"
 #include "lib/training/checkpoint/checkpoint.h"
 #include "lib/training/record/cross_validation.h"
@@ -27,13 +29,15 @@ class Recorder {
   void begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices);
   Position next() const;
   void step(int64_t number);
-  /// Throws if the run's folder has been deleted or replaced.
-  void check_folder() const { folder_.check(); }
-  /// Reports cover the steps since next().
-  void epoch(const EpochReport& report, const Tallies& tallies, const JobState& state);
+  /// Waits for a save that is being written. Throws if that has failed, or the run's folder has been deleted
+  /// or replaced.
+  void settle();
+  /// Reports cover the steps since next(). Where GPUs train, the save may be written beside the next steps,
+  /// and the epoch is printed once it is.
+  void epoch(const EpochReport& report, const Tallies& tallies, JobState state);
   /// By --save-minutes. Any thread may ask during an epoch.
   bool is_save_due() const;
-  void part_of_epoch(const EpochReport& report, const JobState& state);
+  void part_of_epoch(const EpochReport& report, JobState state);
   void interrupted(const EpochReport& report, const JobState& state);
   void cross_validated(const CrossValidation& found) const {
     write_cross_validation(folder_.path(), found, data_.val_fingerprint);
@@ -52,10 +56,15 @@ class Recorder {
   int epochs_done() const { return static_cast<int>(record_.epochs().size()); }
   void announce();
   void check_health(const EpochReport& report, const Snapshot& state) const;
+  void add_part(const EpochReport& report, const Snapshot& state);
   void save_model(const ModelState& model, const std::vector<std::string>& names) const;
   std::vector<std::string> periodic_files() const;
   void save_last_model(const std::optional<ModelState>& model) const;
+  void write_save(const Snapshot& state, const std::optional<KeptState>& kept,
+                  const std::optional<ModelState>& model) const;
   void save_run(const Snapshot& state, const std::optional<KeptState>& kept);
+  void save_beside_training(JobState state);
+  void finish_saving();
   void write_record() const;
   void print_epoch();
 
@@ -72,6 +81,9 @@ class Recorder {
   std::optional<ModelState> unsaved_model_;  // The last whole epoch's.
   std::optional<KeptState> kept_;
   Stopwatch since_save_, since_folder_check_;
+  bool is_epoch_untold_ = false;
+  // A save that another thread writes. It reads the members above, so nothing may change them meanwhile.
+  std::future<void> saving_;
 };
 
 }  // namespace trainctl

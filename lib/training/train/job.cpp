@@ -331,9 +331,9 @@ class Job {
       Snapshot statistics = gather_buffers(group_, state_, is_joined_to_validate);
       const Verdict verdict = judge(next, report);
       if (verdict.signal != 0 || !verdict.ends_epoch) {
-        const JobState state = gather_state_after(report, verdict);
+        JobState state = gather_state_after(report, verdict);
         if (verdict.signal == 0) {
-          if (recorder_) recorder_->part_of_epoch(report, state);
+          if (recorder_) recorder_->part_of_epoch(report, std::move(state));
           continue;
         }
         if (recorder_) recorder_->interrupted(report, state);
@@ -343,8 +343,8 @@ class Job {
       statistics.join_replicas(config_.layout.shares);
       Snapshot::unpack(group_.broadcast(statistics.pack())).restore(state_);
       const Tallies tallies = validate(next.epoch, report);
-      const JobState state = gather_state_after(report, verdict);
-      if (recorder_) recorder_->epoch(report, tallies, state);
+      JobState state = gather_state_after(report, verdict);
+      if (recorder_) recorder_->epoch(report, tallies, std::move(state));
     }
     // The calibration of a run that is resumed after its fit needs the logits of that fit.
     if (config_.tuning.only_fits() && !cross_validated_) fit({}, [] { return false; });
@@ -402,7 +402,7 @@ class Job {
     Verdict verdict{.ends_epoch = from.steps_done + report.steps == schedule.steps_per_epoch};
     for (const int signal : group_.gather_joined(std::vector{stop_.read()}))
       verdict.signal = std::max(verdict.signal, signal);
-    if (recorder_) recorder_->check_folder();  // Other ranks may be about to write there.
+    if (recorder_) recorder_->settle();  // Other ranks may be about to write there.
     if (group_.is_root() && verdict.signal == 0)
       verdict.kept = saves_->plan(report.store.traffic, verdict.ends_epoch && from.epoch == schedule.epochs);
     return load<Verdict>(group_.broadcast(packed(verdict)));
