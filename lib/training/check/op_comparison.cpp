@@ -23,6 +23,8 @@ double tolerance_of(Op& op, bool tf32) {
   const std::vector<Operand> operands = operands_of(op);
   const bool writes_bfloat16 = std::ranges::any_of(
       operands, [](const Operand& o) { return o.access != Access::read && o.view->type == DType::bf16; });
+  if (tf32 && std::holds_alternative<op::Muon>(op))
+    return kConvolutionTf32Tolerance;  // Its products are cuBLAS's.
   if (!is_convolution(op) && !std::holds_alternative<op::MatMul>(op))
     return writes_bfloat16 ? kOwnBfloat16Tolerance : kOwnFloat32Tolerance;
   if (operands.front().view->type == DType::bf16) return kConvolutionBfloat16Tolerance;

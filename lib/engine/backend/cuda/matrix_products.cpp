@@ -19,17 +19,10 @@ size_t cublas_workspace_bytes(const Card& card) {
   return size_t{card.properties.major >= 9 ? 32U : 4U} << 20;
 }
 
-/// One head's matrices in a view. cuBLAS is column-major, and so sees each of them transposed.
-struct HeadMatrices {
-  HeadMatrices(const View& view, const Memory& memory, int head, int heads)
-      : data(memory.at<std::byte>(view.channels(view.shape.c / heads * head, view.shape.c / heads))),
-        leading(view.stride),
-        apart(int64_t{view.stride} * view.shape.w) {}
-
-  std::byte* data;
-  int leading;
-  int64_t apart;
-};
+Matrices of_head(const View& view, const Memory& memory, int head, int heads, bool transposed = false) {
+  return {memory.at<std::byte>(view.channels(view.shape.c / heads * head, view.shape.c / heads)), view.stride,
+          int64_t{view.stride} * view.shape.w, transposed};
+}
 
 }  // namespace
 
@@ -50,6 +43,28 @@ MatrixProducts::MatrixProducts(const Stream& stream, bool allow_tf32)
                "cublasSetWorkspace");
 }
 
+Kernel MatrixProducts::prepare(const ProductBatch& batch) const {
+  const cudaDataType type = batch.type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  const cublasComputeType_t arithmetic =
+      type == CUDA_R_32F && rounds_to_tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  Kernel call = [=, this] {
+    stream_.card().make_current();
+    const auto& [a, b, y, m, n, k, count, factor, kept, of_values] = batch;
+    // cuBLAS is column-major, and so sees each matrix transposed. The transpose of y is that of b times that
+    // of a.
+    check_cublas(
+        cublasGemmStridedBatchedEx(handle_.get(), b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                                   a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &factor, b.data, type,
+                                   b.leading, b.apart, a.data, type, a.leading, a.apart, &kept, y.data, type,
+                                   y.leading, y.apart, count, arithmetic, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
+  };
+  // cuBLAS loads a kernel at its first use, which should be neither in a capture nor beside NCCL.
+  call();
+  stream_.synchronize();
+  return call;
+}
+
 // Heads and examples are two strides, and a call has one, so each head gets a call. cublasGemmBatchedEx would
 // take them all, but it cannot see its pointers and takes them to be aligned, which a head of 197 columns is
 // not.
@@ -57,31 +72,15 @@ Kernel MatrixProducts::prepare(const op::MatMul& op, const Memory& memory) const
   const Shape& shape = op.y.shape;
   const auto count = static_cast<int>(rows_in(shape) / shape.w);
   const int depth = op.transposes_a ? op.a.shape.w : op.a.shape.c / op.heads;
-  const cudaDataType type = op.y.type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
-  const cublasComputeType_t arithmetic =
-      type == CUDA_R_32F && rounds_to_tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   std::vector<Kernel> calls;
+  calls.reserve(op.heads);
   for (int head = 0; head < op.heads; ++head) {
-    const HeadMatrices a(op.a, memory, head, op.heads);
-    const HeadMatrices b(op.b, memory, head, op.heads);
-    const HeadMatrices y(op.y, memory, head, op.heads);
-    calls.emplace_back([=, this] {
-      stream_.card().make_current();
-      const float kept = op.accumulate ? 1 : 0;
-      // The transpose of y is that of b times that of a.
-      check_cublas(cublasGemmStridedBatchedEx(handle_.get(), op.transposes_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                                              op.transposes_a ? CUBLAS_OP_T : CUBLAS_OP_N, shape.c / op.heads,
-                                              shape.w, depth, &op.factor, b.data, type, b.leading, b.apart,
-                                              a.data, type, a.leading, a.apart, &kept, y.data, type,
-                                              y.leading, y.apart, count, arithmetic, CUBLAS_GEMM_DEFAULT),
-                   "cublasGemmStridedBatchedEx");
-    });
+    calls.push_back(prepare({of_head(op.a, memory, head, op.heads, op.transposes_a),
+                             of_head(op.b, memory, head, op.heads, op.transposes_b),
+                             of_head(op.y, memory, head, op.heads), shape.w, shape.c / op.heads, depth, count,
+                             op.factor, op.accumulate ? 1.0F : 0.0F, op.y.type}));
   }
-  Kernel all = in_sequence(std::move(calls));
-  // cuBLAS loads a kernel at its first use, which should be neither in a capture nor beside NCCL.
-  all();
-  stream_.synchronize();
-  return all;
+  return in_sequence(std::move(calls));
 }
 
 }  // namespace cuda

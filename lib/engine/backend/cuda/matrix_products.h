@@ -6,12 +6,29 @@ struct cublasContext;
 
 namespace trainctl::cuda {
 
-/// Runs a stream's op::MatMul through cuBLAS. Refuses if that does not load.
+/// Row-major matrices at equal distances, both counted in elements.
+struct Matrices {
+  void* data;
+  int leading;
+  int64_t apart;
+  bool transposed = false;
+};
+
+/// y = factor a b + kept y, for `count` matrices. a is m x k and b is k x n, after any transposition.
+struct ProductBatch {
+  Matrices a, b, y;
+  int m, n, k, count;
+  float factor = 1, kept = 0;
+  DType type = DType::f32;
+};
+
+/// Runs a stream's matrix products through cuBLAS. Refuses if that does not load.
 class MatrixProducts {
  public:
   MatrixProducts(const Stream& stream, bool allow_tf32);
 
-  /// Runs the op once, so nothing else may be running on its memory.
+  /// Both run the products once, so nothing else may be running on their memory.
+  Kernel prepare(const ProductBatch& batch) const;
   Kernel prepare(const op::MatMul& op, const Memory& memory) const;
 
  private:

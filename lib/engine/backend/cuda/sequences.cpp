@@ -50,13 +50,18 @@ struct Footprint {
 }  // namespace
 
 Kernel Sequences::prepare_on(Stream& stream, const Op& op, const Memory& memory) {
+  const auto products = [&]() -> const MatrixProducts& {
+    streams_.synchronize();
+    return products_.try_emplace(&stream, stream, allows_tf32_).first->second;
+  };
   return std::visit(
       [&](const auto& concrete) {
         if constexpr (requires { prepare_kernel(stream, concrete, memory); }) {
           return prepare_kernel(stream, concrete, memory);
         } else if constexpr (std::is_same_v<decltype(concrete), const op::MatMul&>) {
-          streams_.synchronize();
-          return products_.try_emplace(&stream, stream, allows_tf32_).first->second.prepare(concrete, memory);
+          return products().prepare(concrete, memory);
+        } else if constexpr (std::is_same_v<decltype(concrete), const op::Muon&>) {
+          return prepare_muon(stream, concrete, memory, products());
         } else {
           streams_.synchronize();  // Engines are tried on the op's own activations.
           return (&stream == &streams_.layers ? of_layers_ : of_weight_gradients_).prepare(op, memory);

@@ -3,12 +3,17 @@
 namespace trainctl::cuda {
 namespace {
 
-/// Softmax cross-entropy, with a warp for each example.
+struct Score {
+  float loss;
+  int ahead;  // Classes that beat the label. Negative for padding.
+};
+
+/// Softmax cross-entropy. A team of so many warps takes each example: one warp, or all of a block.
+template <int Warps>
 struct Loss {
-  struct Score {
-    float loss;
-    int ahead;  // Classes that beat the label. Negative for padding.
-  };
+  static constexpr int kTeamThreads = Warps * kWarpThreads;
+  static constexpr int kBlockTeams = kBlockWarps / Warps;
+
   Matrix<float> logits, dlogits;
   const ExampleInfo* examples;
   uint32_t batch;
@@ -21,10 +26,33 @@ struct Loss {
   Metrics* totals;
   unsigned* counter;
 
+  __device__ static int member() { return static_cast<int>(threadIdx.x % kTeamThreads); }
+
+  /// Joins the values of a team's threads in a fixed order, and gives each the result.
+  template <class T, class Join>
+  __device__ static T of_team(T value, Join join) {
+    for (int distance = kWarpThreads / 2; distance > 0; distance /= 2)
+      value = join(value, __shfl_xor_sync(kWholeWarp, value, distance));
+    if constexpr (Warps > 1) {
+      __shared__ T of_warps[Warps];
+      __syncthreads();  // The call before may still be reading.
+      if (warp_lane() == 0) of_warps[block_warp()] = value;
+      __syncthreads();
+      value = of_warps[0];
+      for (int warp = 1; warp < Warps; ++warp) value = join(value, of_warps[warp]);
+    }
+    return value;
+  }
+
+  template <class T>
+  __device__ static T team_sum(T value) {
+    return of_team(value, [](T a, T b) { return a + b; });
+  }
+
   /// Calls visit(class, logit) for this thread's classes.
   template <class Visit>
   __device__ static void for_classes(const Strip<float>& row, Visit visit) {
-    for (int c = warp_lane() * 4; c < row.count; c += kWarpThreads * 4) {
+    for (int c = member() * 4; c < row.count; c += kTeamThreads * 4) {
       const Pack<float> pack = row.load(c);
       for_lanes<4>([&](int i) {
         if (c + i < row.count) visit(c + i, pack[i]);
@@ -43,8 +71,7 @@ struct Loss {
       largest = fmaxf(largest, logit);
       ahead += math::is_ahead(c, logit, label, labelled) ? 1 : 0;
     });
-    for (int distance = kWarpThreads / 2; distance > 0; distance /= 2)
-      largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, distance));
+    largest = of_team(largest, [](float a, float b) { return fmaxf(a, b); });
     const math::LossTarget target(class_weights, mean_weight, row.count, smoothing, examples[n]);
     float exponentials = 0;
     float shifted_sum = 0;
@@ -54,8 +81,8 @@ struct Loss {
       shifted_sum += (logit - largest) * target.weight(c);
       if (logit == largest && c < likeliest) likeliest = c;
     });
-    exponentials = warp_sum(exponentials);
-    for (int c = warp_lane() * 4; c < dlogits.channels; c += kWarpThreads * 4) {
+    exponentials = team_sum(exponentials);
+    for (int c = member() * 4; c < dlogits.channels; c += kTeamThreads * 4) {
       const Pack<float> pack = row.load(c);
       dlogits[n].store(c, pack_of<float>([&](int i) {
                          if (label < 0 || c + i >= row.count) return 0.0F;
@@ -66,29 +93,27 @@ struct Loss {
                        }));
     }
     float loss = target.total * logf(exponentials) - target.at_label * (labelled - largest) -
-                 target.spread * warp_sum(shifted_sum);
+                 target.spread * team_sum(shifted_sum);
     if (target.at_partner != 0) loss -= target.at_partner * (of_partner - largest);
-    ahead = warp_sum(ahead);
+    ahead = team_sum(ahead);
     if (tallies != nullptr && label >= 0) tally(label, likeliest, ahead == 0);
     return {loss, label < 0 ? -1 : ahead};
   }
 
   /// Atomics that only count give the same result in any order.
   __device__ void tally(int label, int likeliest, bool is_right) const {
-    for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
-      const int theirs = __shfl_xor_sync(kWholeWarp, likeliest, distance);
-      if (theirs < likeliest) likeliest = theirs;
-    }
-    if (warp_lane() != 0) return;
+    likeliest = of_team(likeliest, [](int a, int b) { return a < b ? a : b; });
+    if (member() != 0) return;
     atomicAdd(&tallies[label].examples, 1U);
     atomicAdd(&tallies[label].correct, is_right ? 1U : 0U);
     atomicAdd(&tallies[likeliest].predicted, 1U);
   }
 
   __device__ void operator()() const {
-    for (uint32_t n = blockIdx.x * kBlockWarps + block_warp(); n < batch; n += gridDim.x * kBlockWarps) {
+    for (uint32_t n = blockIdx.x * kBlockTeams + block_warp() / Warps; n < batch;
+         n += gridDim.x * kBlockTeams) {
       const Score own = score(n);
-      if (warp_lane() == 0) scores[n] = own;
+      if (member() == 0) scores[n] = own;
     }
     if (!is_last_block(counter) || block_warp() > 0) return;
     Metrics sum;
@@ -102,23 +127,30 @@ struct Loss {
   }
 };
 
+template <int Warps>
+Kernel prepare_loss(Stream& stream, const op::Loss& op, const Memory& m) {
+  const auto batch = static_cast<uint32_t>(op.logits.shape.n);
+  return over_blocks(stream, ceil_div<uint32_t>(batch, Loss<Warps>::kBlockTeams),
+                     Loss<Warps>{{op.logits, m},
+                                 {op.dlogits, m},
+                                 m.at<ExampleInfo>(op.examples),
+                                 batch,
+                                 op.smoothing,
+                                 op.top_k,
+                                 op.class_weights.empty() ? nullptr : stream.keep(op.class_weights),
+                                 op.mean_weight(),
+                                 m.at<ClassTally>(op.tallies),
+                                 stream.keep(std::vector<Score>(batch)),
+                                 m.at<Metrics>(op.metrics),
+                                 stream.counters()});
+}
+
 }  // namespace
 
 Kernel prepare_kernel(Stream& stream, const op::Loss& op, const Memory& m) {
-  const auto batch = static_cast<uint32_t>(op.logits.shape.n);
-  return over_blocks(stream, ceil_div<uint32_t>(batch, kBlockWarps),
-                     Loss{{op.logits, m},
-                          {op.dlogits, m},
-                          m.at<ExampleInfo>(op.examples),
-                          batch,
-                          op.smoothing,
-                          op.top_k,
-                          op.class_weights.empty() ? nullptr : stream.keep(op.class_weights),
-                          op.mean_weight(),
-                          m.at<ClassTally>(op.tallies),
-                          stream.keep(std::vector<Loss::Score>(batch)),
-                          m.at<Metrics>(op.metrics),
-                          stream.counters()});
+  // With a warp for each example, a batch of 128 is 16 blocks however many classes it has.
+  const bool fills_a_block = op.logits.shape.c >= 4 * kBlockThreads;
+  return fills_a_block ? prepare_loss<kBlockWarps>(stream, op, m) : prepare_loss<1>(stream, op, m);
 }
 
 }  // namespace trainctl::cuda

@@ -1,20 +1,23 @@
+#include <map>
 #include <utility>
 
 #include "lib/engine/backend/cuda/kernels/blocks.h"
+#include "lib/engine/backend/cuda/matrix_products.h"
 
-// Muon. Each launch serves all filters of a bucket.
+// Muon. Each of our launches serves all filters of a bucket, and each call of cuBLAS all those of one shape.
 namespace trainctl::cuda {
 namespace {
 
 struct Filter : op::Updated {
   int first_run = 0, runs = 0;
+  int64_t to_direction = 0;  ///< From an element of the weights to the same of the direction.
 };
 
 struct Squares {
   double direction, weights;
 };
 
-/// `direction` is laid out as the weights are, and `squares` has an entry for each run.
+/// In `direction` filters of one shape lie together, and `squares` has an entry for each run.
 struct MuonBuffers {
   float *weights, *gradients, *momentum, *direction;
   Squares* squares;
@@ -63,7 +66,7 @@ struct MuonDirection {
           sum.weights += double{w[i]} * w[i];
         });
         strip_of(b.momentum, at, count).store(0, m);
-        strip_of(b.direction, at, count).store(0, x);
+        strip_of(b.direction, at + filter.to_direction, count).store(0, x);
       });
       sum = {block_scan(sum.direction).total, block_scan(sum.weights).total};
       if (threadIdx.x == 0) b.squares[index] = sum;
@@ -79,7 +82,7 @@ struct MuonScale {
     runs.for_each([&](const Filter& filter, const Run& run, uint32_t) {
       const float scale = math::muon_direction_scale(b.total(filter).direction, b.rule);
       for_filter_packs(filter, run, [&](int64_t at, int count) {
-        const Strip<float> strip = strip_of(b.direction, at, count);
+        const Strip<float> strip = strip_of(b.direction, at + filter.to_direction, count);
         const Pack<float> x = strip.load(0);
         strip.store(0, pack_of<float>([&](int i) { return scale * x[i]; }));
       });
@@ -98,135 +101,107 @@ struct MuonStep {
       for_filter_packs(filter, run, [&](int64_t at, int count) {
         const Strip<float> strip = strip_of(b.weights, at, count);
         const Pack<float> w = strip.load(0);
-        const Pack<float> x = strip_of(b.direction, at, count).load(0);
+        const Pack<float> x = strip_of(b.direction, at + filter.to_direction, count).load(0);
         strip.store(0, pack_of<float>([&](int i) { return scale * w[i] - rate * x[i]; }));
       });
     });
   }
 };
 
-struct Strided {
-  float* data;
-  int row, column;
-
-  __device__ float& at(int i, int j) const { return data[int64_t{i} * row + int64_t{j} * column]; }
-  Strided transposed() const { return {data, column, row}; }
-};
-
-/// A block's part of c = times a b + plus d, where a is m x k and b is k x n.
-struct Tile {
-  static constexpr int kSide = 64, kDepth = 32;
-
-  Strided a, b, c, d;
-  int m, n, k;
-  float times, plus;
-  int top = 0, left = 0;
-};
-
-struct MuonProducts {
-  static constexpr int kEach = 4;  // A thread has so many rows and columns, kThreadsAcross apart.
-  static constexpr int kThreadsAcross = Tile::kSide / kEach;
-  static_assert(kThreadsAcross * kThreadsAcross == kBlockThreads);
-  using Slab = float[Tile::kDepth][Tile::kSide + 1];  // The odd width spreads a column over the banks.
-
-  const Tile* tiles;
-  uint32_t count;
-
-  /// Neighbouring threads read neighbouring elements, whichever way the matrix lies.
-  __device__ static void fetch(Slab& slab, const Strided& from, int first, int end, int first_k, int end_k) {
-    for (uint32_t index = threadIdx.x; index < Tile::kSide * Tile::kDepth; index += kBlockThreads) {
-      const int i = static_cast<int>(from.column == 1 ? index / Tile::kDepth : index % Tile::kSide);
-      const int k = static_cast<int>(from.column == 1 ? index % Tile::kDepth : index / Tile::kSide);
-      slab[k][i] = first + i < end && first_k + k < end_k ? from.at(first + i, first_k + k) : 0.0F;
-    }
-  }
+/// Starts each a I + b G + c G G with its first two terms, to which cuBLAS adds the third.
+struct MuonLowTerms {
+  float *grams, *scaled_identities, *mixes;
+  uint32_t packs;
 
   __device__ void operator()() const {
-    __shared__ Slab of_a, of_b;
-    const auto y = static_cast<int>(threadIdx.x / kThreadsAcross);
-    const auto x = static_cast<int>(threadIdx.x % kThreadsAcross);
-    for (uint32_t index = blockIdx.x; index < count; index += gridDim.x) {
-      const Tile t = tiles[index];
-      float sums[kEach * kEach] = {};
-      for (int first = 0; first < t.k; first += Tile::kDepth) {
-        fetch(of_a, t.a, t.top, t.m, first, t.k);
-        fetch(of_b, {t.b.data, t.b.column, t.b.row}, t.left, t.n, first, t.k);
-        __syncthreads();
-        for (int k = 0; k < Tile::kDepth; ++k) {
-          for_lanes<kEach * kEach>([&](int i) {
-            sums[i] = fmaf(of_a[k][y + i / kEach * kThreadsAcross], of_b[k][x + i % kEach * kThreadsAcross],
-                           sums[i]);
-          });
-        }
-        __syncthreads();
-      }
-      for_lanes<kEach * kEach>([&](int i) {
-        const int row = t.top + y + i / kEach * kThreadsAcross;
-        const int column = t.left + x + i % kEach * kThreadsAcross;
-        if (row < t.m && column < t.n)
-          t.c.at(row, column) = t.times * sums[i] + (t.plus != 0 ? t.plus * t.d.at(row, column) : 0.0F);
-      });
-    }
+    for_each_of(thread_stride(packs), [&](uint32_t index) {
+      const int64_t at = int64_t{index} * 4;
+      const Pack<float> gram = strip_of(grams, at, 4).load(0);
+      const Pack<float> identity = strip_of(scaled_identities, at, 4).load(0);
+      strip_of(mixes, at, 4).store(0, pack_of<float>([&](int i) { return identity[i] + kMuonB * gram[i]; }));
+    });
   }
 };
 
-Kernel prepare_products(Stream& stream, const std::vector<Tile>& products) {
-  std::vector<Tile> tiles;
-  for (Tile tile : products) {
-    for (tile.top = 0; tile.top < tile.m; tile.top += Tile::kSide) {
-      for (tile.left = 0; tile.left < tile.n; tile.left += Tile::kSide) tiles.push_back(tile);
+/// The filters of one shape, and the places of the first one's direction and Gram matrix.
+struct Alike {
+  int rows, columns, count;
+  int64_t direction, square;
+
+  /// The result is the same for the transpose, so the Gram matrix is of the shorter side.
+  int side() const { return std::min(rows, columns); }
+  static int64_t room(int height, int width) { return round_up<int64_t>(int64_t{height} * width, 4); }
+  Matrices filters(float* buffer, bool transposed = false) const {
+    return {buffer + direction, columns, room(rows, columns), transposed};
+  }
+  Matrices squares(float* buffer) const { return {buffer + square, side(), room(side(), side())}; }
+};
+
+struct MuonLayout {
+  explicit MuonLayout(const op::Muon& op) {
+    std::map<std::pair<int, int>, std::vector<op::Updated>> by_shape;
+    for (const op::Updated& slice : op.slices)
+      by_shape[{slice.rows, static_cast<int>(slice.count / slice.rows)}].push_back(slice);
+    int runs = 0;
+    for (const auto& [shape, slices] : by_shape) {
+      shapes.push_back({shape.first, shape.second, static_cast<int>(slices.size()), directions,
+                        std::ssize(scaled_identities)});
+      const int side = shapes.back().side();
+      for (const op::Updated& slice : slices) {
+        filters.push_back({slice, runs, static_cast<int>(ceil_div<int64_t>(slice.count, kRunElements)),
+                           directions - slice.offset});
+        runs += filters.back().runs;
+        directions += Alike::room(shape.first, shape.second);
+        const size_t square = scaled_identities.size();
+        scaled_identities.resize(square + Alike::room(side, side));
+        for (size_t i = 0; i < static_cast<size_t>(side); ++i)
+          scaled_identities[square + i * (side + 1)] = kMuonA;
+      }
     }
   }
-  const auto count = static_cast<uint32_t>(tiles.size());
-  return over_blocks(stream, count, MuonProducts{stream.keep(tiles), count});
-}
+
+  std::vector<Filter> filters;
+  std::vector<Alike> shapes;
+  int64_t directions = 0;
+  std::vector<float> scaled_identities;
+};
 
 }  // namespace
 
-Kernel prepare_kernel(Stream& stream, const op::Muon& op, const Memory& m) {
-  std::vector<Filter> filters;
-  int runs_before = 0;
-  int64_t squares_size = 0;
-  for (const op::Updated& slice : op.slices) {
-    filters.push_back({slice, runs_before, static_cast<int>(ceil_div<int64_t>(slice.count, kRunElements))});
-    runs_before += filters.back().runs;
-    squares_size += int64_t{slice.short_side()} * slice.short_side();
-  }
+Kernel prepare_muon(Stream& stream, const op::Muon& op, const Memory& m, const MatrixProducts& products) {
+  const MuonLayout layout(op);
   const auto room = [&](int64_t floats) { return stream.keep(std::vector<float>(floats)); };
-  const Runs<Filter> runs(stream, filters, kRunElements);
+  const Runs<Filter> runs(stream, layout.filters, kRunElements);
   MuonBuffers b{m.at(op.weights),
                 m.at(op.gradients),
                 m.at(op.first_moment),
-                room(op.weights.shape.elements()),
+                room(layout.directions),
                 stream.keep(std::vector<Squares>(runs.count)),
                 m.at<StepControl>(op.control),
                 m.at<int32_t>(op.first_bad_step),
                 op.rule};
-  float* next_direction = room(op.weights.shape.elements());
-  float* squares = room(2 * squares_size);
+  float* next_direction = room(layout.directions);
+  const int64_t squares = std::ssize(layout.scaled_identities);
+  const MuonLowTerms low{room(squares), stream.keep(layout.scaled_identities), room(squares),
+                         counted_pieces(squares / 4)};
   std::vector launches{over_blocks(stream, runs.count, MuonDirection{runs, b}),
                        over_blocks(stream, runs.count, MuonScale{runs, b})};
   for (int iteration = 0; iteration < kMuonIterations; ++iteration) {
-    std::vector<Tile> grams, mixes, steps;
-    float* unused = squares;
-    for (const op::Updated& slice : op.slices) {
-      // The result is the same for the transpose, whose X X' may be far smaller.
-      const int side = slice.short_side();
-      const auto length = static_cast<int>(slice.count / side);
-      const auto wide = [&](float* buffer) {
-        return side == slice.rows ? Strided{buffer + slice.offset, length, 1}
-                                  : Strided{buffer + slice.offset, 1, side};
-      };
-      const auto square = [&] {
-        return Strided{std::exchange(unused, unused + int64_t{side} * side), side, 1};
-      };
-      const Strided x = wide(b.direction), gram = square(), mix = square();
-      grams.push_back({x, x.transposed(), gram, {}, side, side, length, 1, 0});
-      mixes.push_back({gram, gram, mix, gram, side, side, side, kMuonC, kMuonB});
-      steps.push_back({mix, x, wide(next_direction), x, side, length, side, 1, kMuonA});
+    for (const Alike& s : layout.shapes) {
+      const bool is_tall = s.rows > s.columns;
+      launches.push_back(
+          products.prepare({s.filters(b.direction, is_tall), s.filters(b.direction, !is_tall),
+                            s.squares(low.grams), s.side(), s.side(), std::max(s.rows, s.columns), s.count}));
     }
-    for (const std::vector<Tile>* products : {&grams, &mixes, &steps})
-      launches.push_back(prepare_products(stream, *products));
+    launches.push_back(over_threads(stream, low.packs, low));
+    for (const Alike& s : layout.shapes) {
+      const Matrices gram = s.squares(low.grams), mix = s.squares(low.mixes), x = s.filters(b.direction);
+      const bool is_tall = s.rows > s.columns;
+      launches.push_back(
+          products.prepare({gram, gram, mix, s.side(), s.side(), s.side(), s.count, kMuonC, 1}));
+      launches.push_back(products.prepare({is_tall ? x : mix, is_tall ? mix : x, s.filters(next_direction),
+                                           s.rows, s.columns, s.side(), s.count}));
+    }
     std::swap(b.direction, next_direction);
   }
   launches.push_back(over_blocks(stream, runs.count, MuonStep{runs, b}));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/engine/backend/cuda/runtime.h"
+#include "lib/engine/backend/cuda/matrix_products.h"
 
 // Our own kernels. Dense convolutions are cuDNN's, and matrix products are cuBLAS's.
 namespace trainctl::cuda {
@@ -54,7 +54,7 @@ Kernel prepare_kernel(Stream& stream, const op::CatchUpRows& op, const Memory& m
 Kernel prepare_kernel(Stream& stream, const op::GatherRows& op, const Memory& memory);
 
 // In muon.cu.
-Kernel prepare_kernel(Stream& stream, const op::Muon& op, const Memory& memory);
+Kernel prepare_muon(Stream& stream, const op::Muon& op, const Memory& memory, const MatrixProducts& products);
 
 // In signs.cu.
 Kernel prepare_kernel(Stream& stream, const op::Encode& op, const Memory& memory);

@@ -12,7 +12,7 @@ const trainctl::cuda::NvidiaLibrary& cublas_library() {
       "cuBLAS",
       {fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR),
        CUBLAS_VER_MAJOR == 12 ? "libcublas.so.13" : "libcublas.so.12"},
-      fmt::format("Only networks that multiply matrices, as attention does, need it: install it, as with "
+      fmt::format("Only attention and Muon need it: install it, as with "
                   "`pip install {}`, or "
                   "put its folder on LD_LIBRARY_PATH",
                   CUBLAS_VER_MAJOR == 12 ? "nvidia-cublas-cu12" : "nvidia-cublas"));
