@@ -1,4 +1,4 @@
-"""Report each CUDA kernel's registers, spills, widest global accesses and 64-bit division, from its SASS."""
+"""Report each CUDA kernel's registers, spills, widest accesses, division and instructions an element."""
 
 import re
 import subprocess
@@ -6,6 +6,8 @@ import sys
 from argparse import ArgumentParser
 from dataclasses import dataclass
 from pathlib import Path
+
+from sass_loops import Instruction, instructions_a_store, instructions_of
 
 ARCHITECTURES = ("sm_80", "sm_90")
 WIDE_BYTES = 16
@@ -18,7 +20,6 @@ NARROW: dict[str, str] = {
     "CountCodes": "reads one or two bits an element",
     "Fill": "loads nothing",
     "FindRows": "searches an index",
-    "MuonProducts": "is bound by arithmetic, and reads matrices that may be transposed",
     "Orthonormalize": "works on PowerSGD's thin factor",
     "TrackStatistics": "reads two numbers a channel",
     "TransposeFilters": "turns a depthwise convolution's few weights round",
@@ -31,7 +32,19 @@ class Kernel:
     architecture: str
     registers: int
     local_bytes: int
-    opcodes: list[str]
+    code: list[Instruction]
+
+    @property
+    def opcodes(self) -> list[str]:
+        return [instruction.opcode for instruction in self.code]
+
+    @property
+    def instructions_an_element(self) -> str:
+        """From its cheapest choice of activation and operands to its dearest."""
+        counts = instructions_a_store(self.code)
+        stored_type = (re.findall(r"float|Bfloat16", self.name) or ["float"])[-1]
+        elements = WIDE_BYTES // (2 if stored_type == "Bfloat16" else 4)
+        return " to ".join(f"{count / elements:.0f}" for count in counts) if counts else "-"
 
     def named(self, mnemonic: str) -> list[str]:
         return [opcode for opcode in self.opcodes if opcode.split(".")[0] == mnemonic]
@@ -98,20 +111,22 @@ def read_kernels(file: Path, architecture: str) -> list[Kernel]:
     names = output_of("c++filt", "--no-params", *(symbol for symbol, *_ in usage)).splitlines()
     kernels = []
     for name, (symbol, registers, stack, local) in zip(names, usage, strict=True):
-        opcodes = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)", code[symbol])
-        if "EXIT" not in opcodes:
+        instructions = instructions_of(code[symbol])
+        if not any(instruction.opcode == "EXIT" for instruction in instructions):
             sys.exit(f"kernel-report: cannot read cuobjdump's listing of {name}. Mend read_kernels")
         local_bytes = int(stack) + int(local)
-        kernels.append(Kernel(short_name(name), architecture, int(registers), local_bytes, opcodes))
+        kernels.append(Kernel(short_name(name), architecture, int(registers), local_bytes, instructions))
     return kernels
 
 
 def print_table(kernels: list[Kernel]) -> None:
     rows = [["kernel", "code", "registers", "local bytes", "LDL", "STL", "load", "store", "64-bit division"]]
+    rows[0].append("instructions an element")
     for k in kernels:
         numbers = [k.registers, k.local_bytes, len(k.named("LDL")), len(k.named("STL"))]
         numbers += [k.load_bytes, k.store_bytes]
         rows.append([k.name, k.architecture, *map(str, numbers), "yes" if k.divides_in_64_bits else "no"])
+        rows[-1].append(k.instructions_an_element)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
