@@ -28,7 +28,7 @@ class Doctor {
       const int cores = core_pool().cores;
       const auto device = hardware.cpu(1);
       const DeviceInfo info = device->info();
-      add("processor", fmt::format("{}, {}, {} bfloat16 instructions", info.name, counted(cores, "core"),
+      add("processor", fmt::format("{}, {}, {} fast bfloat16 instructions", info.name, counted(cores, "core"),
                                    info.multiplies_bfloat16 ? "with" : "no"));
       add("memory", human_bytes(static_cast<double>(device->free_bytes())) + " free");
       for (const auto& [name, version] : info.libraries) add(name, version);

@@ -304,8 +304,8 @@ class Job {
     if (!group_.is_root()) return;
     if (config_.devices.bfloat16 && system.at("bfloat16_instructions") == false)
       note(
-          {"this processor has no bfloat16 instructions, so --dtype bfloat16 rounds as they would and is no "
-           "faster"});
+          {"this processor has no fast bfloat16 instructions, so --dtype bfloat16 rounds as they would and "
+           "is no faster"});
     if (system.contains("simulated")) note({"these GPUs are simulated, so no time of this run is a GPU's"});
     recorder_.emplace(std::move(*folder_), config_, graph_, data, system, saved_);
     if (fit_seconds_) recorder_->fitted_classifier(*fit_seconds_);

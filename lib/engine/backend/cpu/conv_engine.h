@@ -103,9 +103,11 @@ ConvMethod joint_method(OpMethod description, Chunks::Cut finest_cut) {
 /// Any convolution.
 ConvMethod onednn_method();
 std::string onednn_version();
-bool has_bfloat16_instructions();
+/// AVX-512's products of bfloat16 pairs, where they are faster than those of floats.
+bool has_paired_instructions();
 /// Intel's AMX, which only oneDNN uses.
 bool has_matrix_instructions();
+inline bool has_bfloat16_instructions() { return has_paired_instructions() || has_matrix_instructions(); }
 /// 3x3, stride 1, padding 1.
 ConvMethod winograd_method();
 /// How many it takes at a time: few enough for the second-level cache.

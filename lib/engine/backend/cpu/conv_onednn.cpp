@@ -264,7 +264,7 @@ ConvMethod onednn_method() {
   return method_of<OneDnnActivations, OneDnnFilterGradient>({"oneDNN"}, false, Chunks::Cut::examples);
 }
 
-bool has_bfloat16_instructions() {
+bool has_paired_instructions() {
   return has(dnnl::cpu_isa::avx512_core_bf16) && matrix_kernels().bfloat16.multiply != nullptr;
 }
 bool has_matrix_instructions() { return has(dnnl::cpu_isa::avx512_core_amx); }

@@ -28,9 +28,11 @@ ConvMethod choose_method(const ConvShape& conv) {
 }
 
 bool multiplies_bfloat16(const ConvShape& conv) {
-  if (!conv.rounds || !has_bfloat16_instructions()) return false;
+  if (!conv.rounds) return false;
+  const Way way = way_for(conv);
   // Winograd magnifies the rounding five times, which flips too many ReLUs.
-  return way_for(conv) != Way::winograd || !conv.decides_masks;
+  if (way == Way::winograd && conv.decides_masks) return false;
+  return way == Way::onednn ? has_bfloat16_instructions() : has_paired_instructions();
 }
 
 /// Filters are read once a chunk, so large ones want more pixels to pay for that.

@@ -59,7 +59,7 @@ class CpuDevice final : public HostDevice {
   std::optional<double> measure_peak(bool bfloat16) override {
     if (bfloat16 && cpu::has_matrix_instructions()) return std::nullopt;
     const auto spin =
-        bfloat16 && cpu::has_bfloat16_instructions() ? context_.matrix.bfloat16.spin : context_.matrix.spin;
+        bfloat16 && cpu::has_paired_instructions() ? context_.matrix.bfloat16.spin : context_.matrix.spin;
     constexpr int kRounds = 5'000'000;
     std::vector<double> flops(context_.threads());
     const Stopwatch watch;

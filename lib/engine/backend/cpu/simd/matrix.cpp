@@ -148,7 +148,7 @@ void pair_rows(Tensor from, float* words) {
 template <class Terms>
 Bfloat16Kernels bfloat16_table() {
   if constexpr (Terms::kInAWord == 2) {
-    if (Terms::is_supported()) return {multiply<Terms>, spin<Terms>, pair_columns<Terms>, pair_rows<Terms>};
+    if (Terms::is_faster()) return {multiply<Terms>, spin<Terms>, pair_columns<Terms>, pair_rows<Terms>};
   }
   return {};
 }

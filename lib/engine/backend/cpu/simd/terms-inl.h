@@ -22,7 +22,8 @@ struct FloatTerms {
 // Highway has no target for these instructions before its version 1.1, so the compiler is not told of them.
 struct PairedTerms {
   static constexpr int kInAWord = 2;
-  static bool is_supported() { return __builtin_cpu_supports("avx512bf16") != 0; }
+  /// Intel's cores have the instructions too, but multiply words at half the rate of floats.
+  static bool is_faster() { return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"); }
 
   static HWY_INLINE Vec<Wide> add(Vec<Wide> sum, Vec<Wide> a, Vec<Wide> b) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
