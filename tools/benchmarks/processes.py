@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # Without these, page faults halve PyTorch's speed. With them it keeps freed memory, so they are off when
 # memory is measured.
@@ -20,3 +22,25 @@ def run(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
         if status != 0:
             sys.exit(f"{' '.join(command)} failed:\n{err.read()}")
         return out.read(), usage.ru_maxrss * 1024 / 1e6
+
+
+@contextmanager
+def answering(command: list[str], environment: dict[str, str]) -> Iterator[Callable[[], str]]:
+    """Starts a program that prints one line for each line that it reads, and gives a way to ask it."""
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as err,
+        subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=err, text=True, env=os.environ | environment
+        ) as process,
+    ):
+
+        def ask() -> str:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            if answer := process.stdout.readline():
+                return answer
+            err.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{err.read()}")
+
+        yield ask

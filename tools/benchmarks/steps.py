@@ -1,7 +1,7 @@
 """Time trainctl's whole training step beside PyTorch's, and compare their peak memory.
 
-In each round trainctl runs, and then PyTorch in each mode; its fastest is the peer. The median round counts,
-because shared machines drift.
+In each round PyTorch takes its steps, and then trainctl. The first round finds PyTorch's fastest mode.
+The median round counts, because shared machines drift.
 """
 
 import json
@@ -11,12 +11,14 @@ import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from links import bench_links
 from PIL import Image
-from processes import FAST_MALLOC, run
+from processes import FAST_MALLOC, answering, run
 from sparse import bench_sparse
 
 TOOLS = Path(__file__).resolve().parents[1]
@@ -86,38 +88,53 @@ class Bench:
         )
         return epoch["images_per_s"], megabytes
 
-    def pytorch(self, mode: str, environment: dict[str, str] = FAST_MALLOC) -> tuple[float, float]:
-        """Images a second, and the peak memory."""
+    def peer(self, mode: str) -> list[str]:
         command = [sys.executable, str(TOOLS / "peer/torch_step.py"), self.case.network, "--mode", mode]
         command += ["--batch-size", str(self.case.batch), "--steps", str(self.steps)]
         command += ["--threads", str(self.options.threads), "--device", "cuda" if self.options.gpu else "cpu"]
-        command += ["--side", str(self.case.side), "--dtype", self.options.dtype]
-        output, megabytes = run(command, environment)
-        self.tell(f"PyTorch {mode} {float(output):.0f} images/s")
-        return float(output), megabytes
+        return [*command, "--side", str(self.case.side), "--dtype", self.options.dtype]
 
-    def share_of_limit(self) -> str:
-        command = [str(self.options.trainctl), "bench", "step", *self.flags, "--repeat=3", "--json"]
+    def pytorch(self, mode: str) -> float:
+        """Images a second."""
+        rate = float(run(self.peer(mode), FAST_MALLOC)[0])
+        self.tell(f"PyTorch {mode} {rate:.0f} images/s")
+        return rate
+
+    def shares(self, images_a_second: float) -> list[str]:
+        """Of the limit that `bench step` gives, and of the peak, by a direct convolution's products."""
+        command = [str(self.options.trainctl), "bench", "step", *self.flags, "--repeat=1", "--json"]
         profile = json.loads(run(command, {})[0])
-        return f"{profile['limit_s'] / profile['step_s']:.0%}"
+        seconds = self.case.batch / images_a_second
+        at_peak = sum(op["flops"] for op in profile["ops"]) / profile["peak_flops"]
+        return [f"{profile['limit_s'] / seconds:.0%}", f"{at_peak / seconds:.0%}"]
 
     def row(self) -> list[str]:
         compiles = self.options.compile and not self.options.gpu
         modes = [*self.options.modes.split(","), *(["compiled"] if compiles else [])]
         rounds = []
-        for _ in range(self.options.rounds):
-            ours, our_memory = self.trainctl()
-            (theirs, their_memory), mode = max((self.pytorch(mode), mode) for mode in modes)
-            rounds.append((ours / theirs, ours, theirs, mode))
+        with ExitStack() as stack:
+            # PyTorch starts and warms up for longer than it is timed, so on a CPU it waits between rounds.
+            # On a GPU it would keep the memory that trainctl needs.
+            timers = {
+                mode: partial(self.pytorch, mode)
+                if self.options.gpu
+                else stack.enter_context(answering([*self.peer(mode), "--on-request"], FAST_MALLOC))
+                for mode in modes
+            }
+            for _ in range(self.options.rounds):
+                theirs, mode = max((float(timer()), mode) for mode, timer in timers.items())
+                timers = {mode: timers[mode]}
+                ours, our_memory = self.trainctl()
+                rounds.append((ours / theirs, ours, theirs, mode))
         ratio, ours, theirs, mode = statistics.median_low(rounds)
         cells = [self.case.name, str(self.case.batch), f"{ours:.0f}", f"{theirs:.0f} ({mode})"]
         cells += [f"{ratio:.2f}x ({min(rounds)[0]:.2f} to {max(rounds)[0]:.2f})"]
-        cells += ["-" if self.options.speed_only else self.share_of_limit()]
+        cells += ["-", "-"] if self.options.speed_only else self.shares(ours)
         if self.options.gpu:
-            return [*cells, f"{ours / self.pytorch('compiled')[0]:.2f}x" if self.options.compile else "-"]
+            return [*cells, f"{ours / self.pytorch('compiled'):.2f}x" if self.options.compile else "-"]
         if self.options.speed_only:
             return [*cells, "-"]
-        their_memory = min(their_memory, self.pytorch(mode, {})[1])
+        their_memory = run(self.peer(mode), {})[1]
         return [*cells, f"{our_memory:.0f} / {their_memory:.0f} = {our_memory / their_memory:.0%}"]
 
 
@@ -156,6 +173,7 @@ def main() -> None:
         parser.error(f"{unknown} is not among the benchmarks")
 
     heading = ["network", "batch", "trainctl, images/s", "PyTorch, images/s", "ratio", "of the limit"]
+    heading.append("of the peak")
     heading.append("over torch.compile" if options.gpu else "peak MB, trainctl / PyTorch")
     cases = [case for case in CASES if not options.networks or case.name in options.networks]
     if options.gpu and options.compile and len(cases) > 1:

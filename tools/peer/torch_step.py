@@ -3,6 +3,7 @@
 The batch is already in memory and normalized, so PyTorch pays nothing for data.
 """
 
+import sys
 import time
 from argparse import ArgumentParser
 
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--mode", choices=["channels-last", "channels-first", "compiled"], required=True)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--on-request", action="store_true", help="once for each line of the input")
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
@@ -54,8 +56,10 @@ def main() -> None:
         loss.item()  # Waits for a GPU.
         return time.perf_counter() - start
 
-    seconds_for(WARM_UP_STEPS[options.device])
-    print(options.steps * options.batch_size / seconds_for(options.steps))
+    for request, _ in enumerate(sys.stdin if options.on_request else [""]):
+        if request == 0:  # No sooner, since another process may be timed until then.
+            seconds_for(WARM_UP_STEPS[options.device])
+        print(options.steps * options.batch_size / seconds_for(options.steps), flush=True)
 
 
 if __name__ == "__main__":
