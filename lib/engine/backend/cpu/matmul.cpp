@@ -42,7 +42,7 @@ class ManyProducts {
   /// The panels take the op's factor.
   void pack(const Tensor& b, int thread) const {
     float factor = op_.factor;
-    for (int column = 0; column < columns_; column += kPanelColumns) {
+    for (int column = 0; column < columns_; column += panel_columns(context_)) {
       const Tensor panel = packed_.panel(thread, column);
       if (op_.transposes_b) context_.matrix.transpose(rows_of(b, column, panel.shape.c), panel);
       if (op_.transposes_b && factor == 1) continue;
@@ -72,7 +72,7 @@ class ManyProducts {
     for (int64_t row = y.shape.n * band / bands_; row < end;) {
       // A few last rows alone could not keep the multipliers busy.
       const auto rows = static_cast<int>(end - row < kRows + kRows / 2 ? end - row : kRows);
-      for (int column = 0; column < columns_; column += kPanelColumns) {
+      for (int column = 0; column < columns_; column += panel_columns(context_)) {
         const Tensor panel = packed_.panel(thread, column);
         context_.matrix.multiply({rows, panel.shape.c, depth_, a.data + row * a_row, a_row, a_column,
                                   panel.data, panel.stride, y.row(row) + column, y.stride, op_.accumulate,

@@ -95,14 +95,14 @@ class FilterStep {
     constexpr int kRows = 48;
     const int blocks = ceil_div(side_, kRows);
     context_.parallel_for(
-        int64_t{blocks} * ceil_div(c.shape.c, kPanelColumns), [&](int64_t task, int thread) {
+        int64_t{blocks} * ceil_div(c.shape.c, panel_columns(context_)), [&](int64_t task, int thread) {
           const int row = static_cast<int>(task % blocks) * kRows;
-          const int column = static_cast<int>(task / blocks) * kPanelColumns;
+          const int column = static_cast<int>(task / blocks) * panel_columns(context_);
           const int count = std::min(kRows, side_ - row);
           multiplier_.multiply(
               thread, rows_of(a, row, count), b, 0,
-              rows_of(c, row, count).channels(column, std::min(kPanelColumns, c.shape.c - column)), nullptr,
-              column);
+              rows_of(c, row, count).channels(column, std::min(panel_columns(context_), c.shape.c - column)),
+              nullptr, column);
         });
   }
 

@@ -23,8 +23,8 @@ Tensor pack(const Context& context, bool bfloat16, const Tensor& from, float* to
   return panel;
 }
 
-Tensor panel_of(const Tensor& matrix, int first_column) {
-  return matrix.channels(first_column, std::min(kPanelColumns, matrix.shape.c - first_column));
+Tensor panel_of(const Context& context, const Tensor& matrix, int first_column) {
+  return matrix.channels(first_column, std::min(panel_columns(context), matrix.shape.c - first_column));
 }
 
 /// The size of the fewest equal blocks of at most `most` rows.
@@ -44,7 +44,7 @@ PackedMatrices::PackedMatrices(int count, int rows, int columns, bool bfloat16, 
       pieces_(scratch.take(count, int64_t{words_} * columns)) {}
 
 Tensor PackedMatrices::panel(int matrix, int first_column) const {
-  const int width = std::min(kPanelColumns, columns_ - first_column);
+  const int width = std::min(panel_columns(context_), columns_ - first_column);
   return matrix_at(pieces_[matrix] + int64_t{first_column} * words_, words_, width, width);
 }
 
@@ -56,22 +56,23 @@ void PackedMatrices::load(int matrix, const Tensor& from) const {
   context_.parallel_for(ceil_div(rows_, kRowsATask), [&](int64_t task, int) {
     const int row = static_cast<int>(task) * kRowsATask;
     const Tensor some = rows_of(from, row, std::min(kRowsATask, rows_ - row));
-    for (int column = 0; column < columns_; column += kPanelColumns)
-      fill(matrix, row, column, panel_of(some, column));
+    for (int column = 0; column < columns_; column += panel_columns(context_))
+      fill(matrix, row, column, panel_of(context_, some, column));
   });
 }
 
 void PackedMatrices::load_transposed(int matrix, const Tensor& from) const {
   const int blocks = ceil_div(rows_, kRowsATask);
-  context_.parallel_for(int64_t{blocks} * ceil_div(columns_, kPanelColumns), [&](int64_t task, int) {
-    const int row = static_cast<int>(task % blocks) * kRowsATask;
-    const int column = static_cast<int>(task / blocks) * kPanelColumns;
-    std::array<float, size_t{kRowsATask} * kPanelColumns> room;
-    const Tensor block = matrix_at(room.data(), std::min(kRowsATask, rows_ - row),
-                                   std::min(kPanelColumns, columns_ - column), kPanelColumns);
-    context_.matrix.transpose(rows_of(from, column, block.shape.c).channels(row, block.shape.n), block);
-    fill(matrix, row, column, block);
-  });
+  context_.parallel_for(
+      int64_t{blocks} * ceil_div(columns_, panel_columns(context_)), [&](int64_t task, int) {
+        const int row = static_cast<int>(task % blocks) * kRowsATask;
+        const int column = static_cast<int>(task / blocks) * panel_columns(context_);
+        std::array<float, size_t{kRowsATask} * kWidestPanel> room;
+        const Tensor block = matrix_at(room.data(), std::min(kRowsATask, rows_ - row),
+                                       std::min(panel_columns(context_), columns_ - column), kWidestPanel);
+        context_.matrix.transpose(rows_of(from, column, block.shape.c).channels(row, block.shape.n), block);
+        fill(matrix, row, column, block);
+      });
 }
 
 Multiplier::Multiplier(int depth, bool bfloat16, ScratchPlan& scratch) : context_(scratch.context()) {
@@ -90,7 +91,7 @@ void Multiplier::multiply(int thread, const Tensor& a, const PackedMatrices& b, 
       context_.matrix.bfloat16.pair_columns(left, words_[thread]);
       left = matrix_at(words_[thread], left.shape.n, depth, depth);
     }
-    for (int column = 0; column < c.shape.c; column += kPanelColumns) {
+    for (int column = 0; column < c.shape.c; column += panel_columns(context_)) {
       const Tensor right = b.panel(matrix, first_column + column);
       for (int k = 0, step = static_cast<int>(even_block(depth, kMostDepth, 1)); k < depth; k += step) {
         MatrixProduct product{
@@ -111,10 +112,10 @@ void Multiplier::multiply(int thread, const Tensor& a, const PackedMatrices& b, 
 // Without packing, the rows of a wide matrix would all fall in the same few sets of the cache.
 TransposedMultiplier::TransposedMultiplier(int a_columns, int b_columns, bool bfloat16, ScratchPlan& scratch)
     : context_(scratch.context()), bfloat16_(bfloat16), block_rows_(kFewRows) {
-  if (!bfloat16 && std::min(a_columns, b_columns) <= kPanelColumns) return;
+  if (!bfloat16 && std::min(a_columns, b_columns) <= kWidestPanel) return;
   constexpr int kWords = 128;
   block_rows_ = bfloat16 ? 2 * kWords : kWords;
-  a_panel_ = scratch.per_thread(int64_t{kWords} * kPanelColumns);
+  a_panel_ = scratch.per_thread(int64_t{kWords} * kWidestPanel);
   b_panels_ = scratch.per_thread(int64_t{kWords} * b_columns);
 }
 
@@ -132,12 +133,13 @@ void TransposedMultiplier::multiply(int thread, const Tensor& a, const Tensor& b
     }
     const int words = bfloat16_ ? ceil_div(count, 2) : count;
     const auto right = [&](int column) { return b_panels_[thread] + int64_t{column} * words; };
-    for (int column = 0; column < b.shape.c; column += kPanelColumns)
-      pack(context_, bfloat16_, panel_of(rows_of(b, row, count), column), right(column));
-    for (int top = 0; top < a.shape.c; top += kPanelColumns) {
-      const Tensor left = pack(context_, bfloat16_, panel_of(rows_of(a, row, count), top), a_panel_[thread]);
-      for (int column = 0; column < b.shape.c; column += kPanelColumns) {
-        const int width = panel_of(b, column).shape.c;
+    for (int column = 0; column < b.shape.c; column += panel_columns(context_))
+      pack(context_, bfloat16_, panel_of(context_, rows_of(b, row, count), column), right(column));
+    for (int top = 0; top < a.shape.c; top += panel_columns(context_)) {
+      const Tensor left =
+          pack(context_, bfloat16_, panel_of(context_, rows_of(a, row, count), top), a_panel_[thread]);
+      for (int column = 0; column < b.shape.c; column += panel_columns(context_)) {
+        const int width = panel_of(context_, b, column).shape.c;
         kernel({left.shape.c, width, words, left.data, 1, left.stride, right(column), width,
                 c.row(top) + column, c.stride, accumulate, ahead});
       }

@@ -6,7 +6,11 @@
 // each pixel. All operands and results are float32, and are converted on the way in.
 namespace trainctl::cpu {
 
-constexpr int kPanelColumns = 64;
+constexpr int kWidestPanel = 64;
+
+/// Without AVX-512 a product walks down a strip of a panel that is one cache line wide. With rows of four
+/// lines, that strip would fall in a quarter of the first-level cache's sets.
+inline int panel_columns(const Context& context) { return context.matrix.lanes == 16 ? kWidestPanel : 48; }
 
 inline Tensor matrix_at(const float* data, int rows, int columns, int stride) {
   return {const_cast<float*>(data), {rows, 1, 1, columns}, stride};
