@@ -172,17 +172,15 @@ Snapshot Snapshot::of_model(ModelState model) {
   return snapshot;
 }
 
-ModelState Snapshot::model() const {
+ModelState Snapshot::into_model() && {
+  const bool is_averaged = owners_of(kAverageWeightsKey.name) > 0;
+  std::map<std::string, Entry> all = std::move(entries_);
   const auto first = [&](const StateKey& key) {
-    if (owners_of(key.name) == 0) return std::vector<float>{};
-    const std::vector<float>& values = entries_.at(key.name).copies.front();
-    std::vector<float> copy = room_in_huge_pages(values.size());
-    copy.assign(values.begin(), values.end());
-    return copy;
+    std::vector<std::vector<float>>& copies = all[key.name].copies;
+    return copies.empty() ? std::vector<float>{} : std::move(copies.front());
   };
-  if (owners_of(kAverageWeightsKey.name) > 0)
-    return {first(kAverageWeightsKey), first(kAverageStatisticsKey)};
-  return {first(kWeightsKey), first(kStatisticsKey)};
+  return {first(is_averaged ? kAverageWeightsKey : kWeightsKey),
+          first(is_averaged ? kAverageStatisticsKey : kStatisticsKey)};
 }
 
 Snapshot Snapshot::save(const State& state, const std::function<bool(const StateKey&)>& wanted) {

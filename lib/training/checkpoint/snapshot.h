@@ -13,8 +13,8 @@ class Snapshot {
   /// The keys and the number of their owners, without values.
   static Snapshot outline(const State& state);
   void restore(const State& state) const;
-  /// The moving average of the model, if there is one.
-  ModelState model() const;
+  /// The moving average of the model, if there is one. The rest of the snapshot is freed.
+  ModelState into_model() &&;
   /// The name of a buffer that holds an infinity or a NaN, or "".
   std::string first_non_finite() const;
 
@@ -61,7 +61,7 @@ inline const StateKey kAverageWeightsKey{"average_weights"};
 inline const StateKey kAverageStatisticsKey{"average_statistics", StateKey::Sharing::averaged,
                                             StateKey::Layout::as_statistics};
 
-/// Whether `Snapshot::model` reads the buffer.
+/// Whether `Snapshot::into_model` reads the buffer.
 bool is_of_the_model(const StateKey& key);
 /// Whether the buffer is part of the model that is validated, and differs among replicas.
 bool is_joined_to_validate(const StateKey& key);

@@ -43,10 +43,10 @@ Recorder::Recorder(RunFolder folder, RunConfig config, const Graph& graph, const
   if (saved) record_.continue_from(saved->record, saved->partial.steps);
 }
 
-void Recorder::begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices) {
+void Recorder::begin(const Lap& start, Snapshot state, const std::vector<std::string>& notices) {
   record_.add_start(start);
-  if (epochs_done() > 0 && partial_.steps == 0) unsaved_model_ = state.model();
-  save_run(state, std::nullopt);
+  save_run({std::move(state)},
+           epochs_done() > 0 && partial_.steps == 0 ? Moment::after_an_epoch : Moment::within_an_epoch);
   if (config_.output.tensorboard) events_.emplace(folder_.path(), record_.json().at("epochs"));
   announce();
   for (const std::string& notice : notices) print_note(notice);
@@ -145,35 +145,35 @@ void Recorder::save_last_model(const std::optional<ModelState>& model) const {
 
 // The resume file is what commits a save: after a crash before it the epoch is done again, and after a
 // crash behind it a resume writes the other files from it.
-void Recorder::write_save(const Snapshot& state, const std::optional<KeptState>& kept,
-                          const std::optional<ModelState>& model) const {
-  SavedRun run{record_.json(), partial_, kept, config_.data.source.seen};
+void Recorder::write_save(JobState state, Moment moment, std::optional<ModelState> model) const {
+  SavedRun run{record_.json(), partial_, state.kept, config_.data.source.seen};
   // A resume may start from another working directory.
   for (const auto& item : run.record["config"].items()) {
     const Meaning meaning = meaning_of(item.key());
     if (meaning.is_input_path && meaning.is_incidental() && item.value().is_string())
       item.value() = fs::absolute(item.value().get<std::string>()).lexically_normal().string();
   }
-  write_resume_file(folder_.path(), graph_, state, run);
+  write_resume_file(folder_.path(), graph_, state.buffers, run);
+  // A save is the peak of a run's memory, so the model is not copied.
+  if (moment == Moment::after_an_epoch) model = std::move(state.buffers).into_model();
   save_last_model(model);
   write_record();
 }
 
-void Recorder::save_run(const Snapshot& state, const std::optional<KeptState>& kept) {
-  write_save(state, kept, std::exchange(unsaved_model_, std::nullopt));
+void Recorder::save_run(JobState state, Moment moment) {
+  const std::optional<KeptState> kept = state.kept;
+  write_save(std::move(state), moment, std::exchange(unsaved_model_, std::nullopt));
   kept_ = kept;
   since_save_.restart();
 }
 
 // Processors that train have no time to spare for a save. And ranks delete what they kept for the save before
 // as soon as training goes on, so a save that involves kept state has to be on the disk by then.
-void Recorder::save_beside_training(JobState state) {
+void Recorder::save_beside_training(JobState state, Moment moment) {
   if (!config_.layout.uses_gpus() || state.kept || kept_ || next().epoch == 0)
-    return save_run(state.buffers, state.kept);
-  saving_ = std::async(std::launch::async, [this, buffers = std::move(state.buffers),
-                                            model = std::exchange(unsaved_model_, std::nullopt)] {
-    write_save(buffers, std::nullopt, model);
-  });
+    return save_run(std::move(state), moment);
+  saving_ = std::async(std::launch::async, &Recorder::write_save, this, std::move(state), moment,
+                       std::exchange(unsaved_model_, std::nullopt));
   since_save_.restart();
 }
 
@@ -207,12 +207,13 @@ void Recorder::epoch(const EpochReport& report, const Tallies& tallies, JobState
   check_share_read(std::llround(whole.val.examples), config_.data.source.val_limit, "validation images");
   check_health(whole, state.buffers);
   record_.add_epoch(config_, whole, tallies);
-  unsaved_model_ = state.buffers.model();
+  unsaved_model_.reset();
   const bool is_new_best = record_.best_epoch() == epochs_done() && config_.optimizer.best_by != BestBy::last;
   if (epochs_done() <= kEpochsAlwaysSaved || since_save_.seconds() >= kSecondsBetweenSaves || is_new_best ||
       next().epoch == 0) {
-    save_beside_training(std::move(state));
+    save_beside_training(std::move(state), Moment::after_an_epoch);
   } else {
+    unsaved_model_ = std::move(state.buffers).into_model();
     save_model(*unsaved_model_, periodic_files());
   }
   is_epoch_untold_ = true;
@@ -252,13 +253,13 @@ void Recorder::add_part(const EpochReport& report, const Snapshot& state) {
 
 void Recorder::part_of_epoch(const EpochReport& report, JobState state) {
   add_part(report, state.buffers);
-  save_beside_training(std::move(state));
+  save_beside_training(std::move(state), Moment::within_an_epoch);
 }
 
-void Recorder::interrupted(const EpochReport& report, const JobState& state) {
+void Recorder::interrupted(const EpochReport& report, JobState state) {
   add_part(report, state.buffers);
   record_.set_status("interrupted");
-  save_run(state.buffers, state.kept);
+  save_run(std::move(state), Moment::within_an_epoch);
   progress_.line(
       fmt::format("interrupted after step {} of epoch {}. To go on: trainctl train --resume --output-dir {}",
                   partial_.steps, epochs_done() + 1, shell_word(folder_.path())));

@@ -26,7 +26,7 @@ class Recorder {
 
   void fitted_classifier(double seconds) { record_.set_fit_seconds(seconds); }
   /// Saves the starting state, so that a run can be resumed as soon as it has a result.json.
-  void begin(const Lap& start, const Snapshot& state, const std::vector<std::string>& notices);
+  void begin(const Lap& start, Snapshot state, const std::vector<std::string>& notices);
   Position next() const;
   void step(int64_t number);
   /// Waits for a save that is being written. Throws if that has failed, or the run's folder has been deleted
@@ -38,7 +38,7 @@ class Recorder {
   /// By --save-minutes. Any thread may ask during an epoch.
   bool is_save_due() const;
   void part_of_epoch(const EpochReport& report, JobState state);
-  void interrupted(const EpochReport& report, const JobState& state);
+  void interrupted(const EpochReport& report, JobState state);
   void cross_validated(const CrossValidation& found) const {
     write_cross_validation(folder_.path(), found, data_.val_fingerprint);
   }
@@ -53,6 +53,9 @@ class Recorder {
   void failed(const std::exception& error);
 
  private:
+  /// Of a saved state. Only at an epoch's end does it hold the model that was validated.
+  enum class Moment { within_an_epoch, after_an_epoch };
+
   int epochs_done() const { return static_cast<int>(record_.epochs().size()); }
   void announce();
   void check_health(const EpochReport& report, const Snapshot& state) const;
@@ -60,10 +63,9 @@ class Recorder {
   void save_model(const ModelState& model, const std::vector<std::string>& names) const;
   std::vector<std::string> periodic_files() const;
   void save_last_model(const std::optional<ModelState>& model) const;
-  void write_save(const Snapshot& state, const std::optional<KeptState>& kept,
-                  const std::optional<ModelState>& model) const;
-  void save_run(const Snapshot& state, const std::optional<KeptState>& kept);
-  void save_beside_training(JobState state);
+  void write_save(JobState state, Moment moment, std::optional<ModelState> model) const;
+  void save_run(JobState state, Moment moment);
+  void save_beside_training(JobState state, Moment moment);
   void finish_saving();
   void write_record() const;
   void print_epoch();
@@ -78,7 +80,7 @@ class Recorder {
   Tallies tallies_;  // The last epoch's.
   Progress progress_;
   std::optional<EventFile> events_;
-  std::optional<ModelState> unsaved_model_;  // The last whole epoch's.
+  std::optional<ModelState> unsaved_model_;  // The last whole epoch's, if its save was skipped.
   std::optional<KeptState> kept_;
   Stopwatch since_save_, since_folder_check_;
   bool is_epoch_untold_ = false;

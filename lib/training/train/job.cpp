@@ -59,7 +59,7 @@ class Job {
     group_.gather({});  // The start lasts until every rank has its state.
     const Lap startup = take_lap();
     if (!config_.link.project_from.empty()) return project(roster_.data, system, startup);
-    begin_record(roster_.data, system, startup, std::exchange(start, {}));
+    begin_record(roster_.data, system, startup, std::move(start));
     try {
       return train();
     } catch (const std::exception& error) {
@@ -300,7 +300,7 @@ class Job {
     return 0;
   }
 
-  void begin_record(const DataSummary& data, const Json& system, const Lap& startup, const Snapshot& start) {
+  void begin_record(const DataSummary& data, const Json& system, const Lap& startup, Snapshot start) {
     if (!group_.is_root()) return;
     if (config_.devices.bfloat16 && system.at("bfloat16_instructions") == false)
       note(
@@ -309,7 +309,7 @@ class Job {
     if (system.contains("simulated")) note({"these GPUs are simulated, so no time of this run is a GPU's"});
     recorder_.emplace(std::move(*folder_), config_, graph_, data, system, saved_);
     if (fit_seconds_) recorder_->fitted_classifier(*fit_seconds_);
-    recorder_->begin(startup, start, notices_);
+    recorder_->begin(startup, std::move(start), notices_);
   }
 
   int train() {
@@ -336,7 +336,7 @@ class Job {
           if (recorder_) recorder_->part_of_epoch(report, std::move(state));
           continue;
         }
-        if (recorder_) recorder_->interrupted(report, state);
+        if (recorder_) recorder_->interrupted(report, std::move(state));
         commit_save();
         return kExitSignalBase + verdict.signal;
       }
@@ -368,7 +368,7 @@ class Job {
   /// The fit counts as its epoch's one step. A run that was stopped just after that step fits again.
   EpochReport fit(const Position& from, const std::function<bool()>& should_stop) {
     const Stopwatch watch;
-    ModelState model = gather_buffers(group_, state_, is_of_the_model).model();
+    ModelState model = gather_buffers(group_, state_, is_of_the_model).into_model();
     std::optional<FitScores> scores = fit_classifier(model, site(), should_stop);
     if (!scores) return {};
     Snapshot::unpack(group_.broadcast(Snapshot::of_model(std::move(model)).pack())).restore(state_);
