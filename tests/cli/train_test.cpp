@@ -2,7 +2,9 @@
 
 #include "lib/base/core/stopwatch.h"
 #include "lib/base/os/locked_folder.h"
+#include "lib/distributed/comm/host.h"
 #include "lib/training/checkpoint/safetensors.h"
+#include "lib/training/launch/mpirun.h"
 #include "tests/support/cli.h"
 
 namespace trainctl::testing {
@@ -42,6 +44,18 @@ TEST_F(Cli, ARunLeavesItsRecord) {
   EXPECT_LT(result["startup_s"].get<double>() + result["epochs"][0]["wall_s"].get<double>() +
                 epoch["wall_s"].get<double>(),
             seconds);
+}
+
+TEST_F(Cli, TheStartCountsFromALaunchOnThisMachine) {
+  const auto startup_after = [&](const std::string& mark, const std::string& folder) {
+    const std::string command = small("--num-epochs 1 --output-dir " + folder);
+    EXPECT_EQ(run(box, fmt::format("env {}={} {}", kLaunchedVariable, mark, command)).status, 0);
+    return read_json(box / (folder + "/result.json"))["startup_s"].get<double>();
+  };
+  constexpr double kLongSearch = 1e6;
+  const std::string mark = setup_of({.search_seconds = kLongSearch}, {}).environment.at(kLaunchedVariable);
+  EXPECT_NEAR(startup_after(mark, "here") / kLongSearch, 1, 0.01);
+  EXPECT_LT(startup_after("another-machine-" + mark, "elsewhere"), kLongSearch / 100);
 }
 
 TEST_F(Cli, TheSeedDecidesEverything) {

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "lib/base/core/error.h"
+#include "lib/base/core/track.h"
 #include "lib/base/os/files.h"
 #include "lib/base/os/machine.h"
 #include "lib/base/text/text.h"
@@ -35,6 +36,18 @@ bool is_in_slurm_shell() {
 }
 
 }  // namespace
+
+std::string launch_mark(double seconds_ago) {
+  return fmt::format("{},{}", machine_identity(), Track::now() - seconds_ago);
+}
+
+std::optional<double> seconds_since_launch() {
+  const char* mark = std::getenv(kLaunchedVariable);
+  const std::vector<std::string> parts = split(mark != nullptr ? mark : "", ",");
+  if (parts.size() != 2 || parts[0] != machine_identity()) return std::nullopt;
+  const std::optional<double> began = parse_number<double>(parts[1]);
+  return began ? std::optional(Track::now() - *began) : std::nullopt;
+}
 
 bool is_this_host(const std::string& name) {
   const std::string host = lower_case(name.substr(name.find('@') + 1));

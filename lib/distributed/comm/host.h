@@ -7,8 +7,13 @@
 namespace trainctl {
 
 constexpr int kMostRanks = 4096;
-/// Set for the processes that a launcher of ours starts.
+/// Set to a launch_mark for the processes that a launcher of ours starts.
 constexpr const char* kLaunchedVariable = "TRAINCTL_LAUNCHED";
+
+/// Says that a launch began on this machine, that long ago.
+std::string launch_mark(double seconds_ago);
+/// Nothing unless our launcher ran on this machine, since no other machine's clock can be trusted.
+std::optional<double> seconds_since_launch();
 
 /// Whether a name or address from a hostfile means this machine.
 bool is_this_host(const std::string& name);

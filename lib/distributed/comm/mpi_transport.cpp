@@ -345,7 +345,8 @@ class MpiTransport final : public Transport {
   }
 
   void watch_peers() {
-    const double period = std::min(1.0, timeout_ / 8);
+    // Under a long timeout, a beat every second would be a few percent of what a job in rounds sends.
+    const double period = std::max(std::min(1.0, timeout_ / 8), timeout_ / 32);
     if (lost_a_rank_ || last_beat_.seconds() < period) return;
     // If this rank was itself suspended, it is in no position to call others silent.
     if (last_beat_.seconds() > timeout_ / 2) heard_.assign(size_, {});

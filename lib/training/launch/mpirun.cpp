@@ -144,11 +144,11 @@ bool lacks_private_network(const LaunchPlan& plan) {
 
 Child::Setup setup_of(const LaunchPlan& plan, Words program) {
   program.insert(program.end(), plan.arguments.begin(), plan.arguments.end());
-  Child::Setup setup{
-      .command = plan.ranks == 0 ? program : mpirun_command(plan, program),
-      .environment = {{kTerminalWidthVariable, std::to_string(terminal_width())}, {kLaunchedVariable, "1"}},
-      .standard_output = plan.standard_output,
-      .unset = variables_of_a_task()};
+  Child::Setup setup{.command = plan.ranks == 0 ? program : mpirun_command(plan, program),
+                     .environment = {{kTerminalWidthVariable, std::to_string(terminal_width())},
+                                     {kLaunchedVariable, launch_mark(plan.search_seconds)}},
+                     .standard_output = plan.standard_output,
+                     .unset = variables_of_a_task()};
   // Open MPI 4 would cut each host's name at its first dot, and hang on one with @ or _.
   set_default(setup, "OMPI_MCA_orte_keep_fqdn_hostnames", "1");
   if (!plan.hosts.empty()) set_default(setup, "OMPI_MCA_regx", "naive");

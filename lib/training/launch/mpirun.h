@@ -23,6 +23,8 @@ struct LaunchPlan {
   bool needs_key = false;
   /// Its one rank describes its host's network, and sends no message. That host may lack trainctl.
   bool is_probe = false;
+  /// What the search for its hosts took, which counts towards the run's start.
+  double search_seconds = 0;
 };
 
 /// Whether mpirun, which finds hosts in a scheduler's allocation and in arguments of its own too, is sure to

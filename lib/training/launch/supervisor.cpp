@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "lib/base/core/stopwatch.h"
 #include "lib/base/os/machine.h"
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/text.h"
@@ -118,6 +119,8 @@ class Supervisor {
   /// Places the plan's ranks, or returns why it cannot.
   std::string find_hosts(LaunchPlan& plan) {
     if (full_.hosts.empty()) return "";
+    plan.search_seconds = 0;
+    const ScopedTimer timer(plan.search_seconds);
     // Only a save knows the global batch that fewer workers are to keep.
     const bool may_leave_out = config_.launch.min_workers && has_save();
     std::vector<std::string> hosts = full_.hosts;
@@ -146,12 +149,11 @@ class Supervisor {
   bool prepare_restart(LaunchPlan& plan) {
     while (restarts_ < config_.launch.max_restarts) {
       tell(fmt::format("restart {} of {}\n", ++restarts_, config_.launch.max_restarts));
-      const Stopwatch search;
       const std::string problem = find_hosts(plan);
       if (problem.empty()) return true;
       print_error(problem);
       if (restarts_ < config_.launch.max_restarts)
-        launcher_.pause(std::max(0.0, kSecondsBetweenSearches - search.seconds()));
+        launcher_.pause(std::max(0.0, kSecondsBetweenSearches - plan.search_seconds));
     }
     return false;
   }

@@ -9,6 +9,7 @@
 #include "lib/base/os/outputs.h"
 #include "lib/base/text/terminal.h"
 #include "lib/base/text/units.h"
+#include "lib/distributed/comm/host.h"
 #include "lib/training/checkpoint/init_weights.h"
 #include "lib/training/config/choice.h"
 #include "lib/training/config/recorded.h"
@@ -40,7 +41,7 @@ class Job {
  public:
   Job(Settings typed, Transport& transport, const Hardware& hardware, const StopSignal& stop)
       : given_(std::move(typed)), group_(transport, 0), hardware_(hardware), stop_(stop) {
-    lapped_.seconds = -transport.seconds_to_join();
+    lapped_.seconds = -seconds_since_launch().value_or(transport.seconds_to_join());
   }
 
   int run() {
