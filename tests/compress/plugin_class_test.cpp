@@ -142,6 +142,24 @@ TEST_F(PluginClasses, OptionsAndFeedbackThatCannotWorkAreRefused) {
   expect_refusal(small("--gc-option a=1"), "--gc-option is for --gc-type plugin, not none");
 }
 
+TEST_F(PluginClasses, AnOptionThatIsNeverReadIsRefused) {
+  const std::string message = "never reads --gc-option ration. The options that it reads are ratio";
+  fs::copy_file(in_checkout("plugins/sparse_loco.py"), box / "codec.py");
+  expect_refusal(small(kOfCodec + std::string("--gc-option ration=0.1 --output-dir run")), message);
+  EXPECT_FALSE(fs::exists(box / "run/result.json"));
+  expect_refusal("trainctl plugin check codec.py --network resnet8 --batch-size 2 --gc-option ration=0.1",
+                 message);
+
+  for (const std::string reading :
+       {"options['a']", "'a' in options", "name == 'fc.bias' and options.pop('a')", "dict(options)",
+        "dict(**options)", "{'b': 1} | options", "__import__('copy').deepcopy(options)"}) {
+    box.write("codec.py", class_with("self.options = " + reading, ""));
+    const Outcome outcome =
+        run(box, "trainctl plugin check codec.py --network resnet8 --batch-size 2 --gc-option a=1");
+    EXPECT_EQ(outcome.status, 0) << reading << outcome.err;
+  }
+}
+
 TEST_F(PluginClasses, AGridVariesOneOptionAndLeavesTheOthers) {
   box.write("codec.py", class_with("", "values *= np.float32(self.options['Scale_1'])"));
   box.write("options.json",

@@ -16,7 +16,8 @@ import signal
 import struct
 import traceback
 import types
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 LENGTH = struct.Struct("<I")
@@ -40,6 +41,24 @@ class Functions:
     def __init__(self, module: Any, shape: tuple[int, ...]) -> None:
         self.encode = lambda values, context: module.encode(values, context.seed)
         self.decode = lambda payload, context: module.decode(payload, shape, context.seed)
+
+
+def watched_options(given: dict[str, str], asked: set[Any]) -> dict[str, str]:
+    """A dict that adds to `asked` each key that a plugin looks up, and all of its keys if it is read whole."""
+
+    def watching(name: str, takes_key: bool) -> Callable[..., Any]:
+        def method(options: dict[str, str], *arguments: Any, **named: Any) -> Any:
+            asked.update(arguments[:1] if takes_key else given)
+            return getattr(dict, name)(options, *arguments, **named)
+
+        return method
+
+    by_key = ("__getitem__", "__contains__", "get", "pop", "setdefault")
+    whole = ("__iter__", "__eq__", "__ne__", "__or__", "__ror__", "copy", "items", "keys", "popitem", "values")
+    methods = {name: watching(name, name in by_key) for name in by_key + whole}
+    methods["__reduce__"] = lambda options: (dict, (options.copy(),))
+    options: dict[str, str] = type("dict", (dict,), methods)(given)
+    return options
 
 
 def module_of(name: str, path: str, source: bytes) -> Any:
@@ -114,13 +133,25 @@ class Host:
             raise BadResultError(
                 f"its class is written for --gc-feedback {needed}, not {given:g}. Add that flag"
             )
+        asked: set[Any] = set()
+        handed_out = []
         for tensor in request["tensors"]:
             name, shape = tensor["name"], tuple(tensor["dims"])
             self.doing = f"in __init__, on {name}"
+            options = watched_options(self.options, asked)
+            handed_out.append(weakref.ref(options))
             self.codecs[name] = (
-                self.module.Codec(name, shape, dict(self.options))
-                if self.is_class
-                else Functions(self.module, shape)
+                self.module.Codec(name, shape, options) if self.is_class else Functions(self.module, shape)
+            )
+            del options
+        # An object that keeps its options may read any of them at any step.
+        may_ask_later = request["leaves_tensors_out"] or any(kept() is not None for kept in handed_out)
+        if not may_ask_later and (unread := sorted(self.options.keys() - asked)):
+            self.doing = "in __init__"
+            known = ", ".join(sorted(map(str, asked))) or "none"
+            raise BadResultError(
+                f"it never reads --gc-option {unread[0]}. The options that it reads are {known}. "
+                "Correct the key, or drop the flag"
             )
         self.fingerprints = self.states.fingerprints(self.module)
         return []

@@ -85,8 +85,9 @@ PluginProcess::PluginProcess(const Plugin& plugin) : path_(plugin.path), timeout
        {bytes_of(plugin.source), bytes_of(std::string_view(kStateScript))}, 0);
 }
 
-void PluginProcess::open(const Bucket& all, std::optional<double> feedback) {
-  Json request = request_for("open", all);
+void PluginProcess::open(const Bucket& tensors, std::optional<double> feedback, bool leaves_tensors_out) {
+  Json request = request_for("open", tensors);
+  request["leaves_tensors_out"] = leaves_tensors_out;
   request["feedback"] = feedback ? Json(*feedback) : Json();
   call(std::move(request), {}, 0);
   is_open_ = true;

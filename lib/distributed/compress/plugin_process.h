@@ -37,7 +37,8 @@ class PluginProcess {
   explicit PluginProcess(const Plugin& plugin);
 
   /// Makes an object for each tensor. The run multiplies its residuals by `feedback`, if there is a run.
-  void open(const Bucket& all, std::optional<double> feedback);
+  /// An option that no object has read is refused, unless it may be meant for a tensor that is left out.
+  void open(const Bucket& tensors, std::optional<double> feedback, bool leaves_tensors_out = false);
 
   /// For each tensor: the length of its payload in four bytes, and the payload.
   Bytes encode(const Bucket& bucket, ByteSpan values, const PluginStep& step);

@@ -33,7 +33,7 @@ def described(value: Any, arrays: list[Any], place: str) -> Any:
         return value
     if type(value) in SEQUENCES.values():
         return [type(value).__name__, [described(item, arrays, place) for item in value]]
-    if type(value) is dict:
+    if isinstance(value, dict) and type(value).__name__ == "dict":  # The options are of a subclass.
         return ["dict", [described(item, arrays, place) for item in value.items()]]
     raise UnsavableError(
         f"its attribute {place} holds a {type(value).__name__}, which no save can hold. Keep only arrays, "

@@ -31,14 +31,15 @@ void check_resumes(const CodecConfig& config, const std::vector<Bucket>& buckets
     if (bucket.first - buckets.front().first < kTriedElements) tried.push_back(bucket);
   }
   const Bucket bucket = joined(tried);
+  const bool leaves_tensors_out = tried.size() < buckets.size();
   const auto step_of = [&](int step) {
     return PluginStep::of(config, step, 0, bucket.slices.size(), joined(buckets).slices.size());
   };
   PluginProcess unbroken(config.plugin);
-  unbroken.open(bucket, std::nullopt);
+  unbroken.open(bucket, std::nullopt, leaves_tensors_out);
   for (int step = 1; step <= kStepsBeforeTheSave; ++step) take_trial_step(unbroken, bucket, step_of(step));
   PluginProcess resumed(config.plugin);
-  resumed.open(bucket, std::nullopt);
+  resumed.open(bucket, std::nullopt, leaves_tensors_out);
   try {
     if (const Bytes state = unbroken.save(); !state.empty()) resumed.restore(state);
   } catch (const Error& error) {
