@@ -44,7 +44,7 @@ class Functions:
 
 
 def watched_options(given: dict[str, str], asked: set[Any]) -> dict[str, str]:
-    """A dict that adds to `asked` each key that a plugin looks up, and all of its keys if it is read whole."""
+    """A dict that adds to `asked` each key that a plugin looks up, or all keys if it is read whole."""
 
     def watching(name: str, takes_key: bool) -> Callable[..., Any]:
         def method(options: dict[str, str], *arguments: Any, **named: Any) -> Any:
@@ -54,9 +54,11 @@ def watched_options(given: dict[str, str], asked: set[Any]) -> dict[str, str]:
         return method
 
     by_key = ("__getitem__", "__contains__", "get", "pop", "setdefault")
-    whole = ("__iter__", "__eq__", "__ne__", "__or__", "__ror__", "copy", "items", "keys", "popitem", "values")
-    methods = {name: watching(name, name in by_key) for name in by_key + whole}
+    as_operand = ("__iter__", "__eq__", "__ne__", "__or__", "__ror__")
+    whole = ("copy", "items", "keys", "popitem", "values")
+    methods = {name: watching(name, name in by_key) for name in by_key + as_operand + whole}
     methods["__reduce__"] = lambda options: (dict, (options.copy(),))
+    # plugin_state.py saves a subclass of this name as a plain dict.
     options: dict[str, str] = type("dict", (dict,), methods)(given)
     return options
 
