@@ -302,12 +302,13 @@ void backward_with(const TileBlock& block, const Tensor& input, bool first, cons
 }
 
 void forward(const TileBlock& block) {
-  (block.filters.bfloat16 ? forward_with<RoundedTerms> : forward_with<FloatTerms>)(block);
+  if (block.filters.bfloat16) return forward_with<RoundedTerms>(block);
+  forward_with<FloatTerms>(block);
 }
 
 void backward(const TileBlock& block, Tensor x, bool first, FilterPlanes gradient) {
-  (block.filters.bfloat16 ? backward_with<RoundedTerms> : backward_with<FloatTerms>)(block, x, first,
-                                                                                     gradient);
+  if (block.filters.bfloat16) return backward_with<RoundedTerms>(block, x, first, gradient);
+  backward_with<FloatTerms>(block, x, first, gradient);
 }
 
 }  // namespace

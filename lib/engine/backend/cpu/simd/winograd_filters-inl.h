@@ -72,7 +72,8 @@ void load_filters(Tensor filters, int row, int column, FilterPlanes to) {
         StoreU(load_first(from.row(filter) + c, channels - c), Wide(), &block[kTaps - 1 - tap][filter][c]);
     }
   }
-  (to.bfloat16 ? transform_filters<RoundedTerms> : transform_filters<FloatTerms>)(block, row, column, to);
+  if (to.bfloat16) return transform_filters<RoundedTerms>(block, row, column, to);
+  transform_filters<FloatTerms>(block, row, column, to);
 }
 
 /// The planes hold the gradient of the flipped filters.
