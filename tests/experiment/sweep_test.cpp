@@ -83,6 +83,8 @@ TEST_F(Sweep, AShippedExperimentGoesByItsNameUnlessAFileHereHasIt) {
   expect_refusal("trainctl sweep elsewhere/signum.json",
                  "elsewhere/signum.json is not a file. Did you mean signum?");
   expect_refusal("trainctl sweep", "codecs, codecs-small,");
+  expect_refusal(R"sh(sh -c 'mkdir bin && cp "$(command -v trainctl)" bin && bin/trainctl sweep signum')sh",
+                 "signum is not a file, and the shipped experiments are not in ");
 }
 
 TEST_F(Sweep, LinksAreProjectedFromTheFastestAndTheFolderRepeatsItAll) {

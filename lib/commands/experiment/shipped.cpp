@@ -36,8 +36,13 @@ fs::path find_experiment(const std::string& typed) {
   const std::string name = path.extension() == ".json" ? path.stem() : path.filename();
   if (!path.has_parent_path() && std::count(names.begin(), names.end(), name) > 0)
     return shipped_folder() / (name + ".json");
-  refuse("{}.{} Pass an experiment file, a sweep's folder, or the name of a shipped one: {}",
-         typed.empty() ? "sweep needs an experiment" : typed + " is not a file",
+  const std::string cause = typed.empty() ? "sweep needs an experiment" : typed + " is not a file";
+  if (names.empty())
+    refuse(
+        "{}, and the shipped experiments are not in {}. Pass an experiment file or a sweep's folder, or "
+        "install trainctl whole with `tools/setup --prefix DIR`",
+        cause, shipped_folder().string());
+  refuse("{}.{} Pass an experiment file, a sweep's folder, or the name of a shipped one: {}", cause,
          typed.empty() ? "" : suggestion(name, names), fmt::join(names, ", "));
 }
 
