@@ -14,7 +14,7 @@ from processes import run
 WORKERS = 4
 JOB = f"--gpus none --network resnet8 --kv-store dist_allreduce -n {WORKERS} --batch-size 32 --threads 1"
 JOB += " --num-epochs 10 --lr-schedule cosine --warmup-epochs 1 --lr 0.3"
-JOB += " --gc-type 2bit --gc-pull requantize --gc-feedback 0.8 --sync-every 44"
+JOB += " --gc-type 2bit --gc-pull requantize --gc-feedback 0.8 --sync-every 49"
 DELAY = "--sync-delay 20"
 FAR_LINK = "--bandwidth 10mbit --latency 100ms"
 
