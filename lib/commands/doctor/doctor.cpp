@@ -100,8 +100,7 @@ class Doctor {
     const auto count = std::ssize(shipped_experiments());
     if (count > 0) return add("experiments", fmt::format("{} in {}", count, shipped_folder().string()));
     findings.push_back(
-        {"experiments", State::missing, "none in " + shipped_folder().string(),
-         "Install with `cmake --install` or the package, rather than by copying the executable"});
+        {"experiments", State::missing, "none in " + shipped_folder().string(), kHowToGetShippedExperiments});
   }
 
  private:

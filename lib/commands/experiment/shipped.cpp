@@ -39,9 +39,8 @@ fs::path find_experiment(const std::string& typed) {
   const std::string cause = typed.empty() ? "sweep needs an experiment" : typed + " is not a file";
   if (names.empty())
     refuse(
-        "{}, and the shipped experiments are not in {}. Pass an experiment file or a sweep's folder, or "
-        "install trainctl whole with `tools/setup --prefix DIR`",
-        cause, shipped_folder().string());
+        "{}, and the shipped experiments are not in {}. {}. Or pass an experiment file or a sweep's folder",
+        cause, shipped_folder().string(), kHowToGetShippedExperiments);
   refuse("{}.{} Pass an experiment file, a sweep's folder, or the name of a shipped one: {}", cause,
          typed.empty() ? "" : suggestion(name, names), fmt::join(names, ", "));
 }
