@@ -51,6 +51,13 @@ TEST_F(Results, AreWrittenAndAnyEditOfThemIsFound) {
   EXPECT_THAT(results("--root . --check").err, HasSubstr("no table or figure shows"));
 }
 
+TEST_F(Results, KeepTheTablesOfSeveralEpochsApart) {
+  publish("accuracy --epochs 1");
+  ASSERT_EQ(results("--root .").status, 0);
+  EXPECT_THAT(read_text(box / "README.md"), ::testing::AllOf(HasSubstr("| epoch 1 "), HasSubstr("|\n\n|")));
+  EXPECT_EQ(results("--root . --check").status, 0);
+}
+
 TEST_F(Results, ShowTimesOnlyFromAQuietMachine) {
   publish("accuracy,epoch-time");
   EXPECT_THAT(results("--root .").err, HasSubstr("was timed beside other work"));
