@@ -1,6 +1,6 @@
 """DeMo (Peng, Quesnelle and Kingma, 2024): send the strongest frequencies of each worker's momentum.
 
-The update is the sign of what all workers sent. Train with --gc-feedback 0 --mom 0 and a rate such as 0.003,
+The update is the sign of what all workers sent. Train with --gc-feedback 0 --mom 0 and a rate such as 0.03,
 and set --gc-option top=32 and --gc-option decay=0.999.
 """
 

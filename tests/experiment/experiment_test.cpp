@@ -134,7 +134,7 @@ TEST(ShippedExperiments, AreValidOnAnyData) {
     EXPECT_GE(preflight(experiment, box.path(), hardware_of("reference_fused")).runs.size(), 2)
         << entry.path();
   }
-  EXPECT_EQ(files, 24);
+  EXPECT_EQ(files, 25);
 }
 
 }  // namespace
