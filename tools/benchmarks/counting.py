@@ -29,6 +29,13 @@ JOBS = {
 WATCHING = f'start=$(date +%s%N); "$@" >&2 && echo $(($(date +%s%N) - start)) && {PRINT_SENT}'
 
 
+def counted(hosts: int, rate: str, train: list[str], environment: dict[str, str]) -> tuple[int, float]:
+    """Trains on hosts of netlab, and gives the bytes on their interfaces and the seconds by the clock."""
+    watched = [NETLAB, str(hosts), rate, "bash", "-c", WATCHING, "-", *train, "-H", "/run/hosts"]
+    nanoseconds, *sent = map(int, run(watched, environment)[0].split())
+    return sum(sent), nanoseconds / 1e9
+
+
 def recorded(folder: Path) -> tuple[int, float]:
     """The job's bytes and seconds."""
     result = json.loads((folder / "result.json").read_text())
@@ -43,12 +50,10 @@ def main(trainctl: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             real, emulated = Path(folder, "real"), Path(folder, "emulated")
             train = [trainctl, "train", *RECIPE.split(), *flags.split(), "--output-dir"]
-            watched = [NETLAB, "3", RATE, "bash", "-c", WATCHING, "-", *train, str(real), "-H", "/run/hosts"]
-            nanoseconds, *sent = map(int, run(watched, {"NETLAB_BURST": BURST})[0].split())
+            sent, clock = counted(3, RATE, [*train, str(real)], {"NETLAB_BURST": BURST})
             run([*train, str(emulated), "--bandwidth", RATE], {})
             (our_bytes, our_seconds), (_, emulated_seconds) = recorded(real), recorded(emulated)
-        clock = nanoseconds / 1e9
-        cells = f"{sum(sent) / 1e6:.1f} | {our_bytes / sum(sent) - 1:+.0%} | {clock:.1f}"
+        cells = f"{sent / 1e6:.1f} | {our_bytes / sent - 1:+.0%} | {clock:.1f}"
         cells += f" | {our_seconds / clock - 1:+.0%} | {emulated_seconds / our_seconds - 1:+.0%}"
         print(f"| {name} | {cells} |", flush=True)
 

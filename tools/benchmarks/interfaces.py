@@ -8,20 +8,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from counting import NETLAB, WATCHING, recorded
-from processes import run
+from counting import counted, recorded
+
+
+def all_reduce_flags(workers: int) -> list[str]:
+    return f"--gpus none --kv-store dist_allreduce -n {workers} --threads 1".split()
 
 
 def count_traffic(trainctl: str, workers: int, folder: Path, flags: list[str]) -> None:
     # The counters start at zero with the lab, so they would miss the first part of a resumed job.
     if folder.exists():
         sys.exit(f"{folder} exists, and only a whole job can be counted. Name a new folder")
-    lab = [NETLAB, str(workers), "1gbit", "bash", "-c", WATCHING, "-"]
-    layout = f"--gpus none --kv-store dist_allreduce -n {workers} --threads 1 -H /run/hosts".split()
+    train = [trainctl, "train", *flags, *all_reduce_flags(workers), "--output-dir", str(folder)]
     with tempfile.TemporaryDirectory() as state:
-        train = [trainctl, "train", *flags, *layout, "--output-dir", str(folder)]
-        output = run([*lab, *train], {"XDG_STATE_HOME": state})[0]
-    sent = sum(map(int, output.split()[1:]))
+        sent = counted(workers, "1gbit", train, {"XDG_STATE_HOME": state})[0]
     result = json.loads((folder / "result.json").read_text())
     epochs = result["epochs"]
     # The least that an all-reduce of floats can send, without any header, save or start.

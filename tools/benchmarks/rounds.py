@@ -9,13 +9,12 @@ import tempfile
 from pathlib import Path
 
 from counting import recorded
-from interfaces import count_traffic
+from interfaces import all_reduce_flags, count_traffic
 from processes import run
 
 WORKERS = 4
 JOB = "--network resnet8 --batch-size 32 --num-epochs 10 --lr-schedule cosine --warmup-epochs 1 --lr 0.3"
 JOB += " --gc-type 2bit --gc-pull requantize --gc-feedback 0.8 --sync-every 49"
-ONE_HOST = f"--gpus none --kv-store dist_allreduce -n {WORKERS} --threads 1"
 DELAY = "--sync-delay 20"
 FAR_LINK = "--bandwidth 10mbit --latency 100ms"
 
@@ -26,7 +25,8 @@ def main(trainctl: str, data: str) -> None:
 
         def seconds_of(name: str, flags: str) -> float:
             folder = Path(scratch, name)
-            run([trainctl, "train", *job, *ONE_HOST.split(), *flags.split(), "--output-dir", str(folder)], {})
+            train = [trainctl, "train", *job, *all_reduce_flags(WORKERS), *flags.split()]
+            run([*train, "--output-dir", str(folder)], {})
             accuracy = json.loads((folder / "result.json").read_text())["epochs"][-1]["val_accuracy"]
             seconds = recorded(folder)[1]
             print(f"{name}: {accuracy:.2%} after {seconds:.1f} s", flush=True)
