@@ -67,6 +67,15 @@ TEST_F(PluginClasses, Ef21ThatSendsEverythingIsNoCompression) {
             kLayoutTolerance);
 }
 
+TEST_F(PluginClasses, Ef21sMomentumIsTheOptimizersWhenItSendsEverything) {
+  const std::string flags = "--cpu-replicas 2 --batch-size 16 --lr 0.01 --num-epochs 1 --wd 0 ";
+  train("plain", flags + "--mom 0.9");
+  train("ef21", flags + "--mom 0 --gc-type plugin --gc-feedback 0 --gc-option ratio=1 " +
+                    "--gc-option momentum=0.9 --gc-plugin " + in_checkout("plugins/ef21.py").string());
+  EXPECT_LT(largest_difference(box / "plain/model.safetensors", box / "ef21/model.safetensors"),
+            kLayoutTolerance);
+}
+
 TEST_F(PluginClasses, DemoStepsEachWeightByTheRate) {
   const std::string flags =
       "--cpu-replicas 2 --batch-size 16 --num-examples 16 --num-epochs 1 --wd 0 --mom 0 ";
