@@ -4,6 +4,7 @@ usage: python3 tools/benchmarks/rounds.py build/trainctl CIFAR_FOLDER
 """
 
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -12,10 +13,10 @@ from counting import recorded
 from interfaces import all_reduce_flags, count_traffic
 from processes import run
 
-WORKERS = 4
+WORKERS, PAIRS = 4, 3
 JOB = "--network resnet8 --batch-size 32 --num-epochs 10 --lr-schedule cosine --warmup-epochs 1 --lr 0.3"
 JOB += " --gc-type 2bit --gc-pull requantize --gc-feedback 0.8 --sync-every 49"
-DELAY = "--sync-delay 20"
+DELAY = "--sync-delay 40"
 FAR_LINK = "--bandwidth 10mbit --latency 100ms"
 
 
@@ -32,8 +33,13 @@ def main(trainctl: str, data: str) -> None:
             print(f"{name}: {accuracy:.2%} after {seconds:.1f} s", flush=True)
             return seconds
 
-        near, far = seconds_of("near", DELAY), seconds_of("far", f"{DELAY} {FAR_LINK}")
-        print(f"under {DELAY}, {FAR_LINK} takes {far / near:.3f} times as long")
+        # The machine's speed drifts, so the two take turns.
+        ratios = [
+            seconds_of(f"far-{pair}", f"{DELAY} {FAR_LINK}") / seconds_of(f"near-{pair}", DELAY)
+            for pair in range(PAIRS)
+        ]
+        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+        print(f"under {DELAY}, {FAR_LINK} takes {statistics.median(ratios):.3f} times as long ({spread})")
         count_traffic(trainctl, WORKERS, Path(scratch, "hosts"), job)
 
 
