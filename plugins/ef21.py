@@ -5,7 +5,7 @@ all estimates takes the place of the gradient. Train with --gc-feedback 0, and s
 
 The gradients of small batches change faster than the estimates can follow. With --gc-option momentum=0.9 and
 --mom 0, each worker estimates its momentum instead. That is EF21-SGDM (Fatkhullin, Tyurin and Richtárik,
-2023), with the momentum scaled as --mom scales it.
+2023), in the form of --mom: velocity = momentum * velocity + gradient.
 """
 
 from typing import Any, TypeAlias

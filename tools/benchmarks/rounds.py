@@ -33,7 +33,7 @@ def main(trainctl: str, data: str) -> None:
             print(f"{name}: {accuracy:.2%} after {seconds:.1f} s", flush=True)
             return seconds
 
-        # The machine's speed drifts, so the two take turns.
+        # The machine's speed drifts, so runs with and without the link take turns.
         ratios = [
             seconds_of(f"far-{pair}", f"{DELAY} {FAR_LINK}") / seconds_of(f"near-{pair}", DELAY)
             for pair in range(PAIRS)
